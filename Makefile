@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export CHECKPOINT_DISABLE := 1
+
+.PHONY: test lint demo bench reference
+
+.venv/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+lint: .venv/.ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/python -m tests.support.tools
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
+
+demo: .venv/.ready
+	$(BIN)/python examples/quickstart/demo.py
+
+bench: .venv/.ready
+	$(BIN)/python -m benchmarks $(ONLY)
+
+reference: .venv/.ready
+	$(BIN)/python -m tests.support.reference

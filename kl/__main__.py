@@ -1,0 +1,3 @@
+from kl.cli.main import main
+
+main()

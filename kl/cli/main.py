@@ -1,0 +1,96 @@
+"""The entry point. Only this module turns failures into exit codes."""
+
+import importlib
+import os
+import sys
+
+import typer
+
+from kl.cli import output
+from kl.cli.commands import COMMANDS, GROUPS
+from kl.errors import InterruptedRunError, KlError, UsageError
+
+_HELP = "Terraform and OpenTofu with a quota preflight, soft locks and parallel scoped applies."
+_EPILOG = "Every command takes --chdir DIR to work in another directory."
+
+
+def build_app(names: list[str]) -> typer.Typer:
+    app = typer.Typer(
+        name="kl",
+        help=_HELP,
+        epilog=_EPILOG,
+        callback=lambda: None,
+        add_completion=len(names) > 1,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h", "-help"], "max_content_width": 110},
+    )
+    groups = {"": app}
+    for name in names:
+        group, _, leaf = name.rpartition(" ")
+        if group not in groups:
+            groups[group] = typer.Typer(help=GROUPS[group], rich_markup_mode=None)
+            app.add_typer(groups[group], name=group)
+        module, _, attribute = COMMANDS[name].partition(":")
+        function = getattr(importlib.import_module(f"kl.cli.{module}"), attribute)
+        groups[group].command(leaf, epilog=_EPILOG, **getattr(function, "typer_options", {}))(function)
+    return app
+
+
+def _enter_directory(args: list[str]) -> list[str]:
+    """Act on --chdir wherever it stands before `--`, and return the other arguments."""
+    rest, remaining = [], iter(args)
+    for arg in remaining:
+        flag, equals, value = arg.partition("=")
+        if arg == "--":
+            rest += [arg, *remaining]
+        elif flag in ("--chdir", "-chdir"):
+            directory = value if equals else next(remaining, "")
+            if not directory:
+                raise UsageError("--chdir needs a directory.", "Write it as --chdir DIR.")
+            try:
+                os.chdir(directory)
+            except OSError as error:
+                raise KlError(f"Cannot work in {directory}: {error.strerror}.", "Check --chdir.") from None
+            os.environ["PWD"] = os.getcwd()
+        else:
+            rest.append(arg)
+    return rest
+
+
+def _dispatch(args: list[str]) -> int:
+    args = _enter_directory(args)
+    if args in (["--version"], ["-version"], ["-v"]):
+        args = ["version"]
+    elif not args or (len(args) == 1 and args[0] in GROUPS):
+        args = [*args, "--help"]
+    named = [name for name in (" ".join(args[:2]), args[0]) if name in COMMANDS]
+    try:
+        result = build_app(named[:1] or list(COMMANDS))(args, prog_name="kl", standalone_mode=False)
+    except typer.TyperException as error:
+        command = " ".join(["kl", *named[:1]])
+        raise UsageError(error.format_message(), f"Run `{command} --help` for the usage.") from None
+    except typer.Abort:
+        raise InterruptedRunError("Interrupted.") from None
+    return result if isinstance(result, int) else 0
+
+
+def run(args: list[str]) -> int:
+    """Run one command. A command that returns an int sets the exit code."""
+    own = args[: args.index("--")] if "--" in args else args
+    output.begin(wants_json="--json" in own)
+    try:
+        return _dispatch(args)
+    except KeyboardInterrupt:
+        failure: KlError = InterruptedRunError("Interrupted.")
+    except KlError as error:
+        failure = error
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        failure = KlError(f"{place}{error.strerror or error}.", "Check the path, its permissions and the free space.")
+    output.fail(failure)
+    return failure.exit_code
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,38 @@
+"""Options that many commands share, and the context they open."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kl.cli import output
+from kl.workflows.context import Context
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+Server = Annotated[str | None, typer.Option("--server", metavar="URL", help="The server's address.")]
+State = Annotated[str | None, typer.Option("--state", metavar="NAME", help="The state: [[tenant/]environment/]name.")]
+Directory = Annotated[str | None, typer.Argument(metavar="[DIR]", help="The configuration's directory.")]
+TerraformBin = Annotated[str | None, typer.Option("--terraform-bin", metavar="NAME", help="A binary's name or path.")]
+IacVersion = Annotated[
+    str | None, typer.Option("--iac-version", metavar="VERSION", help="Exact, a series like 1.9, or a constraint.")
+]
+SoftLockId = Annotated[str | None, typer.Option("--soft-lock-id", metavar="ID", help="Work under this soft lock.")]
+
+
+def open_context(
+    directory: str | None = None,
+    *,
+    server: str | None = None,
+    state: str | None = None,
+    terraform_bin: str | None = None,
+    iac_version: str | None = None,
+) -> Context:
+    return Context(
+        Path(directory or "."),
+        server=server,
+        state=state,
+        terraform_bin=terraform_bin,
+        iac_version=iac_version,
+        warn=output.warn,
+    )

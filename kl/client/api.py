@@ -1,0 +1,158 @@
+"""The API client: one call for every declared endpoint, with failures turned into `kl.errors`."""
+
+import base64
+import hashlib
+import ipaddress
+import os
+import ssl
+import time
+from collections.abc import Callable
+from typing import Any, cast
+from urllib.parse import urlsplit
+
+import httpx
+import msgspec
+
+from kl.core.api.endpoint import Endpoint, ReplyT, RequestT
+from kl.core.text import one_line
+from kl.errors import (
+    ForbiddenError,
+    InvalidInputError,
+    KlError,
+    UnauthenticatedError,
+    UnavailableError,
+    error_class,
+)
+
+_RETRY_PAUSES = (0.2, 1.0)
+_BUSY = (429, 502, 503, 504)
+
+
+class Api:
+    """`url` is the server's base, without credentials. The token goes to that address only: no redirect is followed."""
+
+    def __init__(
+        self,
+        url: str,
+        token: str | None,
+        *,
+        ca_bundle: str | None = None,
+        transport: httpx.BaseTransport | None = None,
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
+        self.url = url.rstrip("/")
+        self._has_token = bool(token)
+        self._sleep = sleep
+        if token and not (token.isascii() and token.isprintable()):
+            raise UnauthenticatedError("The token holds characters that no token has.", "Copy it again.")
+        self._http = httpx.Client(
+            headers={"Authorization": f"Bearer {token.strip()}"} if token else {},
+            verify=self._trust(ca_bundle),
+            transport=transport,
+            trust_env=not is_loopback(self.url),
+        )
+
+    def _trust(self, ca_bundle: str | None) -> ssl.SSLContext:
+        if not self.url.startswith("https:"):
+            # Loading the trust store is a large part of a short command, and plain HTTP never uses it.
+            return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            return ssl.create_default_context(cafile=ca_bundle) if ca_bundle else httpx.create_ssl_context()
+        except OSError as error:
+            bundle = ca_bundle or os.environ.get("SSL_CERT_FILE")
+            raise InvalidInputError(
+                f"The CA bundle {bundle} cannot be read: {error.strerror}.", "Name a file of PEM certificates."
+            ) from None
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> "Api":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def call(
+        self,
+        endpoint: Endpoint[RequestT, ReplyT],
+        request: RequestT,
+        body: bytes | None = None,
+        *,
+        timeout: float = 120.0,
+        retry: bool = True,
+    ) -> ReplyT:
+        """Send one request. Pass `retry=False` where a repeat would make a second thing."""
+        options: dict[str, Any] = {"headers": {"Content-Type": "application/json"}}
+        if endpoint.uses_query:
+            fields = msgspec.to_builtins(request)
+            options["params"] = {name: value for name, value in fields.items() if value is not None}
+        else:
+            options["content"] = msgspec.json.encode(request)
+        if body is not None:
+            options["content"] = body
+            options["headers"]["Content-MD5"] = base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest())
+        options["timeout"] = httpx.Timeout(timeout, connect=min(timeout, 5.0))
+        response = self._send(endpoint.method, endpoint.path, _RETRY_PAUSES if retry else (), options)
+        if response.status_code != 200:
+            raise self._refusal(response)
+        if endpoint.reply is bytes:
+            return cast(ReplyT, response.content)
+        try:
+            return msgspec.json.decode(response.content, type=endpoint.reply)
+        except msgspec.DecodeError:
+            raise self._stranger(f"gave a reply to {endpoint.path} that kl cannot read") from None
+
+    def _send(self, method: str, path: str, pauses: tuple[float, ...], options: dict[str, Any]) -> httpx.Response:
+        try:
+            response = self._http.request(method, self.url + path, **options)
+            if not pauses or response.status_code not in _BUSY:
+                return response
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
+            if not pauses or untrusted or isinstance(error, httpx.TimeoutException | httpx.InvalidURL):
+                raise UnavailableError(
+                    f"Cannot reach the KiloLock server at {self.url}: {str(error) or type(error).__name__}.",
+                    "Name its certificate authority in KL_CA_BUNDLE."
+                    if untrusted
+                    else "Check the address and that `kl serve` is running; `kl doctor` tests both.",
+                ) from None
+        self._sleep(pauses[0])
+        return self._send(method, path, pauses[1:], options)
+
+    def _refusal(self, response: httpx.Response) -> KlError:
+        if response.status_code == 401:
+            cause = "refused the token: it is unknown, expired or revoked" if self._has_token else "needs a token"
+            return UnauthenticatedError(f"The server at {self.url} {cause}.", "Set KL_TOKEN, or run `kl login`.")
+        try:
+            error = msgspec.json.decode(response.content, type=_ErrorReply).error
+        except msgspec.DecodeError:
+            if response.status_code == 403:
+                return ForbiddenError(f"The server at {self.url} refused access.", "Check the token's role and scope.")
+            return self._stranger(f"answered {response.status_code} {one_line(response.reason_phrase)}")
+        return error_class(error.code)(error.message, error.hint, error.details)
+
+    def _stranger(self, what: str) -> UnavailableError:
+        return UnavailableError(
+            f"The server at {self.url} {what}.",
+            "Check that this address is a KiloLock server, and any proxy before it.",
+        )
+
+
+class _Error(msgspec.Struct):
+    code: str
+    message: str
+    hint: str = ""
+    details: dict[str, Any] = {}
+
+
+class _ErrorReply(msgspec.Struct):
+    error: _Error
+
+
+def is_loopback(url: str) -> bool:
+    try:
+        host = urlsplit(url).hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

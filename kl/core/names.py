@@ -1,0 +1,51 @@
+"""State names, and the prefixes that tokens and limits are bound to."""
+
+import re
+from typing import NamedTuple
+
+from kl.errors import InvalidInputError
+
+DEFAULT = "default"
+MAX_LENGTH = 255
+_SEGMENT = re.compile(r"[A-Za-z0-9._-]+")
+
+
+def segments(text: str, what: str = "state name") -> list[str]:
+    parts = text.split("/")
+    if len(text) > MAX_LENGTH or not all(_SEGMENT.fullmatch(part) and part.strip(".") for part in parts):
+        raise InvalidInputError(
+            f"{text[:80]!r} is not a valid {what}.",
+            f"Use letters, digits, '.', '_' and '-' in parts joined by '/', at most {MAX_LENGTH} characters in all.",
+        )
+    return parts
+
+
+class StateName(NamedTuple):
+    tenant: str
+    environment: str
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> "StateName":
+        """`app` is `default/default/app`, and `prod/app` is `default/prod/app`."""
+        parts = segments(text)
+        if len(parts) < 3:
+            parts = segments("/".join([DEFAULT] * (3 - len(parts)) + parts))
+        return cls(parts[0], parts[1], "/".join(parts[2:]))
+
+    @property
+    def environment_path(self) -> str:
+        return f"{self.tenant}/{self.environment}"
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+
+def parse_prefix(text: str) -> str:
+    """Leading whole segments of full names. Empty covers everything."""
+    text = text.removesuffix("/")
+    return "/".join(segments(text, "name prefix")) if text else ""
+
+
+def covers(prefix: str, path: str) -> bool:
+    return not prefix or path == prefix or path.startswith(prefix + "/")

@@ -1,0 +1,1 @@
+"""The Terraform or OpenTofu binary, its files and its configuration."""

@@ -1,0 +1,1 @@
+"""Whole jobs that join core, iac and client. They print nothing."""

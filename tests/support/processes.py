@@ -1,0 +1,51 @@
+"""Starting real processes in an environment that owes nothing to the machine's own settings."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+KL = str(Path(sys.executable).with_name("kl"))
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def clean_env(home, **extra):
+    Path(home).mkdir(parents=True, exist_ok=True)
+    base = {"PATH": os.defpath, "HOME": str(home), "CHECKPOINT_DISABLE": "1", "NO_COLOR": "1", "LANG": "C.UTF-8"}
+    return base | {name: str(value) for name, value in extra.items()}
+
+
+def wait_for(condition, what="the condition", seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return result
+
+
+class Result(subprocess.CompletedProcess):
+    @property
+    def output(self):
+        return self.stdout + self.stderr
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+
+def run(command, *, cwd, env, expect=0, input=""):
+    """Run to the end and check the exit code, unless `expect` is None. A None in `env` unsets the variable."""
+    env = {name: str(value) for name, value in env.items() if value is not None}
+    done = subprocess.run([*map(str, command)], cwd=cwd, env=env, input=input, capture_output=True, text=True)
+    result = Result(done.args, done.returncode, done.stdout, done.stderr)
+    assert "Traceback (most recent" not in result.stderr, result.output
+    assert expect in (None, result.returncode), f"{command} exited {result.returncode}:\n{result.output}"
+    return result

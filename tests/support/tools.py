@@ -1,0 +1,42 @@
+"""The real programs that tests and benchmarks run. They are installed on first use; none is ever skipped."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from kl.iac.conda import install_package
+
+MATRIX = ["terraform-1.5.7", "terraform-1.9.8", "terraform-1.15.5", "tofu-1.9.1", "tofu-1.11.5"]
+TERRAFORM, TOFU = LATEST = ["terraform-1.15.5", "tofu-1.11.5"]
+PACKAGES = {name: name.replace("tofu", "opentofu").replace("-", "==") for name in MATRIX} | {
+    "postgresql": "postgresql=18",
+    "actionlint": "actionlint=1.7",
+    "provider-local": "terraform-provider-local=2.9",
+}
+# Outside the checkout and the home directory, because under root PostgreSQL runs as another user.
+ROOT = Path(os.environ.get("KL_TEST_TOOLS") or Path(tempfile.gettempdir(), f"kilolock-tools-{os.getuid()}"))
+
+
+def prefix(name):
+    target = ROOT / name
+    if not (target / ".complete").exists():
+        ROOT.mkdir(parents=True, exist_ok=True)
+        with open(ROOT / ".lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (target / ".complete").exists():
+                shutil.rmtree(target, ignore_errors=True)
+                install_package(PACKAGES[name], target)
+                (target / ".complete").touch()
+    return target
+
+
+def binary(name):
+    """The path of a release such as `tofu-1.11.5`."""
+    return prefix(name) / "bin" / name.partition("-")[0]
+
+
+if __name__ == "__main__":
+    for package in PACKAGES:
+        prefix(package)
