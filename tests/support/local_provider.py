@@ -1,0 +1,33 @@
+"""hashicorp/local without a registry, for tests that need objects which can change outside."""
+
+from pathlib import Path
+
+from tests.support import tools
+
+
+def local_file(name, content="hello"):
+    """A resource that writes NAME.txt in its stack."""
+    return f'resource "local_file" "{name}" {{\n  filename = "{name}.txt"\n  content  = "{content}"\n}}\n'
+
+
+def mirror_env(directory):
+    """Set up a mirror in `directory`, and return the variables that make either family install from it."""
+    source, mirror = tools.prefix("provider-local") / "plugins" / "registry.terraform.io", Path(directory, "mirror")
+    for package in source.glob("hashicorp/local/*/*"):
+        for host in ("registry.terraform.io", "registry.opentofu.org"):
+            link = mirror / host / package.relative_to(source)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            if not link.exists():
+                link.symlink_to(package)
+    config = Path(directory, "mirror.tfrc")
+    config.write_text(f'provider_installation {{\n  filesystem_mirror {{\n    path = "{mirror}"\n  }}\n}}\n')
+    return {"TF_CLI_CONFIG_FILE": str(config)}
+
+
+def with_local_provider(stack, config=None):
+    """Call it on `make_stack()`. With `config`, also write main.tf and run init."""
+    stack.env |= mirror_env(stack.env["HOME"])
+    if config is not None:
+        stack.write("main.tf", config)
+        stack.init()
+    return stack
