@@ -1,0 +1,199 @@
+"""Saved plans: what they say about themselves, and the note that kl puts inside them.
+
+A plan is a zip, or under OpenTofu's encryption a JSON envelope. The binaries ignore an extra member or key.
+"""
+
+import os
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import msgspec
+
+from kl.core.api.slices import Scope
+from kl.errors import BinaryFailedError, InvalidInputError
+from kl.iac import runner
+
+if TYPE_CHECKING:
+    from kl.iac.binary import Binary
+
+FORMAT = 1
+_MEMBER, _KEY = "kilolock.json", "kilolock"
+# Field numbers in the binaries' planfile.proto.
+_PLAN_BACKEND, _PLAN_VERSION, _BACKEND_TYPE, _BACKEND_CONFIG, _VALUE_MSGPACK = 13, 14, 1, 2, 1
+
+
+class Basis(msgspec.Struct, frozen=True):
+    """The state that a plan was made against. Only kl knows the server's `version`."""
+
+    serial: int = 0
+    lineage: str = ""
+    version: int | None = None
+
+
+class Metadata(msgspec.Struct, omit_defaults=True):
+    """kl's note. It holds no credential. `address` and what follows are null on a backend that is not KiloLock's."""
+
+    format: int
+    family: Literal["terraform", "tofu"]
+    version: str
+    address: str | None = None
+    state_name: str | None = None
+    basis: Basis | None = None
+    ticket: str | None = None
+    soft_lock_id: str | None = None
+    scope: Scope | None = None
+
+
+class SavedPlan(NamedTuple):
+    """`metadata` is None for a plan made by the bare binary. Encryption hides every later field."""
+
+    encrypted: bool
+    metadata: Metadata | None
+    version: str | None = None
+    basis: Basis | None = None
+    backend_type: str | None = None
+    backend_config: Mapping[str, Any] = {}
+
+
+class _Format(msgspec.Struct):
+    format: int
+
+
+class _Envelope(msgspec.Struct):
+    encrypted_data: msgspec.Raw
+    encryption_version: str
+    lineage: str | None = None
+    kilolock: msgspec.Raw = msgspec.Raw()
+
+
+def is_plan(path: Path) -> bool:
+    """Whether this is a saved plan, as opposed to its JSON or anything else."""
+    try:
+        return path.is_file() and bool(read(path))
+    except (InvalidInputError, OSError):
+        return False
+
+
+def read(path: Path) -> SavedPlan:
+    if not path.is_file():
+        what = "is a directory" if path.is_dir() else "is not a regular file" if path.exists() else "does not exist"
+        hint = "Use --chdir DIR to work in a directory." if path.is_dir() else "Save one with `kl plan --out FILE`."
+        raise InvalidInputError(f"The plan file {path} {what}.", hint)
+    with path.open("rb") as file:
+        zipped = file.read(2) == b"PK"
+    try:
+        return _read_zip(path) if zipped else _read_envelope(path)
+    except (zipfile.BadZipFile, zlib.error, msgspec.DecodeError, EOFError, LookupError, ValueError, RuntimeError):
+        raise InvalidInputError(
+            f"{path} is not a saved plan, or is damaged or cut off.",
+            "Give the file that `kl plan --out FILE` wrote, byte for byte; its JSON cannot be applied.",
+        ) from None
+
+
+def _read_zip(path: Path) -> SavedPlan:
+    with zipfile.ZipFile(path) as archive:
+        plan = _fields(archive.read("tfplan"))
+        metadata = _metadata(archive.read(_MEMBER), path) if _MEMBER in archive.namelist() else None
+        basis = metadata.basis if metadata else msgspec.json.decode(archive.read("tfstate") or b"{}", type=Basis)
+    backend = _fields(plan.get(_PLAN_BACKEND, b""))
+    packed = _fields(backend.get(_BACKEND_CONFIG, b"")).get(_VALUE_MSGPACK)
+    config = msgspec.msgpack.decode(packed, type=dict[str, Any] | None) if packed else None
+    if basis and not metadata:
+        basis = Basis(basis.serial, basis.lineage)  # A state document's `version` is that of its format.
+    backend_type = backend.get(_BACKEND_TYPE, b"").decode()
+    return SavedPlan(False, metadata, plan[_PLAN_VERSION].decode(), basis, backend_type, config or {})
+
+
+def _read_envelope(path: Path) -> SavedPlan:
+    envelope = msgspec.json.decode(path.read_bytes(), type=_Envelope)
+    if envelope.lineage is not None:
+        raise InvalidInputError(f"{path} is an encrypted state, not a plan.", "Save a plan with `kl plan --out FILE`.")
+    metadata = _metadata(bytes(envelope.kilolock), path) if envelope.kilolock else None
+    return SavedPlan(True, metadata, metadata.version if metadata else None, metadata.basis if metadata else None)
+
+
+def _metadata(data: bytes, path: Path) -> Metadata:
+    if msgspec.json.decode(data, type=_Format).format != FORMAT:
+        raise InvalidInputError(f"{path} was saved by a newer kl.", "Upgrade kl here, or plan again.")
+    return msgspec.json.decode(data, type=Metadata)
+
+
+def _fields(message: bytes) -> dict[int, bytes]:
+    """The length-delimited fields of a protobuf message, by number. Of a repeated one, the last."""
+    found, position = {}, 0
+    while position < len(message):
+        tag, position = _varint(message, position)
+        if tag & 7 == 0:
+            _, position = _varint(message, position)
+        elif tag & 7 == 2:
+            size, position = _varint(message, position)
+            found[tag >> 3] = message[position : position + size]
+            position += size
+        else:
+            position += {1: 8, 5: 4}[tag & 7]
+    return found
+
+
+def _varint(message: bytes, position: int) -> tuple[int, int]:
+    value = 0
+    for offset in range(10):
+        byte = message[position + offset]
+        value |= (byte & 0x7F) << (7 * offset)
+        if byte < 0x80:
+            return value, position + offset + 1
+    raise ValueError("endless varint")
+
+
+def is_encrypted(plan_path: Path) -> bool:
+    """For a plan that the binary has just written."""
+    with plan_path.open("rb") as file:
+        return file.read(2) != b"PK"
+
+
+def save(plan_path: Path, metadata: Metadata, destination: Path) -> None:
+    """Put the note into a fresh plan and copy it to `destination`, whole or not at all, with mode 0600."""
+    note = msgspec.json.encode(metadata)
+    if is_encrypted(plan_path):
+        envelope = msgspec.json.decode(plan_path.read_bytes(), type=dict[str, msgspec.Raw])
+        plan_path.write_bytes(msgspec.json.encode(envelope | {_KEY: msgspec.Raw(note)}))
+    else:
+        with zipfile.ZipFile(plan_path, "a", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(_MEMBER, note)
+    if destination.exists() and not destination.is_file():  # A device or a pipe must not be replaced.
+        destination.write_bytes(plan_path.read_bytes())
+        return
+    destination = destination.resolve()
+    descriptor, partial = tempfile.mkstemp(dir=destination.parent, prefix=".kl-plan-")
+    try:
+        with open(descriptor, "wb") as target, plan_path.open("rb") as source:
+            shutil.copyfileobj(source, target)
+        os.replace(partial, destination)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+
+
+def without_cli_args(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not name.startswith("TF_CLI_ARGS")}
+
+
+def show_json(
+    binary: "Binary", plan_path: Path, cwd: Path, env: Mapping[str, str], variables: Sequence[str] = ()
+) -> bytes:
+    """A plan's JSON. It holds secrets in clear: never log, store or send it.
+
+    `variables` are -var and -var-file flags, which OpenTofu may need to find a key or a module.
+    """
+    argv: list[str | Path] = [binary.path, "show", "-json", "-no-color", *variables, plan_path.absolute()]
+    done = runner.run(argv, cwd=cwd, env=without_cli_args(env), capture=True)
+    if done.returncode:
+        reason = done.stderr.decode(errors="replace").strip()[-2000:]
+        raise BinaryFailedError(
+            f"{binary.family} {binary.version} cannot read the plan {plan_path.name}.\n{reason}",
+            "A plan needs the binary that made it, its providers (`kl init`) and, if it is encrypted, its key.",
+        )
+    return done.stdout
