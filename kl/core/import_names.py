@@ -1,0 +1,51 @@
+"""The state name that a file's place in a folder tree stands for."""
+
+import re
+from collections.abc import Sequence
+
+from kl.core.names import DEFAULT, StateName
+
+_SUFFIX = re.compile(r"(\.tfstate)?(\.json)?(\.gz)?\Z", re.IGNORECASE)
+_BACKUP = re.compile(r"(\.(backup|bak|orig|old)|~)(\.gz)?\Z", re.IGNORECASE)
+# S3 keeps workspaces under `env:/`. Windows and some sync tools cannot write the colon.
+_WORKSPACES = ("terraform.tfstate.d", "env:", "env%3A", "env%3a", "env\uf03a")
+_AZURE = re.compile(r"(.+)env:([^:]+)")
+_UNNAMED = ("terraform", "default", "")
+
+
+def reason_to_skip(file_name: str) -> str | None:
+    if _BACKUP.search(file_name):
+        return "a backup"
+    if file_name == "errored.tfstate":
+        return "a write that was refused; see `kl state recover --file`"
+    return "a lock record" if file_name.endswith((".lock.info", ".tflock")) else None
+
+
+def is_named_like_a_state(file_name: str) -> bool:
+    return ".tfstate" in file_name.lower() and not file_name.startswith("._")
+
+
+def name_for(parts: Sequence[str], root: str, tenant: str = DEFAULT, environment: str | None = None) -> StateName:
+    """`parts` is the file's path below the folder named `root`.
+
+    The environment is the workspace, else `environment`, else the first of several folders, else `default`.
+    """
+    *folders, file_name = parts
+    workspace = None
+    if azure := _AZURE.fullmatch(file_name):
+        file_name, workspace = azure.groups()
+    if root in _WORKSPACES:
+        folders, root = [root, *folders], DEFAULT
+    for position, folder in enumerate(folders[:-1]):
+        if folder in _WORKSPACES:
+            workspace = folders[position + 1]
+            del folders[position : position + 2]
+            break
+    stem = _SUFFIX.sub("", file_name, count=1)
+    path = folders if stem.lower() in _UNNAMED else [*folders, stem]
+    environment = workspace or environment or (path.pop(0) if len(path) > 1 else DEFAULT)
+    return StateName.parse("/".join([tenant, *map(_segment, [environment, *(path or [root or DEFAULT])])]))
+
+
+def _segment(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", text)
