@@ -197,6 +197,12 @@ class _Reader:
             raise InvalidInputError(f"{self.source} has {what}, so it cannot be counted.", _UPGRADE)
         return changes
 
+    def outputs(self) -> dict[str, tuple[str, ...]]:
+        outputs = {name: delta.actions for name, delta in (self.get("output_changes", dict[str, Delta]) or {}).items()}
+        if not all(actions in _KINDS for actions in outputs.values()):
+            raise InvalidInputError(f"{self.source} has an unknown action for an output.", _UPGRADE)
+        return outputs
+
 
 def _word(text: str) -> str:
     """Quote the input only where it looks like a keyword or a version."""
@@ -232,7 +238,7 @@ def read_plan(
     step = sum(_STEPS.get(kind, 0) * number for kind, number in kinds.items())
     gone = sum(change.counted and change.kind == "delete" for change in drift)
     prior = _prior_count(reader, at_least=len(counted) - kinds["create"] - kinds["forget"], unedited=unedited)
-    outputs = {name: delta.actions for name, delta in (reader.get("output_changes", dict[str, Delta]) or {}).items()}
+    outputs = reader.outputs()
     counts = _counts(changes, outputs, len(reader.get("action_invocations", list[Raw]) or []))
     return Plan(
         terraform_version=one_line(reader.get("terraform_version", str) or "", 40),
@@ -277,10 +283,9 @@ def _require_nothing_planned(reader: _Reader) -> None:
 
 def _look_for_failure(reader: _Reader, changes: list[Change], warn: Callable[[str], None], unedited: bool) -> None:
     """Terraform 1.5 saves a failed plan, but its JSON has no `errored`."""
-    # A failed condition is only a warning to a destroy or refresh-only plan, which plan no other action.
-    ordinary = any(change.kind in ("create", "update", "replace") for change in changes)
+    # To a refresh-only plan, which lists no changes, a failed condition is only a warning.
     for check in reader.get("checks", list[_Check]) or []:
-        if check.status in ("fail", "error") and check.address.kind != "check" and (ordinary or not unedited):
+        if check.status in ("fail", "error") and check.address.kind != "check" and (changes or not unedited):
             raise InvalidInputError(
                 f"{reader.source} is an errored plan: a condition of {one_line(check.address.to_display)} failed, "
                 "so its changes are incomplete.",

@@ -20,7 +20,7 @@ _PLAN_KEYS = frozenset({"planned_values", "resource_changes", "resource_drift", 
 _PLAN_KEY = re.compile('"(?:format_version|' + "|".join(_PLAN_KEYS) + ')"')
 _OBJECT_START = re.compile(r'\{\s*"')
 # GitHub's setup-terraform wrapper repeats the whole output inside these lines.
-_WORKFLOW_COMMAND = re.compile(r"\n(?:\d{4}-\S{1,30}Z )?(?:::(?:debug::|set-output )|##\[debug\])[^\n]*")
+_WORKFLOW_COMMAND = re.compile(r"^(?:\d{4}-\S{1,30}Z )?(?:::debug::|::set-output |##\[debug\]).*", re.MULTILINE)
 _HUMAN_PLAN = re.compile(r"will perform the following actions|No changes\.|Changes to Outputs:|Plan: \d+ to ")
 _MAX_FALSE_STARTS = 200
 
@@ -58,7 +58,7 @@ def _is_plan(sections: Sections) -> bool:
 
 def _among_other_text(data: bytes, source: str, warn: Callable[[str], None]) -> Sections:
     # Latin-1 maps bytes to characters and back unchanged.
-    text = _WORKFLOW_COMMAND.sub("", "\n" + data.decode("latin-1"))
+    text = _WORKFLOW_COMMAND.sub("", data.decode("latin-1"))
     if not text.strip():
         raise InvalidInputError(f"{source} is empty.", f"The command that wrote it probably failed. {REMAKE}")
     objects = _objects(text, source)
@@ -88,10 +88,17 @@ def _objects(text: str, source: str) -> list[Sections]:
             position = max(getattr(error, "pos", position), match.end())
             false_starts += 1
             if _PLAN_KEY.search(text, start, position) or false_starts > _MAX_FALSE_STARTS:
-                raise InvalidInputError(f"{source} is cut off or damaged: its JSON is incomplete.", REMAKE) from None
+                raise _damaged(text, position, source) from None
     if false_starts and not found:
-        raise InvalidInputError(f"{source} is cut off or damaged: its JSON is incomplete.", REMAKE)
+        raise _damaged(text, position, source)
     return found
+
+
+def _damaged(text: str, position: int, source: str) -> InvalidInputError:
+    line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
+    return InvalidInputError(
+        f"{source} is cut off or damaged: its JSON is invalid at or before line {line}, column {column}.", REMAKE
+    )
 
 
 def _not_a_plan(objects: list[Sections], source: str) -> InvalidInputError:
