@@ -7,13 +7,16 @@ from functools import cache
 from pathlib import Path
 
 import tree_sitter_hcl
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
 from kl.errors import InvalidInputError
 
 _BARE_EXPONENT = re.compile(rb"(?<![\w.])\d+[eE][+-]?\d+")
 _ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|U0010[0-9a-fA-F]{4}|.)|\$\$\{|%%\{")
 _UNESCAPED = {"\\n": "\n", "\\r": "\r", "\\t": "\t", '\\"': '"', "\\\\": "\\", "$${": "${", "%%{": "%{"}
+
+# Read on from a variable, because the grammar hangs later steps on whatever operation surrounds it.
+_TRAVERSAL = re.compile(rb'[\w\x80-\xff-]+(?:\s*\.\s*[\w\x80-\xff-]+|\s*\[\s*(?:\d+|"[^"\\$%]*")\s*\])*')
 
 
 class HclSyntaxError(InvalidInputError):
@@ -41,6 +44,30 @@ class _Item:
     @property
     def text(self) -> str:
         return self._text(self._node)
+
+    def mentions(self, word: bytes) -> bool:
+        """A quick test, which comments and strings pass too."""
+        return self.source.find(word, self.start, self.end) >= 0
+
+    def traversals(self) -> list[str]:
+        """Every `a.b[0].c` that is evaluated, up to its first computed step."""
+        found = (_TRAVERSAL.match(self.source, node.start_byte) for node in self._find("variable_expr"))
+        return [match[0].decode(errors="replace") for match in found if match]
+
+    def calls(self) -> list[tuple[str, str]]:
+        """Every function call: the name, and the first argument as it is written."""
+        found = []
+        for call in self._find("function_call"):
+            lists = [child for child in call.children if child.type == "function_arguments"]
+            found.append((self._text(call.children[0]), self._text(lists[0].children[0]) if lists else ""))
+        return found
+
+    def nested_attributes(self) -> list["Attribute"]:
+        return [Attribute(node, self.source) for node in self._find("attribute")]
+
+    def _find(self, kind: str) -> list[Node]:
+        nodes = QueryCursor(_query(kind)).captures(self._node).get("it", [])
+        return sorted(nodes, key=lambda node: node.start_byte)
 
     def _text(self, node: Node) -> str:
         return self.source[node.start_byte : node.end_byte].decode(errors="replace")
@@ -138,6 +165,11 @@ def parse_file(path: Path, *, strict: bool = True) -> Body:
 @cache
 def _language() -> Language:
     return Language(tree_sitter_hcl.language())
+
+
+@cache
+def _query(kind: str) -> Query:
+    return Query(_language(), f"({kind}) @it")
 
 
 def _first_error(node: Node) -> Node:

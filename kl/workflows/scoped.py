@@ -1,0 +1,141 @@
+"""Choosing how a targeted run is made: on a slice of the configuration and the state, or on all of both."""
+
+import os
+import re
+import uuid
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kl.core.addresses import Address, unit_of
+from kl.core.api.endpoint import OfState
+from kl.core.api.slices import GRAPH, LINEAGE_PREFIX, Graph, Scope, Slice
+from kl.core.claims import maybe_empty_upstream, scope_of
+from kl.core.closure import TARGETED, close
+from kl.core.outline import is_stored
+from kl.core.plan import Plan
+from kl.errors import InvalidInputError, UsageError
+from kl.iac.backend import data_directory
+from kl.iac.config_files import SETTINGS
+from kl.iac.modules import Tree
+from kl.iac.shadow import shadow, would_show
+from kl.workflows.context import Context
+from kl.workflows.file_targets import Selection, select_files
+
+_WIDENING_FLAG = re.compile(r"""(?:^|[\s"'])--?(target|target-file|exclude|exclude-file|destroy|invoke)(?![\w-])""")
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """Run plain `-target` on the full state. `reason` is a clause, such as "the state is encrypted"."""
+
+    reason: str
+    targets: list[str]
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """`pulled_in` gives the reason for each unit of the slice that no target names."""
+
+    slice: Slice
+    targets: list[str]
+    pulled_in: dict[str, str]
+    notes: list[str]
+    pruned: bool
+    _tree: Tree
+    _kept: frozenset[str]
+    _maybe_empty: list[str]
+
+    def planning_directory(self) -> AbstractContextManager[Path]:
+        """For `-chdir`. Start the binary in the real directory all the same, so that `path.cwd` holds."""
+        return shadow(self._tree, self._kept) if self.pruned else nullcontext(self._tree.directory)
+
+    def scope(self, plan: Plan) -> Scope:
+        return scope_of(plan, self.slice, self._maybe_empty)
+
+
+def select(context: Context, targets: Sequence[str], files: Sequence[str | Path]) -> Selection:
+    """The `-target` addresses that the flags stand for, with any backend. There is always at least one."""
+    return _select(_tree(context), targets, files)
+
+
+def _tree(context: Context) -> Tree:
+    tofu_files = context.binary.family == "tofu" and not context.binary.version.startswith(("1.6.", "1.7."))
+    return Tree(context.directory, data_directory(context.directory, os.environ), tofu_files=tofu_files)
+
+
+def _select(tree: Tree, targets: Sequence[str], files: Sequence[str | Path]) -> Selection:
+    if not targets and not files:
+        raise UsageError("A scoped run needs --target or --file.")
+    named = [str(Address.parse(target)) for target in targets]
+    found = select_files(tree, files) if files else Selection([], [])
+    return Selection(list(dict.fromkeys(named + found.targets)), found.notes)
+
+
+def choose(
+    context: Context,
+    targets: Sequence[str],
+    files: Sequence[str | Path] = (),
+    destroy: bool = False,
+    extra_args: Sequence[str] = (),
+) -> Cut | Fallback:
+    """`extra_args` are the user's other arguments for the binary's `plan`."""
+    tree = _tree(context)
+    addresses, notes = _select(tree, targets, files)
+    backend = context.backend
+    if backend is None or not backend.is_ours:
+        return Fallback("the backend is not KiloLock's", addresses, notes)
+    passed_on = " ".join([*extra_args, *(os.environ.get(name, "") for name in ("TF_CLI_ARGS", "TF_CLI_ARGS_plan"))])
+    if flag := _WIDENING_FLAG.search(passed_on):
+        return Fallback(f"-{flag[1]} goes straight to the binary", addresses, notes)
+    graph = context.api.call(GRAPH, OfState(context.state_name))
+    try:
+        if graph.encrypted or _encrypts(context, tree):
+            return Fallback("the state is encrypted", addresses, notes)
+        return _cut(context, tree, graph, Selection(addresses, notes), destroy)
+    except InvalidInputError as error:
+        reason = error.message.removesuffix(".").replace("The module", "the module", 1)
+    except OSError as error:
+        reason = f"{error.filename} cannot be read ({error.strerror})"
+    return Fallback(reason, addresses, notes)
+
+
+def _cut(context: Context, tree: Tree, graph: Graph, selection: Selection, destroy: bool) -> Cut:
+    root, notes = tree.root, list(selection.notes)
+
+    def forces_order(name: str) -> bool:
+        # Only Terraform lets a dependent that is outside the run do so.
+        inside = root.code([name]) if context.binary.family == "terraform" else ()
+        return any(part.has("create_before_destroy") for _, _, part in inside)
+
+    named = list(dict.fromkeys(map(unit_of, selection.targets)))
+    kept = close(root, graph.units, named, destroy=destroy, forces_order=forces_order)
+    notes += [
+        f"{unit} is in neither the configuration nor the state."
+        for unit in named
+        if not root.parts(unit) and unit not in graph.units
+    ]
+    if exposed := would_show(tree, kept):
+        notes.append(f"Planning with the whole configuration, because {exposed}.")
+    units = sorted(filter(is_stored, kept))
+    present = [unit for unit in units if unit in root.declared or unit in graph.units]
+    return Cut(
+        slice=Slice(LINEAGE_PREFIX + str(uuid.uuid4()), graph.lineage, graph.version, units),
+        targets=selection.targets,
+        pulled_in={unit: kept[unit] for unit in present if kept[unit] != TARGETED},
+        notes=notes,
+        pruned=not exposed,
+        _tree=tree,
+        _kept=frozenset(kept),
+        _maybe_empty=[] if destroy else maybe_empty_upstream(root, [Address.parse(t) for t in selection.targets]),
+    )
+
+
+def _encrypts(context: Context, tree: Tree) -> bool:
+    """An empty state is not yet encrypted, but the first snapshot would be, and the server cannot merge that."""
+    if context.binary.family != "tofu":
+        return False
+    in_code = any(part.has("encryption") for part in tree.root.parts(SETTINGS))
+    return in_code or bool(os.environ.get("TF_ENCRYPTION", "").strip())
