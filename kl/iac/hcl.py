@@ -59,7 +59,8 @@ class _Item:
         found = []
         for call in self._find("function_call"):
             lists = [child for child in call.children if child.type == "function_arguments"]
-            found.append((self._text(call.children[0]), self._text(lists[0].children[0]) if lists else ""))
+            name = self._text(call.children[0]).removeprefix("core::")
+            found.append((name, self._text(lists[0].children[0]) if lists else ""))
         return found
 
     def nested_attributes(self) -> list["Attribute"]:

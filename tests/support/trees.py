@@ -1,0 +1,21 @@
+"""A scanned configuration with no binary: local modules are recorded as `init` would record them."""
+
+import json
+
+from kl.iac import hcl
+from kl.iac.modules import Tree
+from tests.support.hcl_text import write_files
+
+
+def make_tree(directory, files, *, tofu_files=False):
+    write_files(directory, files)
+    data_dir = directory / ".terraform"
+    write_files(data_dir, {"modules/modules.json": json.dumps({"Modules": list(_installed(directory, "", "."))})})
+    return Tree(directory, data_dir, tofu_files=tofu_files)
+
+
+def _installed(root, key, place):
+    yield {"Key": key, "Dir": place}
+    for path in (root / place).glob("[!.]*.tf"):
+        for call in hcl.parse_file(path, strict=False).blocks("module"):
+            yield from _installed(root, f"{key}.{call.labels[0]}".lstrip("."), f"{place}/{call.string('source')}")
