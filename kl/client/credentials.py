@@ -1,0 +1,68 @@
+"""Saved tokens. Each origin has its own file, so two logins at once cannot undo each other."""
+
+import os
+import tempfile
+from pathlib import Path
+from urllib.parse import quote
+
+import msgspec
+import platformdirs
+
+from kl.core.urls import origin, shown
+from kl.errors import InvalidInputError
+
+FORMAT_VERSION = 1
+
+
+class _Saved(msgspec.Struct):
+    format_version: int
+    origin: str = ""
+    token: str = ""
+
+
+def token_path(url: str) -> Path:
+    if not origin(url):
+        raise InvalidInputError(f"{shown(url)!r} is not a server address.", "Write it as https://HOST.")
+    name = quote(origin(url).replace("://", "_").replace(":", "_"), safe="")
+    return platformdirs.user_config_path("kilolock", appauthor=False) / "credentials" / f"{name}.json"
+
+
+def save_token(url: str, token: str) -> Path:
+    """Replace the token for this address's origin, and return the file that holds it."""
+    path = token_path(url)
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".")  # created with mode 0600
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(msgspec.json.encode(_Saved(FORMAT_VERSION, origin(url), token)) + b"\n")
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+    return path
+
+
+def load_token(url: str) -> str | None:
+    path = token_path(url)
+    if not os.path.exists(path):
+        return None
+    try:
+        saved = msgspec.json.decode(path.read_bytes(), type=_Saved)
+    except (msgspec.DecodeError, UnicodeError):
+        raise InvalidInputError(f"The saved token in {path} is damaged.", "Run `kl login` again.") from None
+    if saved.format_version != FORMAT_VERSION:
+        raise InvalidInputError(
+            f"{path} has format {saved.format_version}, which this kl cannot read.",
+            "Upgrade kl, or run `kl login` again.",
+        )
+    return saved.token if saved.token and saved.origin == origin(url) else None
+
+
+def forget_token(url: str) -> bool:
+    """Whether there was one."""
+    try:
+        token_path(url).unlink()
+    except FileNotFoundError:
+        return False
+    return True

@@ -1,0 +1,137 @@
+"""Settings, each from the first of: flag, environment, `.kl.toml`."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kl.core.text import decode_text
+from kl.errors import InvalidInputError, UsageError
+
+FILE_NAME = ".kl.toml"
+KEYS = {"iac": ("bin", "version"), "backend": ("url", "state", "ca_bundle")}
+_SECRET_WORDS = ("token", "password", "secret")
+# The names that the flags and the backend block use for the same things.
+_SYNONYMS = {"server": "url", "address": "url", "api_url": "url", "terraform_bin": "bin", "name": "state"}
+
+
+class Setting(NamedTuple):
+    """`source` is a flag, a variable's name or a file's path."""
+
+    value: str
+    source: str
+
+    @property
+    def is_flag(self) -> bool:
+        return self.source.startswith("--")
+
+
+class Settings(NamedTuple):
+    file: Path | None
+    bin: Setting | None
+    version: Setting | None
+    url: Setting | None
+    state: Setting | None
+    ca_bundle: Setting | None
+
+
+def load_settings(directory: Path, flags: Mapping[str, str | None], environ: Mapping[str, str]) -> Settings:
+    """`flags` is keyed by the flag's own spelling, such as `--server`."""
+    file = find_file(directory)
+    tables = read_file(file) if file else {}
+
+    def pick(flag: str, variable: str, table: str, key: str) -> Setting | None:
+        given = flags.get(flag)
+        if given is not None and not given.strip():
+            raise UsageError(f"{flag} is empty.", "Give it a value, or leave it out.")
+        choices = ((given, flag), (environ.get(variable), variable), (tables.get(table, {}).get(key), str(file)))
+        return next((Setting(value.strip(), source) for value, source in choices if value and value.strip()), None)
+
+    def anchored(setting: Setting | None) -> Setting | None:
+        if setting is None:
+            return None
+        base = file.parent if file and setting.source == str(file) else ""
+        return setting._replace(value=os.path.abspath(os.path.join(base, os.path.expanduser(setting.value))))
+
+    binary = pick("--terraform-bin", "KL_IAC_BIN", "iac", "bin")
+    return Settings(
+        file,
+        anchored(binary) if binary and os.path.dirname(binary.value) else binary,
+        pick("--iac-version", "KL_IAC_VERSION", "iac", "version"),
+        pick("--server", "KL_API_URL", "backend", "url"),
+        pick("--state", "KL_STATE", "backend", "state"),
+        anchored(pick("", "KL_CA_BUNDLE", "backend", "ca_bundle")),
+    )
+
+
+def find_file(directory: Path) -> Path | None:
+    paths = (folder / FILE_NAME for folder in (directory, *directory.parents))
+    return next(filter(os.path.isfile, paths), None)
+
+
+def read_file(path: Path) -> dict[str, dict[str, str]]:
+    return parse_file(decode_text(path.read_bytes(), str(path)), path)
+
+
+def parse_file(text: str, path: Path) -> dict[str, dict[str, str]]:
+    import tomllib
+
+    try:
+        tables = tomllib.loads(text.rstrip("\x1a"))
+    except (ValueError, RecursionError) as error:
+        raise InvalidInputError(
+            f"{path} is not valid TOML: {error}.",
+            "Put each value in straight quotes, as in version = \"1.9.8\", and a Windows path in 'single' ones.",
+        ) from None
+    for table, entries in tables.items():
+        if not isinstance(entries, dict):
+            raise _unknown_key(path, "", table)
+        if table not in KEYS:
+            _refuse_secrets(path, entries)
+            close = _closest(table, KEYS)
+            hint = f"Did you mean [{close}]?" if close else "The tables are [iac] and [backend]."
+            raise InvalidInputError(f"{path} has an unknown table [{table}].", hint)
+        for key, value in entries.items():
+            _check_entry(path, table, key, value)
+    return tables
+
+
+def _check_entry(path: Path, table: str, key: str, value: Any) -> None:
+    if key not in KEYS[table]:
+        raise _unknown_key(path, table, key)
+    if not isinstance(value, str):
+        why = " TOML reads a bare 1.10 as the number 1.1." if isinstance(value, float) else ""
+        raise InvalidInputError(f"In {path}, [{table}] {key} is not a string.", f"Put the value in quotes.{why}")
+    if not value.strip().isprintable():
+        raise InvalidInputError(
+            f"In {path}, [{table}] {key} holds a control or invisible character.",
+            "Type it again. A Windows path needs 'single' quotes.",
+        )
+
+
+def _refuse_secrets(path: Path, keys: Iterable[str]) -> None:
+    if any(word in key.lower() for key in keys for word in _SECRET_WORDS):
+        raise InvalidInputError(
+            f"{path} holds a token, and this file is meant to be committed.",
+            "Remove it, and set KL_TOKEN or run `kl login`. Revoke the token if the file was shared.",
+        )
+
+
+def _unknown_key(path: Path, table: str, key: str) -> InvalidInputError:
+    _refuse_secrets(path, [key])
+    homes = {name: home for home, names in KEYS.items() for name in names}
+    close = _closest(key, [*homes, *_SYNONYMS])
+    if key in KEYS:
+        hint = f"Write [{key}] on a line of its own, with its keys below it."
+    elif close:
+        close = _SYNONYMS.get(close, close)
+        hint = f"Did you mean `{close}` under [{homes[close]}]?"
+    else:
+        hint = "The keys are " + "; ".join(f"[{home}] {', '.join(names)}" for home, names in KEYS.items()) + "."
+    return InvalidInputError(f"{path} has an unknown key `{key}`{f' under [{table}]' if table else ''}.", hint)
+
+
+def _closest(word: str, known: Iterable[str]) -> str | None:
+    import difflib
+
+    return next(iter(difflib.get_close_matches(word.lower(), list(known), n=1)), None)

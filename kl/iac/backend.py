@@ -1,0 +1,107 @@
+"""Which backend a directory uses, however it was configured."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from kl.core.text import to_utf8
+from kl.core.urls import origin, password_in, split_address, without_credentials
+from kl.errors import InvalidInputError
+
+__all__ = ["Backend", "data_directory", "declared", "describe", "discover", "recorded", "split_address"]
+
+
+@dataclass(frozen=True)
+class Backend:
+    """`config` is as recorded, secrets included. The addresses are the effective ones, without credentials."""
+
+    type: str
+    config: dict[str, Any] = field(repr=False)
+    data_dir: Path
+    initialized: bool
+    address: str | None = None
+    lock_address: str | None = None
+    unlock_address: str | None = None
+    server_url: str | None = None
+    state_name: str | None = None
+    password: str | None = field(default=None, repr=False)
+    ca_pem: str | None = field(default=None, repr=False)
+
+    @property
+    def is_ours(self) -> bool:
+        return self.server_url is not None
+
+    @property
+    def origins(self) -> set[str]:
+        """Everywhere the binary sends this backend's password."""
+        return {origin(url) for url in (self.address, self.lock_address, self.unlock_address) if url}
+
+
+class _Recorded(msgspec.Struct):
+    type: str = ""
+    config: dict[str, Any] | None = None
+
+
+class _Record(msgspec.Struct):
+    backend: _Recorded | None = None
+
+
+def discover(directory: Path, environ: Mapping[str, str]) -> Backend | None:
+    """The backend that `init` recorded, else the one the configuration declares. None means local state."""
+    return recorded(directory, environ) or declared(directory, environ)
+
+
+def data_directory(directory: Path, environ: Mapping[str, str]) -> Path:
+    return directory / (environ.get("TF_DATA_DIR") or ".terraform")
+
+
+def recorded(directory: Path, environ: Mapping[str, str]) -> Backend | None:
+    path = data_directory(directory, environ) / "terraform.tfstate"
+    try:
+        data = to_utf8(path.read_bytes(), str(path))
+        record = msgspec.json.decode(data, type=_Record).backend if data.strip() else None
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        raise InvalidInputError(f"The backend record {path} is damaged.", "Delete it and run `kl init`.") from None
+    if record is None or not record.type:
+        return None
+    return describe(record.type, record.config or {}, path.parent, environ, initialized=True)
+
+
+def declared(directory: Path, environ: Mapping[str, str]) -> Backend | None:
+    from kl.iac.terraform_block import backend_block
+
+    block = backend_block(directory)
+    return describe(block.type, block.config, data_directory(directory, environ), environ) if block else None
+
+
+def describe(
+    kind: str, config: dict[str, Any], data_dir: Path, environ: Mapping[str, str], *, initialized: bool = False
+) -> Backend:
+    if kind != "http":
+        return Backend(kind, config, data_dir, initialized)
+
+    def effective(name: str) -> str:
+        # The environment fills only what is null: an empty string blocks it.
+        value = config.get(name)
+        return environ.get(f"TF_HTTP_{name.upper()}", "") if value is None else str(value)
+
+    address = effective("address")
+    ours = split_address(address)
+    return Backend(
+        kind,
+        config,
+        data_dir,
+        initialized,
+        address=without_credentials(address) or None,
+        lock_address=without_credentials(effective("lock_address")) or None,
+        unlock_address=without_credentials(effective("unlock_address")) or None,
+        server_url=ours[0] if ours else None,
+        state_name=str(ours[1]) if ours else None,
+        password=config.get("password") or password_in(address),
+        ca_pem=effective("client_ca_certificate_pem") or None,
+    )

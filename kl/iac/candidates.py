@@ -1,0 +1,79 @@
+"""Where binaries may be: versioned names on PATH, version managers' stores, and the plain name."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import platformdirs
+
+from kl.core.versions import FAMILIES, Family, Release
+
+_SUFFIX = ".exe" if os.name == "nt" else ""
+
+
+class Candidate(NamedTuple):
+    """`claim` is the version in the file's or folder's name. It only decides what is worth asking."""
+
+    path: Path
+    place: str
+    claim: Release | None = None
+
+
+def own_store() -> Path:
+    return platformdirs.user_data_path("kilolock", appauthor=False) / "binaries"
+
+
+def plain(name: str, environ: Mapping[str, str]) -> Candidate | None:
+    found = shutil.which(name, path=os.pathsep.join(os.get_exec_path(environ)))
+    return Candidate(Path(found).absolute(), "named" if os.path.dirname(name) else "PATH") if found else None
+
+
+def versioned(name: str, environ: Mapping[str, str]) -> list[Candidate]:
+    """For a name given as a path, only its siblings count."""
+    folder, stem = os.path.split(name.removesuffix(_SUFFIX))
+    folders = [folder] if folder else list(dict.fromkeys(filter(None, os.get_exec_path(environ))))
+    listings = [(place, _entries(place)) for place in folders]
+    found = [
+        Candidate(Path(place, entry).absolute(), "named" if folder else "PATH", claim)
+        for prefix in (f"{stem}-", stem, f"{stem}_")
+        for place, entries in listings
+        for entry in entries
+        if entry.startswith(prefix) and (claim := Release.read(entry[len(prefix) :].removesuffix(_SUFFIX)))
+    ]
+    for family in FAMILIES:
+        if name == family:
+            found += _stored(family, environ)
+    return [each for each in found if os.path.isfile(each.path) and os.access(each.path, os.X_OK)]
+
+
+def _stored(family: Family, environ: Mapping[str, str]) -> Iterator[Candidate]:
+    home = Path(environ.get("HOME") or os.path.expanduser("~"))
+
+    def root(default: Path, *variables: str) -> Path:
+        return next((Path(environ[name]) for name in variables if environ.get(name)), default)
+
+    tool, title, manager = ("opentofu", "OpenTofu", "tofuenv") if family == "tofu" else (family, "Terraform", "tfenv")
+    data, variable = root(home / ".local/share", "XDG_DATA_HOME"), manager.upper()
+    stores = [
+        ("kl iac install", own_store() / family),
+        ("tenv", root(home / ".tenv", "TENV_ROOT") / title),
+        (manager, root(home / f".{manager}", f"{variable}_CONFIG_DIR", f"{variable}_ROOT") / "versions"),
+        (manager, root(home / ".config", "XDG_CONFIG_HOME") / manager / "versions"),
+        ("mise", root(data / "mise", "MISE_DATA_DIR") / "installs" / tool),
+        ("asdf", root(home / ".asdf", "ASDF_DATA_DIR") / "installs" / tool),
+    ]
+    for place, store in stores:
+        for entry in _entries(store):
+            claim = Release.read(entry)
+            if claim and len(claim.numbers) >= 3:  # mise also keeps links named 1 and 1.9
+                for folder in (store / entry, store / entry / "bin"):
+                    yield Candidate((folder / (family + _SUFFIX)).absolute(), place, claim)
+
+
+def _entries(folder: str | Path) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []

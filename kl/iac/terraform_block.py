@@ -1,0 +1,78 @@
+"""What a root module's `terraform` blocks say before `init` has run: the backend and `required_version`.
+
+Errors in a file are left for the binary to report, since its message is the better one.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kl.iac import hcl
+from kl.iac.config_files import config_names
+
+_OVERRIDE = re.compile(r"(^|_)override\.(tf|tofu)(\.json)?\Z")
+
+
+class BackendBlock(NamedTuple):
+    """A value that only the binary can compute is an empty string in `config`."""
+
+    type: str
+    config: dict[str, Any]
+    path: Path
+
+
+def backend_block(directory: Path, *, tofu: bool = True) -> BackendBlock | None:
+    """A `cloud` block counts as a backend of that type. The last override file wins."""
+    found = None
+    for path, block in _blocks(directory, tofu, b"backend", b"cloud"):
+        if isinstance(block, hcl.Block):
+            for each in block.blocks():
+                if each.type == "cloud" or (each.type == "backend" and each.labels):
+                    found = BackendBlock(each.labels[0] if each.labels else "cloud", literals(each), path)
+        elif "cloud" in block:
+            found = BackendBlock("cloud", {}, path)
+        else:
+            for kind, body in (pair for each in _objects(block.get("backend")) for pair in each.items()):
+                for config in _objects(body):
+                    found = BackendBlock(kind, config, path)
+    return found
+
+
+def required_versions(directory: Path, *, tofu: bool) -> list[tuple[str, Path]]:
+    """Every constraint that counts, with its file. One in an override file replaces all before it."""
+    found: list[tuple[str, Path]] = []
+    for path, block in _blocks(directory, tofu, b"required_version"):
+        text = block.string("required_version") if isinstance(block, hcl.Block) else block.get("required_version")
+        if isinstance(text, str):
+            if _OVERRIDE.search(path.name):
+                found = [each for each in found if each[1] == path]
+            found.append((text, path))
+    return found
+
+
+def literals(body: hcl.Body) -> dict[str, Any]:
+    """The settings of a backend block or of a -backend-config file."""
+    return {name: each.string or "" for name, each in body.attributes().items() if each.expression != "null"}
+
+
+def _blocks(directory: Path, tofu: bool, *words: bytes) -> Iterator[tuple[Path, hcl.Block | dict[str, Any]]]:
+    for name in sorted(config_names(directory, tofu_files=tofu), key=lambda name: bool(_OVERRIDE.search(name))):
+        path = directory / name
+        try:
+            source = path.read_bytes()
+            if b"terraform" not in source or not any(word in source for word in words):
+                continue
+            if name.endswith(".json"):
+                blocks = [each for top in _objects(json.loads(source)) for each in _objects(top.get("terraform"))]
+                yield from ((path, block) for block in blocks)
+            else:
+                yield from ((path, block) for block in hcl.parse(source, name, strict=False).blocks("terraform"))
+        except (OSError, ValueError, RecursionError):
+            continue
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    """JSON syntax lets a block be an object or a list of them."""
+    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]

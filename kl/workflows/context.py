@@ -1,0 +1,222 @@
+"""What a command works on: directory, binary, backend, server, state and token, each found on first use."""
+
+import os
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from kl.client.api import Api, is_loopback
+from kl.client.settings import Setting, Settings, load_settings
+from kl.core import urls
+from kl.core.names import StateName
+from kl.errors import InvalidInputError, KlError, UsageError
+from kl.iac import backend as backends
+from kl.iac.backend import Backend
+from kl.iac.binary import Binary
+
+DEFAULT_SERVER = "http://127.0.0.1:8080"
+FROM_BACKEND = "the backend"
+# Linux refuses to start a program with a variable above 128 KiB, and a system's whole CA bundle is larger.
+_MAX_VARIABLE = 100_000
+
+
+class Context:
+    def __init__(
+        self,
+        directory: Path,
+        *,
+        server: str | None = None,
+        state: str | None = None,
+        terraform_bin: str | None = None,
+        iac_version: str | None = None,
+        warn: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self.directory = Path(os.path.abspath(directory))
+        if not self.directory.is_dir():
+            raise InvalidInputError(f"{directory} is not a directory.", "Name the folder that holds the .tf files.")
+        self._flags = {
+            "--server": server,
+            "--state": state,
+            "--terraform-bin": terraform_bin,
+            "--iac-version": iac_version,
+        }
+        self._show_warning = warn
+        self._warned: set[str] = set()
+        self._tokens: dict[str, Setting | None] = {}
+
+    def warn(self, message: str) -> None:
+        """Each message is shown once."""
+        if message not in self._warned:
+            self._warned.add(message)
+            self._show_warning(message)
+
+    def close(self) -> None:
+        if api := self.__dict__.pop("api", None):
+            api.close()
+
+    @cached_property
+    def settings(self) -> Settings:
+        return load_settings(self.directory, self._flags, os.environ)
+
+    @cached_property
+    def binary(self) -> Binary:
+        from kl.workflows import binaries
+
+        return binaries.choose(self.directory, self.settings, self.warn)
+
+    def exact_binary(self, family: Literal["terraform", "tofu"], version: str) -> Binary:
+        """The release that made a saved plan."""
+        from kl.workflows import binaries
+
+        return binaries.for_saved_plan(self.directory, self.settings, self.warn, family, version)
+
+    @cached_property
+    def backend(self) -> Backend | None:
+        return backends.discover(self.directory, os.environ)
+
+    def use_address(self, address: str) -> None:
+        """Work on the `http` backend at this address, whatever the directory has."""
+        data_dir = backends.data_directory(self.directory, os.environ)
+        self.backend = backends.describe("http", {"address": address}, data_dir, os.environ)
+        self._tokens.clear()
+        self.close()
+
+    @property
+    def server_setting(self) -> Setting:
+        given = self.settings.url
+        if not (given and given.is_flag) and self.backend and self.backend.server_url:
+            return Setting(self.backend.server_url, FROM_BACKEND)
+        if given is None:
+            return Setting(DEFAULT_SERVER, "default")
+        return given._replace(value=urls.parse_server_url(*given))
+
+    @property
+    def server_url(self) -> str:
+        return self.server_setting.value
+
+    @property
+    def state_setting(self) -> Setting | None:
+        given = self.settings.state
+        if not (given and given.is_flag) and self.backend and self.backend.state_name:
+            return Setting(self.backend.state_name, FROM_BACKEND)
+        try:
+            return given._replace(value=str(StateName.parse(given.value))) if given else None
+        except InvalidInputError as error:
+            raise InvalidInputError(f"In {given and given.source}, {error.message}", error.hint) from None
+
+    @property
+    def state_name(self) -> str:
+        if setting := self.state_setting:
+            return setting.value
+        if self.backend is None:
+            cause = "has no backend"
+        elif self.backend.type == "http" and not self.backend.address:
+            cause = "has an http backend whose address is not set yet"
+        else:
+            cause = f"has a backend of type {self.backend.type} that is not KiloLock's"
+        raise KlError(
+            f"No state is named, and {self.directory} {cause}.",
+            "Pass --state NAME, set KL_STATE, or run this in an initialised directory with a KiloLock backend.",
+        )
+
+    def require_backend_agrees(self) -> None:
+        """The quota checked must be that of the state written, so a flag may not point anywhere else."""
+        backend = self.backend
+        for flag in ("--server", "--state"):
+            if self._flags[flag] is None:
+                continue
+            if backend is None or backend.server_url is None:
+                raise UsageError(
+                    f"{flag} disagrees with the directory, which has no KiloLock backend.",
+                    f"Leave {flag} out, or set the backend up with `kl init --state NAME`.",
+                )
+            if flag == "--server":
+                given, actual = self.server_url, backend.server_url
+                agrees = urls.same_server(given, actual)
+            else:
+                given, actual = self.state_name, str(backend.state_name)
+                agrees = given == actual
+            if not agrees:
+                raise UsageError(
+                    f"{flag} {given} disagrees with the backend, which writes to {actual}.",
+                    f"Leave {flag} out, or change the backend and run `kl init` again.",
+                )
+
+    def _find_token(self, url: str) -> Setting | None:
+        backend = self.backend
+        # Beside another service's http backend, TF_HTTP_PASSWORD is that service's secret.
+        foreign = backend is not None and backend.address is not None and not backend.is_ours
+        for variable in ("KL_TOKEN",) if foreign else ("KL_TOKEN", "TF_HTTP_PASSWORD"):
+            if token := os.environ.get(variable, "").strip():
+                return Setting(token, variable)
+        from kl.client import credentials
+
+        if saved := credentials.load_token(url):
+            return Setting(saved, str(credentials.token_path(url)))
+        if backend and backend.server_url and backend.password and urls.origin(backend.server_url) == urls.origin(url):
+            return Setting(backend.password, FROM_BACKEND)
+        return None
+
+    def token_setting(self, url: str) -> Setting | None:
+        """The token for this server, and where it came from."""
+        if url not in self._tokens:
+            self._tokens[url] = self._find_token(url)
+        return self._tokens[url]
+
+    @property
+    def token(self) -> str | None:
+        setting = self.token_setting(self.server_url)
+        return setting.value if setting else None
+
+    @cached_property
+    def api(self) -> Api:
+        return self.connect(self.token)
+
+    def connect(self, token: str | None) -> Api:
+        """A client of its own, for the caller to close."""
+        if token:
+            self._warn_if_in_clear(self.server_url)
+        bundle = self.settings.ca_bundle
+        return Api(self.server_url, token, ca_bundle=bundle.value if bundle else None)
+
+    def _warn_if_in_clear(self, url: str) -> None:
+        if url.startswith("http:") and not is_loopback(url):
+            self.warn(f"The token goes to {url} in clear text. Serve it over https.")
+
+    def child_env(self) -> dict[str, str]:
+        """The binary's environment. It gains a token only where every backend address is on our server."""
+        backend = self.backend
+        if backend is None or backend.server_url is None:
+            return dict(os.environ)
+        return dict(os.environ) | self.backend_variables(backend.server_url, backend.origins)
+
+    def backend_variables(self, url: str, origins: set[str]) -> dict[str, str]:
+        """What a binary needs to reach the server at `url`, given all the origins it will call."""
+        variables = self._trust_variables()
+        token = self.token_setting(url)
+        others = origins - {urls.origin(url)}
+        if token and others and token.source != "TF_HTTP_PASSWORD":
+            self.warn(
+                f"The binary is not given kl's token, because it would also send it to {min(others) or 'another host'}."
+                " Set TF_HTTP_USERNAME and TF_HTTP_PASSWORD yourself if that is what you want."
+            )
+        elif token:
+            self._warn_if_in_clear(url)
+            variables["TF_HTTP_USERNAME"] = os.environ.get("TF_HTTP_USERNAME") or "kl"
+            variables["TF_HTTP_PASSWORD"] = token.value
+        return variables
+
+    def _trust_variables(self) -> dict[str, str]:
+        bundle = self.settings.ca_bundle
+        if bundle is None:
+            return {}
+        try:
+            pem = Path(bundle.value).read_text("ascii", "ignore").replace("\0", "")
+        except OSError as error:
+            raise InvalidInputError(
+                f"The CA bundle {bundle.value} cannot be read: {error.strerror}.", f"Correct it in {bundle.source}."
+            ) from None
+        if len(pem) > _MAX_VARIABLE:
+            return {"SSL_CERT_FILE": bundle.value}
+        return {"TF_HTTP_CLIENT_CA_CERTIFICATE_PEM": pem}
