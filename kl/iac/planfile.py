@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 FORMAT = 1
 _MEMBER, _KEY = "kilolock.json", "kilolock"
 # Field numbers in the binaries' planfile.proto.
-_PLAN_BACKEND, _PLAN_VERSION, _BACKEND_TYPE, _BACKEND_CONFIG, _VALUE_MSGPACK = 13, 14, 1, 2, 1
+_PLAN_BACKEND, _PLAN_VERSION, _PLAN_ERRORED = 13, 14, 20
+_BACKEND_TYPE, _BACKEND_CONFIG, _VALUE_MSGPACK = 1, 2, 1
 
 
 class Basis(msgspec.Struct, frozen=True):
@@ -58,6 +59,7 @@ class SavedPlan(NamedTuple):
     basis: Basis | None = None
     backend_type: str | None = None
     backend_config: Mapping[str, Any] = {}
+    errored: bool = False
 
 
 class _Format(msgspec.Struct):
@@ -79,26 +81,29 @@ def is_plan(path: Path) -> bool:
         return False
 
 
-def read(path: Path) -> SavedPlan:
+def require_file(path: Path) -> None:
     if not path.is_file():
         what = "is a directory" if path.is_dir() else "is not a regular file" if path.exists() else "does not exist"
         hint = "Use --chdir DIR to work in a directory." if path.is_dir() else "Save one with `kl plan --out FILE`."
         raise InvalidInputError(f"The plan file {path} {what}.", hint)
-    with path.open("rb") as file:
-        zipped = file.read(2) == b"PK"
+
+
+def read(path: Path, shown_as: Path | None = None) -> SavedPlan:
+    require_file(path)
+    name = shown_as or path
     try:
-        return _read_zip(path) if zipped else _read_envelope(path)
+        return _read_envelope(path, name) if is_encrypted(path) else _read_zip(path, name)
     except (zipfile.BadZipFile, zlib.error, msgspec.DecodeError, EOFError, LookupError, ValueError, RuntimeError):
         raise InvalidInputError(
-            f"{path} is not a saved plan, or is damaged or cut off.",
+            f"{name} is not a saved plan, or is damaged or cut off.",
             "Give the file that `kl plan --out FILE` wrote, byte for byte; its JSON cannot be applied.",
         ) from None
 
 
-def _read_zip(path: Path) -> SavedPlan:
+def _read_zip(path: Path, name: Path) -> SavedPlan:
     with zipfile.ZipFile(path) as archive:
         plan = _fields(archive.read("tfplan"))
-        metadata = _metadata(archive.read(_MEMBER), path) if _MEMBER in archive.namelist() else None
+        metadata = _metadata(archive.read(_MEMBER), name) if _MEMBER in archive.namelist() else None
         basis = metadata.basis if metadata else msgspec.json.decode(archive.read("tfstate") or b"{}", type=Basis)
     backend = _fields(plan.get(_PLAN_BACKEND, b""))
     packed = _fields(backend.get(_BACKEND_CONFIG, b"")).get(_VALUE_MSGPACK)
@@ -106,14 +111,15 @@ def _read_zip(path: Path) -> SavedPlan:
     if basis and not metadata:
         basis = Basis(basis.serial, basis.lineage)  # A state document's `version` is that of its format.
     backend_type = backend.get(_BACKEND_TYPE, b"").decode()
-    return SavedPlan(False, metadata, plan[_PLAN_VERSION].decode(), basis, backend_type, config or {})
+    version, errored = plan[_PLAN_VERSION].decode(), plan.get(_PLAN_ERRORED) == b"\x01"
+    return SavedPlan(False, metadata, version, basis, backend_type, config or {}, errored)
 
 
-def _read_envelope(path: Path) -> SavedPlan:
+def _read_envelope(path: Path, name: Path) -> SavedPlan:
     envelope = msgspec.json.decode(path.read_bytes(), type=_Envelope)
     if envelope.lineage is not None:
-        raise InvalidInputError(f"{path} is an encrypted state, not a plan.", "Save a plan with `kl plan --out FILE`.")
-    metadata = _metadata(bytes(envelope.kilolock), path) if envelope.kilolock else None
+        raise InvalidInputError(f"{name} is an encrypted state, not a plan.", "Save a plan with `kl plan --out FILE`.")
+    metadata = _metadata(bytes(envelope.kilolock), name) if envelope.kilolock else None
     return SavedPlan(True, metadata, metadata.version if metadata else None, metadata.basis if metadata else None)
 
 
@@ -124,12 +130,13 @@ def _metadata(data: bytes, path: Path) -> Metadata:
 
 
 def _fields(message: bytes) -> dict[int, bytes]:
-    """The length-delimited fields of a protobuf message, by number. Of a repeated one, the last."""
+    """The bytes of a protobuf message's fields, by number. Of a repeated one, the last."""
     found, position = {}, 0
     while position < len(message):
         tag, position = _varint(message, position)
         if tag & 7 == 0:
-            _, position = _varint(message, position)
+            start, position = position, _varint(message, position)[1]
+            found[tag >> 3] = message[start:position]
         elif tag & 7 == 2:
             size, position = _varint(message, position)
             found[tag >> 3] = message[position : position + size]
@@ -150,7 +157,7 @@ def _varint(message: bytes, position: int) -> tuple[int, int]:
 
 
 def is_encrypted(plan_path: Path) -> bool:
-    """For a plan that the binary has just written."""
+    """For a file known to be a plan."""
     with plan_path.open("rb") as file:
         return file.read(2) != b"PK"
 
@@ -182,18 +189,31 @@ def without_cli_args(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def show_json(
-    binary: "Binary", plan_path: Path, cwd: Path, env: Mapping[str, str], variables: Sequence[str] = ()
+    binary: "Binary",
+    plan_path: Path,
+    cwd: Path,
+    env: Mapping[str, str],
+    variables: Sequence[str] = (),
+    global_flags: Sequence[str] = (),
 ) -> bytes:
     """A plan's JSON. It holds secrets in clear: never log, store or send it.
 
     `variables` are -var and -var-file flags, which OpenTofu may need to find a key or a module.
     """
-    argv: list[str | Path] = [binary.path, "show", "-json", "-no-color", *variables, plan_path.absolute()]
+    argv: list[str | Path] = [
+        binary.path,
+        *global_flags,
+        "show",
+        "-json",
+        "-no-color",
+        *variables,
+        plan_path.absolute(),
+    ]
     done = runner.run(argv, cwd=cwd, env=without_cli_args(env), capture=True)
     if done.returncode:
         reason = done.stderr.decode(errors="replace").strip()[-2000:]
         raise BinaryFailedError(
-            f"{binary.family} {binary.version} cannot read the plan {plan_path.name}.\n{reason}",
+            f"{binary.title} cannot read the plan.\n{reason}",
             "A plan needs the binary that made it, its providers (`kl init`) and, if it is encrypted, its key.",
         )
     return done.stdout

@@ -1,0 +1,222 @@
+"""Holding a state: runs with their leases, soft locks, and waiting for whoever holds it now."""
+
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Literal, TypeVar
+
+import msgspec
+
+from kl.client import identity
+from kl.core.api import holds
+from kl.core.api.holds import Holder, RunStarted
+from kl.core.api.slices import Scope
+from kl.core.api.states import Head
+from kl.core.durations import format_duration, parse_duration
+from kl.core.text import one_line
+from kl.errors import KlError, LockedError, UnavailableError, UsageError, WrongLockError
+from kl.iac import runner
+from kl.workflows.context import Context
+
+T = TypeVar("T")
+_POLL_SECONDS = 1.0
+_CLEANUP_SECONDS = 10.0
+# Renewing is also how a forced unlock is noticed, so a long lease is still renewed often.
+_RENEW_SHARE, _LONGEST_PAUSE = 0.2, 15.0
+# The rest of the lease is left for the binary to stop and write.
+_GIVE_UP_SHARE = 0.7
+
+
+def check_id(text: str, what: str = "A soft lock id") -> str:
+    if not text.strip() or len(text) > 200 or not text.isprintable():
+        raise UsageError(f"{what} must be 1 to 200 printable characters.", "If it comes from a variable, is that set?")
+    return text
+
+
+def parse_ttl(text: str, flag: str) -> float:
+    if seconds := parse_duration(text, flag):
+        return seconds
+    raise UsageError(f"{flag} must be longer than zero.", "Every soft lock expires; give a time such as 2h or 30d.")
+
+
+class Patience:
+    """One --lock-timeout, shared by every wait of a command. It starts with the first refusal."""
+
+    def __init__(self, seconds: float, on_wait: Callable[[LockedError, float], None]) -> None:
+        self._seconds, self._on_wait = seconds, on_wait
+        self._deadline: float | None = None
+
+    def left(self) -> float:
+        if self._deadline is None:
+            self._deadline = time.monotonic() + self._seconds
+        return self._deadline - time.monotonic()
+
+    def insist(self, attempt: Callable[[], T]) -> T:
+        shown = None
+        while True:
+            runner.check_interrupt()
+            try:
+                return attempt()
+            except LockedError as refusal:
+                if (left := self.left()) <= 0:
+                    raise
+                holders = [holder.id for holder in holders_in(refusal)]
+                if holders != shown:
+                    shown = holders
+                    self._on_wait(refusal, left)
+                time.sleep(min(_POLL_SECONDS, left))
+
+
+def holders_in(refusal: KlError) -> list[Holder]:
+    try:
+        return msgspec.convert(refusal.details.get("holders", []), list[Holder])
+    except msgspec.ValidationError:
+        return []
+
+
+class Run:
+    """The state, or a scope of it, held for the length of a `with` block.
+
+    Give `brake` to each binary that runs under it: it is pulled when the lease is lost or about to be.
+    """
+
+    started: RunStarted
+
+    def __init__(
+        self,
+        context: Context,
+        operation: Literal["plan", "apply"],
+        lease: float,
+        patience: Patience,
+        *,
+        ticket: str | None = None,
+        adopt: bool = False,
+        soft_lock_id: str | None = None,
+        scope: Scope | None = None,
+    ) -> None:
+        self.id, self.brake = str(uuid.uuid4()), runner.Brake()
+        self.applied = False
+        self.ended: Head | None = None
+        self._context, self._patience, self._lease = context, patience, lease
+        self._request = holds.StartRun(
+            context.state_name,
+            self.id,
+            operation,
+            lease_seconds=lease,
+            who=identity.who(),
+            link=one_line(identity.job_link(), 2000),
+            ticket=ticket,
+            adopt=adopt,
+            soft_lock_id=soft_lock_id,
+            scope=scope,
+        )
+        self._renewed_at = 0.0
+        self._over = threading.Event()
+        self._failure: KlError | None = None
+
+    def __enter__(self) -> "Run":
+        try:
+            self.started = self._patience.insist(self._start)
+            threading.Thread(target=self._keep, name="lease", daemon=True).start()
+        except BaseException as error:
+            # A refused start may have left a place in the queue, and an interrupted one the run itself.
+            if not isinstance(error, UnavailableError):
+                with suppress(KlError):
+                    self._end()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._end()
+        except KlError as error:
+            if self._failure is None:
+                lease = format_duration(self._lease)
+                self._context.warn(f"The lock was not released and will run out within {lease}. {error.message}")
+
+    def require_held(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    def _start(self) -> RunStarted:
+        self._renewed_at = time.monotonic()
+        return self._context.api.call(holds.START_RUN, self._request)
+
+    def _end(self) -> None:
+        with runner.shielded():
+            self._over.set()
+            request = holds.EndRun(self._request.state_name, self.id, self.applied)
+            self.ended = self._context.api.call(holds.END_RUN, request, timeout=_CLEANUP_SECONDS)
+
+    def _keep(self) -> None:
+        request = holds.OfHold(self._request.state_name, self.id)
+        usual = pause = min(self._lease * _RENEW_SHARE, _LONGEST_PAUSE)
+        while not self._over.wait(pause):
+            # The server's clock starts after this one, so the lease is never thought longer than it is.
+            sent_at, give_up_at = time.monotonic(), self._renewed_at + self._lease * _GIVE_UP_SHARE
+            timeout = min(max(give_up_at - sent_at, usual / 2), _LONGEST_PAUSE)
+            try:
+                self._context.api.call(holds.RENEW_RUN, request, timeout=timeout, retry=False)
+                self._renewed_at, pause = sent_at, usual
+            except WrongLockError:
+                self._give_up(WrongLockError, "was lost: it was forced open, or its lease ran out.")
+                return
+            except KlError as error:
+                # Renewing goes on after giving up: if the server returns in time, the last write still lands.
+                pause = min(usual / 4, _POLL_SECONDS)
+                if time.monotonic() + pause >= give_up_at:
+                    self._give_up(UnavailableError, f"could not be renewed. {error.message}")
+            except RuntimeError:  # The client was closed as the run ended.
+                return
+
+    def _give_up(self, kind: type[KlError], what: str) -> None:
+        if self._failure is None and not self._over.is_set():
+            hint = "Plan again."
+            if self._request.operation == "apply":
+                hint = "Look for unsaved work with `kl state recover` and in errored.tfstate, then plan again."
+            self._failure = kind(f"The run was stopped, because its lock on {self._request.state_name} {what}", hint)
+            self.brake.pull()
+
+
+def take_soft_lock(
+    context: Context,
+    lock_id: str,
+    patience: Patience,
+    *,
+    ttl: float | None = None,
+    reason: str = "",
+    for_plan: bool = False,
+    scope: Scope | None = None,
+) -> Holder:
+    request = holds.TakeSoftLock(
+        context.state_name,
+        lock_id,
+        ttl_seconds=ttl or holds.DEFAULT_SOFT_LOCK_TTL,
+        who=identity.who(),
+        reason=one_line(reason, 1000),
+        link=one_line(identity.job_link(), 2000),
+        for_plan=for_plan,
+        scope=scope,
+    )
+    return patience.insist(lambda: context.api.call(holds.SOFT_LOCK, request))
+
+
+def release_plan_lock(context: Context, lock_id: str) -> None:
+    """Let go of a plan's soft lock without hiding the failure that may be under way. One taken by hand stays."""
+    request = holds.ReleaseSoftLock(context.state_name, lock_id, for_plan=True)
+    try:
+        with runner.shielded():
+            context.api.call(holds.SOFT_UNLOCK, request, timeout=_CLEANUP_SECONDS)
+    except KlError as error:
+        context.warn(f"The soft lock {lock_id} was not released; use `kl state unlock`. {error.message}")
+
+
+@contextmanager
+def released_on_failure(context: Context, holder: Holder) -> Iterator[Holder]:
+    try:
+        yield holder
+    except BaseException:
+        release_plan_lock(context, holder.id)
+        raise
