@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-import msgspec
 from msgspec import UNSET, Struct
 
+from kl.core.addresses import Address
 from kl.core.sensitive import MASK, Secrets, Values, hidden_paths, leaves, path_text
-from kl.core.state_model import Block, Instance, State
+from kl.core.state_model import Block, Instance, State, canonical
 
 Action = Literal["added", "removed", "changed", "moved"]
+_DEPOSED = re.compile(r" \(deposed [^\]]*\)\Z")
 _RECORDED = ("status", "dependencies", "create_before_destroy", "schema_version")
 # Providers keep what they like in these, so they are compared and never shown.
 _OPAQUE = ("private", "identity")
@@ -31,6 +32,10 @@ class Change(Struct):
     kind: str
     previous_address: str | None = None
     attributes: list[AttributeChange] = []
+
+    def concerns(self, address: Address) -> bool:
+        ends = (_DEPOSED.sub("", end) for end in (self.address, self.previous_address) if end)
+        return any(address.contains(Address.parse(end)) for end in ends)
 
 
 class _Side(NamedTuple):
@@ -82,13 +87,13 @@ def _records(block: Block, instance: Instance) -> dict[str, Any]:
 
 
 def _moves(old: dict[str, _Side], new: dict[str, _Side]) -> dict[str, str]:
-    """New addresses with the one each came from: an object with an id that went and came with equal attributes."""
+    """New addresses with the one each came from: an object that went and came with equal attributes."""
 
     def by_content(sides: dict[str, _Side], others: dict[str, _Side]) -> dict[bytes, list[str]]:
         found: dict[bytes, list[str]] = {}
         for address, side in sides.items():
-            if address not in others and isinstance(side.values.tree, dict) and side.values.tree.get("id"):
-                content = msgspec.json.encode([side.kind, side.values.type, side.values.tree], order="sorted")
+            if address not in others and side.kind != "output":
+                content = canonical([side.kind, side.values.type, side.values.tree])
                 found.setdefault(content, []).append(address)
         return found
 
@@ -117,10 +122,7 @@ def _attributes(was: _Side | None, now: _Side | None, secrets: Secrets) -> list[
 
 
 def _equal(before: Any, after: Any) -> bool:
-    """Python holds that 1 == True."""
-    if UNSET in (before, after):
-        return False
-    return msgspec.json.encode(before, order="sorted") == msgspec.json.encode(after, order="sorted")
+    return UNSET not in (before, after) and canonical(before) == canonical(after)
 
 
 def _change(path: str, before: Any, after: Any, *, sensitive: bool) -> AttributeChange:

@@ -1,6 +1,6 @@
 """A state document, opened for viewing and editing. Whatever is not edited keeps its bytes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -24,6 +24,15 @@ def decode(raw: bytes | Raw) -> Any:
         return _EXACT.decode(raw)
     except (ValueError, msgspec.DecodeError, RecursionError):
         raise _malformed() from None
+
+
+def canonical(value: Any) -> bytes:
+    """For comparing decoded values, since Python holds that 1 == True."""
+    return msgspec.json.encode(value, order="sorted")
+
+
+def same_json(first: bytes | Raw, second: bytes | Raw) -> bool:
+    return first == second or canonical(decode(first)) == canonical(decode(second))
 
 
 def _typed(raw: bytes | Raw, shape: type[T]) -> T:
@@ -175,6 +184,12 @@ class State:
 
     def objects(self) -> Iterator[tuple[Block, Instance]]:
         return ((block, instance) for block in self.blocks for instance in block.instances)
+
+    def holds_the_same_as(self, other: "State") -> bool:
+        """Whether resources and outputs are equal in every field, however they are laid out."""
+        mine, theirs = ({block.address: block.raw for block in state.blocks} for state in (self, other))
+        pairs: list[tuple[Mapping[str, bytes | Raw], ...]] = [(mine, theirs), (self.outputs, other.outputs)]
+        return all(a.keys() == b.keys() and all(same_json(a[key], b[key]) for key in a) for a, b in pairs)
 
     def holding(self, blocks: Iterable[Block]) -> "State":
         """In the order that the binaries write."""
