@@ -12,15 +12,13 @@ from kl.errors import UsageError
 
 Test = Callable[[str], object]
 _CONDITION = re.compile(r'((?:[^=!"]|"(?:[^"\\]|\\.)*")+)(?:(!?=)(.*))?', re.DOTALL)
+# JSON may spell a letter or a digit as an escape, though neither binary does.
+_ESCAPED_WORD = re.compile(rb"\\u00(3[0-9]|[4-7])")
 
 
 def pattern(text: str) -> Test:
     """Only `*` and `?` are special, because addresses and paths are full of brackets."""
     return re.compile(fnmatch.translate(text.replace("[", "[[]"))).match
-
-
-def literal_parts(text: str) -> list[str]:
-    return [part for part in re.split(r"[*?]", text) if part]
 
 
 def _path_pattern(text: str) -> Test:
@@ -30,18 +28,23 @@ def _path_pattern(text: str) -> Test:
 
 
 class Condition(NamedTuple):
-    """`PATH=PATTERN`, `PATH!=PATTERN` or a bare `PATH`: some value at or below the path is, is not, or is set."""
+    """`PATH=PATTERN`, `PATH!=PATTERN` or a bare `PATH`: some value at or below the path is, is not, or is set.
+
+    `words` must stand in the JSON of any object that matches.
+    """
 
     path: Test
     value: Test | None
     negated: bool
+    words: list[bytes]
 
     @classmethod
     def parse(cls, text: str) -> "Condition":
         if not (match := _CONDITION.fullmatch(text)):
             raise UsageError("A condition of --attr is not PATH, PATH=PATTERN or PATH!=PATTERN.", "Try tags.team=web.")
         path, operator, value = match.groups()
-        return cls(_path_pattern(path.strip()), pattern(value) if operator else None, operator == "!=")
+        words = [word.encode() for word in re.findall("[A-Za-z0-9]+", value)] if operator == "=" else []
+        return cls(_path_pattern(path.strip()), pattern(value) if operator else None, operator == "!=", words)
 
     def holds(self, visible: list[tuple[str, Any]]) -> bool:
         values = (value for path, value in visible if self.path(path))
@@ -86,6 +89,9 @@ class Query:
 
         `secrets` is called only when a value is about to decide a match or be shown.
         """
+        lacking = any(word not in block.raw for condition in self._conditions for word in condition.words)
+        if lacking and not _ESCAPED_WORD.search(block.raw):
+            return
         for position, instance in enumerate(block.instances):
             if self._address and not (self._address(block.address_of(instance)) or self._address(block.address)):
                 continue

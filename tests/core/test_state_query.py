@@ -1,6 +1,7 @@
 import pytest
 
 from kl.core.sensitive import MASK, Secrets
+from kl.core.state_model import Block
 from kl.core.state_query import Query
 from kl.errors import UsageError
 from tests.support.documents import mark, state, thing
@@ -58,6 +59,11 @@ def test_no_condition_sees_a_masked_value(condition):
 def test_shown_values_are_masked_whether_or_not_the_key_exists():
     found = find(types=["aws_*"], show=["ports", "data", "auth.key", "auth.other"])
     assert found == {WEB0: {"ports": "[80,443]"}, WEB1: {"data": MASK}, DB: {"auth.key": MASK, "auth.other": MASK}}
+
+
+def test_a_value_is_found_however_its_json_is_spelled():
+    block = Block(STATE.blocks[0].raw.replace(b"small", b"sm\\u0061ll"))
+    assert len(list(Query(conditions=["size=small"]).matches(block, Secrets))) == 1
 
 
 def test_a_condition_needs_a_path():
