@@ -13,7 +13,7 @@ _WIDTH = 20
 def _bar(level: Dimension) -> Text:
     """Used, reserved and planned room against the highest limit. The marks differ, so colour is not needed."""
     limit = level.soft_limit if level.hard_limit is None else level.hard_limit
-    if limit is None:
+    if limit is None or level.unlimited:
         return Text("no limit", "dim")
     marks = "#+~." if output.console().options.ascii_only else "█▓▒░"
     over_soft = level.soft_limit is not None and level.projected > level.soft_limit
@@ -29,10 +29,10 @@ def _bar(level: Dimension) -> Text:
     return bar.append(marks[3] * (_WIDTH - drawn), "dim")
 
 
-def _room(limit: int | None, projected: int) -> str:
-    if limit is None:
+def _room(limit: int | None, level: Dimension) -> str:
+    if limit is None or level.unlimited:
         return "-"
-    left = limit - projected
+    left = limit - level.projected
     return f"{left:,} left of {limit:,}" if left >= 0 else f"{-left:,} over {limit:,}"
 
 
@@ -45,7 +45,7 @@ def _levels(reply: QuotaReply, *, planned: bool) -> Table:
             row["Reserved"] = f"{level.reserved:,}"
         if planned:
             row |= {"Plan": f"{level.planned_delta:+,}", "After": f"{level.projected:,}"}
-        row |= {"Soft": _room(level.soft_limit, level.projected), "Hard": _room(level.hard_limit, level.projected)}
+        row |= {"Soft": _room(level.soft_limit, level), "Hard": _room(level.hard_limit, level)}
         rows.append(row)
     return output.table(list(rows[0]), [list(row.values()) for row in rows], right=list(rows[0])[2:])
 
@@ -68,6 +68,10 @@ def show_verdict(reply: QuotaReply) -> None:
         output.console(stderr=True).print(_levels(reply, planned=True))
     if reply.unverified:
         output.note(quota_text.UNVERIFIED, "yellow")
+    show_sentence(reply)
+
+
+def show_sentence(reply: QuotaReply) -> None:
     status = reply.settled().status
     if status == "ok":
         output.note(quota_text.verdict(reply), "green")

@@ -25,9 +25,14 @@ _HUMAN_PLAN = re.compile(r"will perform the following actions|No changes\.|Chang
 _MAX_FALSE_STARTS = 200
 
 
-def is_saved_plan(start: bytes) -> bool:
-    """Whether a file that begins like this is a binary plan: a zip, or OpenTofu's encrypted envelope."""
-    return start.startswith(b"PK\x03\x04") or (start.startswith(b'{"meta"') and b'"encrypted_data"' in start)
+def is_saved_plan(data: bytes) -> bool:
+    """Whether this is a binary plan: a zip, or OpenTofu's encrypted envelope."""
+    return data.startswith(b"PK\x03\x04") or (data.startswith(b'{"meta"') and b'"encrypted_data"' in data)
+
+
+def holds_json(text: str) -> bool:
+    """Whether what should be a file's name is a document."""
+    return _OBJECT_START.search(text) is not None
 
 
 def find_plan(data: bytes, source: str, warn: Callable[[str], None]) -> Sections:
