@@ -1,0 +1,136 @@
+"""Checking many stacks for drift at once, without taking a lock."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+
+from kl.core.api import states
+from kl.core.api.drift import RECORD, DriftCheck, Status
+from kl.core.api.endpoint import OfState
+from kl.core.drift import Finding, changed_outside, not_applied
+from kl.core.plan import Plan, read_plan
+from kl.errors import BinaryFailedError, InterruptedRunError, KlError
+from kl.iac import arguments, planfile, runner
+from kl.workflows import applying, planning, wiring
+from kl.workflows.context import Context
+from kl.workflows.job import Reporter, Request
+
+Opener = Callable[[str], Context]
+
+
+class DeclinedError(Exception):
+    """A reporter's way to leave one stack as it is and go on to the next."""
+
+
+@dataclass
+class Report:
+    """`state_name` is None on a backend that is not KiloLock's, where nothing is recorded."""
+
+    directory: str
+    state_name: str | None = None
+    changed_outside: list[Finding] = field(default_factory=list)
+    not_applied: list[Finding] = field(default_factory=list)
+    accepted: list[Finding] = field(default_factory=list)
+    recorded: bool = False
+    error: KlError | None = None
+
+    @property
+    def status(self) -> Status:
+        if self.error:
+            return "failed"
+        return "drifted" if self.changed_outside else "not_applied" if self.not_applied else "clean"
+
+
+def check_all(
+    directories: Sequence[str], open_: Opener, variables: Sequence[str], jobs: int, on_done: Callable[[Report], None]
+) -> list[Report]:
+    """One report for each directory, in their order. `on_done` is called on this thread as each one ends."""
+    with runner.signals(), runner.shielded(), ThreadPoolExecutor(jobs) as pool:
+        futures = [pool.submit(check, directory, open_, variables) for directory in directories]
+        for future in as_completed(futures):
+            on_done(future.result())
+        runner.check_interrupt()
+    return [future.result() for future in futures]
+
+
+def check(directory: str, open_: Opener, variables: Sequence[str]) -> Report:
+    """A stack's failure goes into its report. Only an interrupt is raised."""
+    runner.check_interrupt()
+    report = Report(directory)
+    with _failure_into(report), closing(open_(directory)) as context:
+        if wiring.ours(context):
+            report.state_name = context.state_name
+            # The binary would retry for seconds, and then not say whether the server or the stack is at fault.
+            context.api.call(states.HEAD, OfState(context.state_name))
+        with _failure_into(report):
+            _compare(context, variables, report)
+        if report.state_name:
+            _record(context, report)
+    return report
+
+
+def accept(
+    report: Report, open_: Opener, variables: Sequence[str], reporter: Reporter, lock_timeout: float = 0.0
+) -> Report:
+    """Write what changed outside into the state, under its lock, and check again.
+
+    The reporter is asked about a fresh refresh-only plan, and exactly that plan is applied.
+    """
+    with _failure_into(report), suppress(DeclinedError):
+        given = arguments.parse("plan", ["-refresh-only", "-input=false", *variables], os.environ)
+        given.lock_timeout = lock_timeout or given.lock_timeout
+        with closing(open_(report.directory)) as context:
+            review = applying.apply(context, Request(given, stdout_to_stderr=True), reporter)
+        return replace(check(report.directory, open_, variables), accepted=changed_outside(review.plan))
+    return report
+
+
+@contextmanager
+def _failure_into(report: Report) -> Iterator[None]:
+    try:
+        yield
+    except InterruptedRunError:
+        raise
+    except KlError as error:
+        report.error = error
+    except OSError as error:
+        place = error.filename or report.directory
+        report.error = KlError(f"{place}: {error.strerror}.", "Check the path, its permissions and the free space.")
+
+
+def _compare(context: Context, variables: Sequence[str], report: Report) -> None:
+    plan = _plan(context, variables, refresh=True)
+    report.changed_outside, waiting = changed_outside(plan), not_applied(plan)
+    if report.changed_outside and waiting:
+        # That plan also undoes the drift, with all that follows from it. One without a refresh has only the rest.
+        # It also lists what the outside change has already brought about, which the first plan does not.
+        needed = {finding.address for finding in waiting}
+        waiting = [f for f in not_applied(_plan(context, variables, refresh=False)) if f.address in needed]
+    report.not_applied = waiting
+
+
+def _plan(context: Context, variables: Sequence[str], *, refresh: bool) -> Plan:
+    binary, env = context.binary, context.child_env()
+    with planning.temporary_plan() as path:
+        flags = ["-input=false", "-no-color", "-lock=false", "-detailed-exitcode=false", f"-out={path}"]
+        argv = [str(binary.path), "plan", *flags, f"-refresh={str(refresh).lower()}", *variables]
+        done = runner.run(argv, cwd=context.directory, env=env, capture=True)
+        if done.returncode:
+            raise BinaryFailedError(
+                f"{binary.title} failed to plan:\n{done.stderr.decode(errors='replace').strip()[-2000:]}",
+                "Run `kl plan` in that directory to see more; a new checkout needs `kl init` first.",
+            )
+        early = binary.family == "tofu" and planning.since(binary, 1, 8)  # It may need them for a key or a module.
+        shown = planfile.show_json(binary, path, context.directory, env, variables if early else ())
+    return read_plan(shown, "The plan", context.warn, unedited=True)
+
+
+def _record(context: Context, report: Report) -> None:
+    result = DriftCheck(context.state_name, report.status, len(report.changed_outside), len(report.not_applied))
+    try:
+        context.api.call(RECORD, result)
+        report.recorded = True
+    except KlError as error:
+        context.warn(f"The drift check of {context.state_name} was not recorded. {error.message}")
