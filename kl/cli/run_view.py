@@ -96,6 +96,7 @@ def _scope(review: Review) -> dict[str, object] | None:
         return None
     return {
         "sliced": scope is not None,
+        "pruned": reach.cut.pruned if reach.cut else None,
         "targets": reach.targets,
         "units": scope.slice.units if scope else [],
         "pulled_in": reach.cut.pulled_in if reach.cut else {},

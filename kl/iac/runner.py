@@ -111,6 +111,17 @@ def _on_stop_signal(number: int, _: object) -> None:
         raise KeyboardInterrupt
 
 
+def _on_hangup(number: int, frame: object) -> None:
+    # Printing to a terminal that is gone raises, which would cut the clean-up short.
+    for descriptor in (1, 2):
+        try:
+            os.write(descriptor, b"")
+        except OSError:
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), descriptor)
+    _on_stop_signal(number, frame)
+
+
 def _on_suspend(_number: int, _: object) -> None:
     # A child that ran on would be building under a lease that nobody renews.
     children = list(_state.children)
@@ -133,7 +144,7 @@ def signals() -> Iterator[None]:
         return
     handlers: dict[int, Callable[[int, object], None]] = dict.fromkeys([signal.SIGINT, signal.SIGTERM], _on_stop_signal)
     if _POSIX:
-        optional = {signal.SIGHUP: _on_stop_signal, signal.SIGTSTP: _on_suspend}
+        optional = {signal.SIGHUP: _on_hangup, signal.SIGTSTP: _on_suspend}
         handlers |= {n: handler for n, handler in optional.items() if signal.getsignal(n) != signal.SIG_IGN}
     before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     _state.active = True

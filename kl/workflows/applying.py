@@ -1,6 +1,5 @@
 """Applying exactly the plan that was judged, under the run that holds its state or scope."""
 
-import itertools
 import shutil
 import uuid
 from contextlib import ExitStack
@@ -8,27 +7,39 @@ from dataclasses import replace
 from pathlib import Path
 
 from kl.core.api.slices import Scope
-from kl.errors import InvalidInputError, StalePlanError, UsageError
+from kl.errors import InvalidInputError, UsageError
 from kl.iac import planfile, runner
-from kl.workflows import planning, saved_plans, wiring
+from kl.workflows import holds, planning, saved_plans, wiring
 from kl.workflows.context import Context
 from kl.workflows.holds import Run
 from kl.workflows.job import Job, Reporter, Request, Review
 from kl.workflows.wiring import Wiring
 
-_PLANS_WITHOUT_WAITING = 3
-
 
 def apply(context: Context, request: Request, reporter: Reporter) -> Review:
     """Plan, judge, ask and apply."""
     job = Job(context, request, reporter)
-    with runner.signals(), ExitStack() as stack:
+    with runner.signals():
         planning.prepare(job)
+        return job.until_fresh(lambda: _plan_and_apply(job))
+
+
+def _plan_and_apply(job: Job) -> Review:
+    """A whole state is held before it is planned. A scope is known only from its plan."""
+    reach, backend = planning.choose_reach(job), wiring.ours(job.context)
+    with ExitStack() as stack:
         path = stack.enter_context(planning.temporary_plan())
-        review, run, route = _plan_and_hold(job, stack, path)
+        if reach.cut and backend:
+            with job.run("plan", scope=Scope(reach.cut.slice)) as draft:
+                review = planning.make_plan(job, path, reach, wiring.one_slice(backend, draft.id), draft, lock=True)
+            run, route = _hold(job, stack, review.scope)
+        else:
+            run, route = _hold(job, stack, None)
+            review = planning.make_plan(job, path, reach, route, run, lock=job.arguments.lock or bool(run))
+        review.head = run.started.head if run else None
         planning.judge(job, review, run, reserve=True)
         if review.has_changes and not job.arguments.auto_approve:
-            reporter.approve(review)
+            job.reporter.approve(review)
         _carry_out(job, stack, review, path, route, run, [])
         return review
 
@@ -56,7 +67,7 @@ def apply_saved(context: Context, request: Request, reporter: Reporter, source: 
         if run and saved.basis and not scope:
             saved_plans.require_fresh(saved.basis, run.started.head, source)
         review = planning.inspect(job, binary, path, wiring.environment(context, route), [])
-        review.scope = scope
+        review.scope, review.head = scope, run.started.head if run else None
         planning.judge(job, review, run, reserve=True)
         _carry_out(job, stack, review, path, route, run, job.arguments.unknown)
         return review
@@ -76,11 +87,14 @@ def _hold(
 ) -> tuple[Run | None, Wiring]:
     backend = wiring.ours(job.context)
     if backend is None:
-        return None, Wiring()
+        return None, wiring.UNCHANGED
     if not job.arguments.lock:
         job.context.warn("-lock=false is ignored: an apply on a KiloLock backend always holds the lock.")
-    if job.request.soft_lock_ttl:
-        planning.soft_lock(job, scope)
+    if (lock_id := job.request.soft_lock_id) and (job.request.soft_lock_ttl or job.request.reason):
+        # One that an earlier plan took outlives a failed apply, so that the apply can be tried again.
+        if not holds.is_soft_locked(job.context, lock_id):
+            stack.enter_context(holds.released_on_failure(job.context, lock_id))
+        job.soft_lock(scope)
     if scope:
         run = stack.enter_context(job.run("apply", scope=scope))
         route = wiring.one_slice(backend, run.id)
@@ -92,27 +106,10 @@ def _hold(
     return run, route
 
 
-def _plan_and_hold(job: Job, stack: ExitStack, path: Path) -> tuple[Review, Run | None, Wiring]:
-    """A whole state is held before it is planned. A scope is known only from its plan, which may be stale by then."""
-    attempts = itertools.count(1)
-    while True:
-        reach, backend = planning.choose_reach(job), wiring.ours(job.context)
-        if not (reach.cut and backend):
-            run, route = _hold(job, stack, None)
-            return planning.make_plan(job, path, reach, route, run, lock=job.arguments.lock or bool(run)), run, route
-        try:
-            with job.run("plan", scope=Scope(reach.cut.slice)) as run:
-                review = planning.make_plan(job, path, reach, wiring.one_slice(backend, run.id), run, lock=True)
-            return review, *_hold(job, stack, review.scope)
-        except StalePlanError as error:
-            if next(attempts) >= _PLANS_WITHOUT_WAITING and job.patience.left() <= 0:
-                raise
-            job.reporter.note(f"{error.message} Planning again.")
-
-
 def _carry_out(
-    job: Job, stack: ExitStack, review: Review, path: Path, route: Wiring, run: Run | None, extra: list[str]
+    job: Job, held: ExitStack, review: Review, path: Path, route: Wiring, run: Run | None, extra: list[str]
 ) -> None:
+    """Apply, then let go of all that is `held` and report on the state as it was left."""
     binary, arguments = review.binary, job.arguments
     env = wiring.environment(job.context, route)
     words = ["apply", *job.common_flags(lock=arguments.lock or bool(run)), *arguments.apply, *extra]
@@ -123,12 +120,11 @@ def _carry_out(
         pairs = (word.removeprefix("-var=").partition("=") for word in arguments.variables if word.startswith("-var="))
         env |= {f"TF_VAR_{name}": value for name, _, value in pairs}
     try:
-        job.execute(binary, "apply", [*words, str(path)], env, run)
-        if run:
-            run.applied = True
+        with runner.shielded(), held:
+            job.execute(binary, "apply", [*words, str(path)], env, run)
+            if run:
+                run.applied = True
     finally:
-        with runner.shielded():
-            stack.close()
         if run and run.ended:
             review.head = run.ended
             job.warn_about(run.ended)

@@ -16,7 +16,15 @@ from kl.core.api.slices import Scope
 from kl.core.api.states import Head
 from kl.core.durations import format_duration, parse_duration
 from kl.core.text import one_line
-from kl.errors import KlError, LockedError, UnavailableError, UsageError, WrongLockError
+from kl.errors import (
+    ForbiddenError,
+    KlError,
+    LockedError,
+    UnauthenticatedError,
+    UnavailableError,
+    UsageError,
+    WrongLockError,
+)
 from kl.iac import runner
 from kl.workflows.context import Context
 
@@ -209,14 +217,22 @@ def release_plan_lock(context: Context, lock_id: str) -> None:
     try:
         with runner.shielded():
             context.api.call(holds.SOFT_UNLOCK, request, timeout=_CLEANUP_SECONDS)
+    except (WrongLockError, UnauthenticatedError, ForbiddenError):
+        pass  # It is another's, or this token could not have taken it.
     except KlError as error:
-        context.warn(f"The soft lock {lock_id} was not released; use `kl state unlock`. {error.message}")
+        context.warn(f"The soft lock {lock_id} may still be held; `kl state unlock` releases it. {error.message}")
 
 
 @contextmanager
-def released_on_failure(context: Context, holder: Holder) -> Iterator[Holder]:
+def released_on_failure(context: Context, lock_id: str | None) -> Iterator[None]:
     try:
-        yield holder
+        yield
     except BaseException:
-        release_plan_lock(context, holder.id)
+        if lock_id:
+            release_plan_lock(context, lock_id)
         raise
+
+
+def is_soft_locked(context: Context, lock_id: str) -> bool:
+    holders = context.api.call(holds.HOLDERS, holds.ListHolders(state_name=context.state_name)).holders
+    return any(each.kind == "soft_lock" and each.id == lock_id for each in holders)

@@ -1,5 +1,7 @@
 """What a plan or an apply is asked to do, whom it reports to, and what it finds."""
 
+import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
 
@@ -7,20 +9,22 @@ from kl.core.api.holds import DEFAULT_LEASE, Holder
 from kl.core.api.quota import QuotaReply
 from kl.core.api.slices import Scope
 from kl.core.api.states import Head
-from kl.core.plan import Plan
+from kl.core.plan import Change, Plan
 from kl.core.text import plural
-from kl.errors import BinaryFailedError, KlError, LockedError
+from kl.errors import BinaryFailedError, KlError, LockedError, StalePlanError
 from kl.iac import runner
 from kl.iac.arguments import Arguments
 from kl.iac.binary import Binary
 from kl.workflows import wiring
 from kl.workflows.context import Context
-from kl.workflows.holds import Patience, Run
+from kl.workflows.holds import Patience, Run, take_soft_lock
 
 if TYPE_CHECKING:
     from kl.workflows.scoped import Cut
 
 _NEARLY_FULL = 0.8
+_INSTANCE_BYTES = 100
+_PLANS_WITHOUT_WAITING = 3
 
 
 @dataclass(frozen=True)
@@ -119,15 +123,38 @@ class Job:
             scope=scope,
         )
 
+    def soft_lock(self, scope: Scope | None) -> Holder:
+        request = self.request
+        assert request.soft_lock_id
+        ttl, reason = request.soft_lock_ttl, request.reason
+        return take_soft_lock(
+            self.context, request.soft_lock_id, self.patience, ttl=ttl, reason=reason, for_plan=True, scope=scope
+        )
+
+    def until_fresh(self, attempt: Callable[[], Review]) -> Review:
+        """Nothing holds a scope while it is planned, so its plan can be stale by the time it is claimed."""
+        attempts = itertools.count(1)
+        while True:
+            try:
+                return attempt()
+            except StalePlanError as error:
+                if next(attempts) >= _PLANS_WITHOUT_WAITING and self.patience.left() <= 0:
+                    raise
+                self.reporter.note(f"{error.message} Planning again.")
+
     def warn_about(self, head: Head) -> None:
         if head.kept_writes:
             self.context.warn(
                 f"{head.state_name} has {plural(head.kept_writes, 'refused write')} kept on the server, so resources "
                 "may exist that the state lacks. Review with `kl state recover`."
             )
-        if head.size >= head.max_state_bytes * _NEARLY_FULL:
+
+    def warn_about_size(self, head: Head, plan: Plan) -> None:
+        """Values that only the apply will know are left out of the estimate, so the warning comes early."""
+        share = (head.size + sum(map(_growth, plan.changes))) / head.max_state_bytes
+        if share >= _NEARLY_FULL:
             self.context.warn(
-                f"{head.state_name} is at {head.size / head.max_state_bytes:.0%} of the server's size limit "
+                f"This plan leaves {head.state_name} at about {share:.0%} of the server's size limit "
                 f"({head.max_state_bytes:,} bytes), and a larger write is refused. Split it, or have the limit raised."
             )
 
@@ -158,3 +185,8 @@ class Job:
             raise BinaryFailedError(
                 f"{binary.title} failed to {step} (exit {done.returncode}).", "Its own message is above."
             )
+
+
+def _growth(entry: Change) -> int:
+    instances = {"create": 1, "delete": -1, "forget": -1}.get(entry.kind, 0)
+    return len(entry.change.after) - len(entry.change.before) + instances * _INSTANCE_BYTES

@@ -5,15 +5,14 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from kl.client import identity
 from kl.core import quota_text
 from kl.core.api import quota, states
 from kl.core.api.endpoint import OfState
-from kl.core.api.holds import Holder
 from kl.core.api.slices import Scope
-from kl.core.api.states import Head
 from kl.core.plan import read_plan
 from kl.errors import InvalidInputError
 from kl.iac import planfile, runner
@@ -28,38 +27,46 @@ from kl.workflows.wiring import Wiring
 def plan(context: Context, request: Request, reporter: Reporter) -> Review:
     job = Job(context, request, reporter)
     out = Path(job.arguments.out) if job.arguments.out else None
-    with runner.signals(), ExitStack() as stack:
+    with runner.signals():
         if out:
             check_writable(out, "--out")
-            # An older plan left there would be taken for this one, should this one fail.
-            if planfile.is_plan(out):
-                out.resolve().unlink()
         prepare(job)
-        path = stack.enter_context(temporary_plan())
-        reach, backend, ticket = choose_reach(job), wiring.ours(context), str(uuid.uuid4())
+        # An older plan left there would be taken for this one, should this one fail.
+        if out and planfile.is_plan(out):
+            out.resolve().unlink()
+        with holds.released_on_failure(context, request.soft_lock_id):
+            review = job.until_fresh(lambda: _plan_once(job, out))
+        if request.soft_lock_id and not review.has_changes:
+            holds.release_plan_lock(context, request.soft_lock_id)
+        return review
+
+
+def _plan_once(job: Job, out: Path | None) -> Review:
+    """A whole state is soft-locked before it is planned. A scope is known only from its plan."""
+    context, lock_id = job.context, job.request.soft_lock_id
+    reach, backend, ticket = choose_reach(job), wiring.ours(context), str(uuid.uuid4())
+    with temporary_plan() as path, ExitStack() as stack:
         soft_lock = run = head = None
         if backend is None:
-            route = Wiring()
+            route = wiring.UNCHANGED
         elif reach.cut:
             run = stack.enter_context(job.run("plan", scope=Scope(reach.cut.slice)))
             route = wiring.one_slice(backend, run.id)
         else:
-            soft_lock = _soft_lock(job, stack, None)
+            soft_lock = job.soft_lock(None) if lock_id else None
             run = stack.enter_context(job.run("plan", ticket=ticket)) if job.arguments.lock else None
-            route = wiring.whole_state(backend, ticket, request.soft_lock_id)
+            route = wiring.whole_state(backend, ticket, lock_id)
         if backend:
             head = run.started.head if run else context.api.call(states.HEAD, OfState(context.state_name))
             job.warn_about(head)
 
         review = make_plan(job, path, reach, route, run, lock=job.arguments.lock)
-        if review.scope and review.has_changes:
-            soft_lock = _soft_lock(job, stack, review.scope)
+        if lock_id and review.scope and review.has_changes:
+            soft_lock = job.soft_lock(review.scope)
         review.head, review.soft_lock = head, soft_lock if review.has_changes else None
         judge(job, review, run, reserve=review.soft_lock is not None)
         if out:
-            planfile.save(path, _metadata(job, review, head, ticket), out)
-        if soft_lock and not review.has_changes:
-            holds.release_plan_lock(context, soft_lock.id)
+            planfile.save(path, _metadata(job, review, ticket), out)
         return review
 
 
@@ -132,6 +139,9 @@ def make_plan(job: Job, path: Path, reach: Reach, route: Wiring, run: Run | None
         moved = [f"-chdir={directory}"] if directory != context.directory else []
         job.execute(context.binary, "plan", moved + words, env, run)
         review = inspect(job, context.binary, path, env, moved)
+    if reach.cut and (unpruned := reach.cut.retry_unpruned(review.plan)):
+        job.reporter.note(unpruned.notes[-1])
+        return make_plan(job, path, replace(reach, cut=unpruned), route, run, lock=lock)
     review.reach = reach
     review.scope = reach.cut.scope(review.plan) if reach.cut else None
     return review
@@ -154,46 +164,38 @@ def since(binary: Binary, major: int, minor: int) -> bool:
 
 def judge(job: Job, review: Review, run: Run | None, *, reserve: bool) -> None:
     """Ask for the quota verdict, report it, and raise on a hard overage."""
+    runner.check_interrupt()
     if review.state_name:
-        check = quota.QuotaCheck(review.state_name, reserve=reserve, holder=identity.who(), encrypted=review.encrypted)
+        check = quota.QuotaCheck(review.state_name, reserve=reserve, holder=identity.who())
         if run and review.scope:
             before = run.started.slice_resources or 0
             check.planned_resource_delta = (review.plan.projected(before) or 0) - before
         else:
             check.planned_resource_delta, check.projected_resources = review.plan.estimate, review.plan.exact
+            check.encrypted = _writes_encrypted(job, review)
         if run:
             run.require_held()
         # Its own reservation must not count against a plan, so the soft lock is named even when nothing is reserved.
         check.run_id, check.soft_lock_id = run.id if run else None, job.request.soft_lock_id
         review.quota = job.context.api.call(quota.CHECK, check).settled()
     job.reporter.reviewed(review)
+    if review.head:
+        job.warn_about_size(review.head, review.plan)
     if review.quota and review.quota.status == "hard_exceeded":
         raise quota_text.refusal(review.quota)
 
 
-def soft_lock(job: Job, scope: Scope | None) -> Holder:
-    request = job.request
-    assert request.soft_lock_id
-    return holds.take_soft_lock(
-        job.context,
-        request.soft_lock_id,
-        job.patience,
-        ttl=request.soft_lock_ttl,
-        reason=request.reason,
-        for_plan=True,
-        scope=scope,
-    )
+def _writes_encrypted(job: Job, review: Review) -> bool:
+    if review.binary.family != "tofu":
+        return False
+    from kl.iac.encryption import encrypts_state
+
+    return encrypts_state(job.context.directory, os.environ)
 
 
-def _soft_lock(job: Job, stack: ExitStack, scope: Scope | None) -> Holder | None:
-    if job.request.soft_lock_id is None:
-        return None
-    return stack.enter_context(holds.released_on_failure(job.context, soft_lock(job, scope)))
-
-
-def _metadata(job: Job, review: Review, head: Head | None, ticket: str) -> planfile.Metadata:
+def _metadata(job: Job, review: Review, ticket: str) -> planfile.Metadata:
     metadata = planfile.Metadata(planfile.FORMAT, review.binary.family, review.binary.version)
-    if head and (backend := wiring.ours(job.context)):
+    if (head := review.head) and (backend := wiring.ours(job.context)):
         metadata.address, metadata.state_name = backend.address, backend.state_name
         metadata.basis = planfile.Basis(head.serial, head.lineage, head.version)
         metadata.soft_lock_id, metadata.scope = job.request.soft_lock_id, review.scope

@@ -23,10 +23,13 @@ Settings = Mapping[str, str | None]
 
 
 class Wiring(NamedTuple):
-    """`recorded` settings travel in a saved plan. `passed` ones go by environment and fill what the plan leaves null."""
+    """`recorded` settings travel in a saved plan. `passed` ones go by environment, and fill what it leaves null."""
 
-    recorded: Settings = {}
-    passed: Settings = {}
+    recorded: Settings
+    passed: Settings
+
+
+UNCHANGED = Wiring({}, {})
 
 
 def ours(context: Context) -> Backend | None:

@@ -1,0 +1,69 @@
+"""What reaches the binary, and backends that are not KiloLock's. No server is involved."""
+
+import pytest
+
+from tests.support import tools
+from tests.support.processes import KL, clean_env, run
+from tests.support.runs import FakeProject, every_family
+
+
+@pytest.fixture
+def project(tmp_path):
+    return FakeProject(tmp_path)
+
+
+def test_each_step_gets_its_own_flags_in_their_order(project):
+    flags = ["-var-file", "a", "--var=x=--json", "--var-file=b", "-parallelism", "3", "--replace", "t.n"]
+    project.kl("apply", *flags, "-auto-approve", "--", "-novel=1", env={"TF_CLI_ARGS_apply": "-target=t.n"})
+    calls, variables = project.calls(), ["-var-file=a", "-var=x=--json", "-var-file=b"]
+    _, out, *planned = calls["plan"]
+    assert planned == ["-parallelism=3", *variables, "-replace=t.n", "-target=t.n", "-novel=1"]
+    assert calls["apply"] == ["-no-color", "-parallelism=3", *variables, out.removeprefix("-out=")]
+
+
+def test_changes_are_read_from_the_plan_and_not_from_the_binarys_exit_code(project):
+    done = project.kl("plan", "-detailed-exitcode", "-json", expect=2)
+    assert (done.json["has_changes"], done.json["quota"]) == (True, None)
+    assert done.stderr.count("Quota preflight skipped: the local backend here is not KiloLock's.") == 1
+
+
+@pytest.mark.parametrize(
+    ("args", "code", "message"),
+    [
+        (["plan", "--detailed-exitcod"], 64, "--detailed-exitcode"),
+        (["plan", "--soft-lock-id", ""], 64, "is that set?"),
+        (["plan", "--soft-lock-ttl", "1h"], 64, "Give --soft-lock-id"),
+        (["plan", "--lease", "0s"], 64, "from 1s to 24h"),
+        (["plan", "--out", "missing/plan"], 1, "does not exist"),
+        (["plan", "--require-quota"], 1, "not KiloLock's"),
+        (["plan", "--soft-lock-id", "pr-1"], 1, "A soft lock cannot be taken"),
+        (["apply", "missing.plan"], 1, "missing.plan does not exist"),
+        (["apply", "plan", "--target", "t.n"], 64, "cannot change a saved plan"),
+    ],
+)
+def test_a_mistake_is_one_json_error_before_the_binary_starts(project, args, code, message):
+    done = project.kl(*args, "--json", expect=code)
+    assert message in done.stderr
+    assert done.json["error"]["message"] in done.stderr
+    assert project.calls() == {}
+
+
+@pytest.mark.parametrize(
+    ("answer", "flags", "code"), [("yes\n", [], 0), ("no\n", [], 1), ("", [], 1), ("yes\n", ["-input=false"], 1)]
+)
+def test_only_a_yes_applies(project, answer, flags, code):
+    project.kl("apply", *flags, input=answer, expect=code)
+    assert ("apply" in project.calls()) == (code == 0)
+
+
+@every_family
+def test_local_state_works_from_plan_to_destroy(tmp_path, binary):
+    def kl(*args, **options):
+        return run([KL, *args], cwd=tmp_path, env=clean_env(tmp_path, KL_IAC_BIN=tools.binary(binary)), **options)
+
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/main.tf").write_text('variable "n" {}\nresource "terraform_data" "r" { count = var.n }')
+    planned = kl("plan", "app", "-out", "plan.out", input="2\n")
+    assert f"kl apply --chdir app {tmp_path}/plan.out" in planned.stderr
+    assert "2 added" in kl("apply", "--chdir", "app", tmp_path / "plan.out").stdout
+    assert "2 destroyed" in kl("-chdir=app", "destroy", "-var", "n=2", "-auto-approve").stdout
