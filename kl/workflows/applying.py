@@ -116,9 +116,10 @@ def _carry_out(
     # A plan holds neither ephemeral variables nor those that make its key. Older releases refuse -var with a plan.
     if planning.since(binary, 1, 11 if binary.family == "tofu" else 10):
         words += arguments.variables
-    elif review.encrypted:
-        pairs = (word.removeprefix("-var=").partition("=") for word in arguments.variables if word.startswith("-var="))
-        env |= {f"TF_VAR_{name}": value for name, _, value in pairs}
+    elif binary.family == "tofu" and (review.encrypted or planning.writes_encrypted(job, review)):
+        from kl.iac.encryption import variables_as_environment
+
+        env |= variables_as_environment(arguments.variables, job.context.directory)
     try:
         with runner.shielded(), held:
             job.execute(binary, "apply", [*words, str(path)], env, run)

@@ -172,7 +172,7 @@ def judge(job: Job, review: Review, run: Run | None, *, reserve: bool) -> None:
             check.planned_resource_delta = (review.plan.projected(before) or 0) - before
         else:
             check.planned_resource_delta, check.projected_resources = review.plan.estimate, review.plan.exact
-            check.encrypted = _writes_encrypted(job, review)
+            check.encrypted = writes_encrypted(job, review)
         if run:
             run.require_held()
         # Its own reservation must not count against a plan, so the soft lock is named even when nothing is reserved.
@@ -185,7 +185,7 @@ def judge(job: Job, review: Review, run: Run | None, *, reserve: bool) -> None:
         raise quota_text.refusal(review.quota)
 
 
-def _writes_encrypted(job: Job, review: Review) -> bool:
+def writes_encrypted(job: Job, review: Review) -> bool:
     if review.binary.family != "tofu":
         return False
     from kl.iac.encryption import encrypts_state

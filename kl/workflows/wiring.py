@@ -83,17 +83,19 @@ def planning_environment(context: Context, wiring: Wiring, *, saved: bool) -> It
 
 
 def _withheld(context: Context, backend: Backend, saved: bool) -> Settings:
-    """Credentials stay out of the plan: it is passed around, and a job's token is dead by the time of the apply."""
+    """Secrets stay out of the plan: it is passed around, and a job's token is dead by the time of the apply."""
+    # Without a user name the binary sends no password, so one that is recorded stays.
+    withheld = dict.fromkeys(_CREDENTIALS) | {"username": backend.config.get("username") or None}
     if saved and (backend.password or backend.config.get("client_private_key_pem")):
         declared = backends.declared(context.directory, {})
         if declared and declared.password:
             context.warn("The plan holds the backend's password, since the .tf files do. Use TF_HTTP_PASSWORD instead.")
-            return {"password": declared.password, "username": backend.config.get("username") or "kl"}
+            return {"password": declared.password, "username": withheld["username"] or "kl"}
         context.warn(
             "The backend's credentials are left out of the plan. `kl apply` supplies them; "
             "the plain binary needs them as TF_HTTP_USERNAME and TF_HTTP_PASSWORD."
         )
-    return dict.fromkeys(_CREDENTIALS)
+    return withheld
 
 
 def _variable(setting: str) -> str:

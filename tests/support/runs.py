@@ -27,11 +27,11 @@ resource "terraform_data" "gated" {{
 """
 
 
-def encryption(*targets):
+def encryption(*targets, passphrase='"a passphrase for tests only"'):
     blocks = "".join(f"{target} {{\n  method = method.aes_gcm.m\n}}\n" for target in targets)
     return f"""
 key_provider "pbkdf2" "k" {{
-  passphrase = "a passphrase for tests only"
+  passphrase = {passphrase}
   iterations = 200000
 }}
 method "aes_gcm" "m" {{
