@@ -8,8 +8,10 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support import tools  # noqa: E402
 from tests.support.postgres import Postgres  # noqa: E402
+from tests.support.remote import Remote  # noqa: E402
 from tests.support.server import Server  # noqa: E402
 from tests.support.stack import Stack  # noqa: E402
+from tests.support.user import user  # noqa: E402, F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -26,6 +28,30 @@ def server(tmp_path_factory):
 def postgres():
     with Postgres() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def postgres_server(tmp_path_factory, postgres):
+    with Server(tmp_path_factory.mktemp("server"), "--database-url", postgres.new_database()) as running:
+        yield running
+
+
+@pytest.fixture(params=["server", "postgres_server"], ids=["sqlite", "postgres"])
+def any_server(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request, tmp_path):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/kilolock.db"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def remote(any_server, tenant):
+    return Remote(any_server, f"{tenant}/prod/app")
 
 
 @pytest.fixture

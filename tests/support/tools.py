@@ -14,6 +14,7 @@ PACKAGES = {name: name.replace("tofu", "opentofu").replace("-", "==") for name i
     "postgresql": "postgresql=18",
     "actionlint": "actionlint=1.7",
     "provider-local": "terraform-provider-local=2.9",
+    "provider-tls": "terraform-provider-tls=4.3",
 }
 # Outside the checkout and the home directory, because under root PostgreSQL runs as another user.
 ROOT = Path(os.environ.get("KL_TEST_TOOLS") or Path(tempfile.gettempdir(), f"kilolock-tools-{os.getuid()}"))

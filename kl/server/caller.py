@@ -1,0 +1,35 @@
+"""Who is asking. Every store function that acts for someone is handed one of these."""
+
+from dataclasses import dataclass
+
+from kl.core.api.endpoint import Role
+from kl.core.names import covers
+from kl.errors import ForbiddenError
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    role: Role
+    scope: str = ""
+    token_id: str = ""
+    expires_at: float | None = None
+    request_id: str = ""
+
+    def covers(self, path: str) -> bool:
+        return covers(self.scope, path)
+
+    def require_role(self, role: Role, action: str = "This") -> None:
+        if not self.role.includes(role):
+            raise ForbiddenError(
+                f"{action} needs the {role} role, and the token {self.name} has {self.role}.",
+                "Ask an admin for such a token (`kl token create`).",
+            )
+
+    def require_cover(self, path: str) -> None:
+        """The answer is the same whether or not `path` exists."""
+        if not self.covers(path):
+            raise ForbiddenError(
+                f"The token {self.name} is bound to {self.scope}, which does not cover {path or 'the whole server'}.",
+                "Check the name, or ask an admin for a wider token.",
+            )

@@ -1,0 +1,32 @@
+"""A scoped run's slice, served as an `http` backend of its own."""
+
+from starlette.responses import Response
+
+from kl.core.api.endpoint import OfState, Role
+from kl.core.api.holds import RUN_PARAM
+from kl.core.api.slices import BACKEND_PATH, GRAPH, Graph
+from kl.server.routing import JSON, Call, Route, api
+from kl.server.store import merging, slices
+from kl.server.store.uploads import Upload
+
+
+@api(GRAPH)
+def graph(call: Call, _: OfState) -> Graph:
+    return slices.graph(call.db, call.name)
+
+
+def get(call: Call) -> Response:
+    return Response(slices.read(call.db, call.caller, call.name, call.id_parameter(RUN_PARAM) or ""), media_type=JSON)
+
+
+def post(call: Call) -> Response:
+    upload = Upload(call.db, call.body, call.md5)
+    merging.post(call.db, call.caller, call.name, upload, call.id_parameter(RUN_PARAM) or "")
+    return Response()
+
+
+ROUTES = [
+    graph,
+    Route("GET", BACKEND_PATH + "{name}", Role.READ, "state", "Read a scoped run's slice", get),
+    Route("POST", BACKEND_PATH + "{name}", Role.APPLY, "state", "Merge a scoped run's snapshot", post, "state"),
+]

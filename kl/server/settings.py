@@ -1,0 +1,10 @@
+"""What an operator can set."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    max_state_bytes: int = 512 * 2**20
+    # A plain client sends no heartbeat, so its lock expires only if this is set.
+    plain_lock_ttl: float | None = None

@@ -1,0 +1,94 @@
+"""Connecting to SQLite or PostgreSQL so that a commit is durable."""
+
+import os
+import sqlite3
+import time
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError
+
+from kl.errors import KlError, UsageError
+
+SQLITE_FILE = "kilolock.db"
+_WAIT_SECONDS = 60
+
+
+def sqlite_url(data_dir: Path) -> URL:
+    return URL.create("sqlite", database=str(data_dir / SQLITE_FILE))
+
+
+def parse_url(text: str) -> URL:
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        url = URL.create("unreadable")
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
+        return url.set(drivername="sqlite")
+    # The text is not shown: it may hold a password.
+    raise UsageError("The database URL cannot be used.", "Write it as postgresql://USER@HOST/NAME or sqlite:///PATH.")
+
+
+def connect(url: URL) -> Engine:
+    return _sqlite(url) if url.get_backend_name() == "sqlite" else _postgres(url)
+
+
+def _sqlite(url: URL) -> Engine:
+    path = Path(url.database or "")
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # SQLite gives its log files the mode of this one. Closing a file drops a process's locks on it, hence the test.
+    if not path.exists():
+        os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+    options = {"isolation_level": None, "timeout": _WAIT_SECONDS, "check_same_thread": False}
+    engine = create_engine(url, connect_args=options, pool_size=8, max_overflow=-1, hide_parameters=True)
+
+    @event.listens_for(engine, "connect")
+    def prepare(connection: sqlite3.Connection, _: object) -> None:
+        _use_wal(connection)
+        for pragma in ("synchronous = FULL", "fullfsync = ON", "foreign_keys = ON", "journal_size_limit = 67108864"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+def _use_wal(connection: sqlite3.Connection) -> None:
+    """SQLite does not wait when two first starts race to change the mode."""
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+
+
+def _postgres(url: URL) -> Engine:
+    defaults = {"connect_timeout": "5", "application_name": "kilolock", "client_encoding": "utf8"}
+    try:
+        engine = create_engine(
+            url.set(query=defaults | dict(url.query)),
+            isolation_level="READ COMMITTED",
+            pool_size=10,
+            max_overflow=10,
+            pool_timeout=_WAIT_SECONDS,
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise KlError("PostgreSQL needs the psycopg driver.", "Install kilolock with its `postgres` extra.") from None
+
+    @event.listens_for(engine, "connect")
+    def prepare(connection: Any, _: object) -> None:
+        connection.execute(
+            "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
+        )
+        # A replica that hangs inside a transaction must not hold a state's row for ever.
+        connection.execute("SET idle_in_transaction_session_timeout = '10min'")
+        connection.commit()
+
+    return engine

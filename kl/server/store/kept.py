@@ -1,0 +1,72 @@
+"""Refused writes, kept until someone accepts or discards them."""
+
+import msgspec
+from sqlalchemy import ColumnElement, and_, false, or_, select
+
+from kl.core.holds import Hold
+from kl.errors import KlError
+from kl.server.store.holds import Change
+from kl.server.store.tables import kept_writes
+from kl.server.store.uploads import Upload
+
+KEPT_PER_STATE = 20
+
+
+def keep(
+    change: Change,
+    upload: Upload,
+    refusal: KlError,
+    writer: str,
+    sender: Hold | None,
+    resources: int,
+    base_version: int | None,
+    keys: list[str] | None = None,
+) -> None:
+    """Store the document, and say so in the refusal."""
+    tx, whole, here = change.tx, upload.document, kept_writes.c.state_id == change.state.id
+    same = select(kept_writes.c.id).filter_by(fingerprint=upload.fingerprint, writer=writer, serial=whole.serial)
+    number = tx.execute(same.where(here)).scalar()
+    if number is None:
+        tx.execute(kept_writes.delete().where(here, _earlier_snapshot(upload, writer)))
+        values = {
+            "state_id": change.state.id,
+            "created_at": tx.now,
+            "actor": change.caller.name,
+            "who": sender.who if sender else "",
+            "writer": writer,
+            "code": refusal.code,
+            "reason": refusal.message,
+            "lineage": whole.lineage,
+            "serial": whole.serial,
+            "resources": resources,
+            "size": len(whole.data),
+            "encrypted": whole.encrypted,
+            "fingerprint": upload.fingerprint,
+            "base_version": base_version,
+            "keys": None if keys is None else msgspec.json.encode(keys).decode(),
+            "body": tx.db.sealer.seal(whole.data),
+        }
+        number = tx.execute(kept_writes.insert().returning(kept_writes.c.id), values).scalar_one()
+        change.audit("kept.add", id=number, cause=refusal.code, serial=whole.serial)
+        oldest = select(kept_writes.c.id).where(here).order_by(kept_writes.c.id.desc()).offset(KEPT_PER_STATE)
+        drop(change, kept_writes.c.id.in_(oldest), "kept.overflow")
+    refusal.hint += f" The document is kept as write {number}: see `kl state recover`."
+    refusal.details["kept_write"] = number
+
+
+def _earlier_snapshot(upload: Upload, writer: str | None) -> ColumnElement[bool]:
+    """Each snapshot of a run holds all that its earlier ones did."""
+    return and_(kept_writes.c.writer == writer, kept_writes.c.serial <= upload.stamp.serial) if writer else false()
+
+
+def drop_superseded(change: Change, upload: Upload, writer: str | None) -> None:
+    same_content = kept_writes.c.fingerprint == upload.fingerprint
+    drop(change, or_(_earlier_snapshot(upload, writer), same_content), "kept.superseded")
+
+
+def drop(change: Change, which: ColumnElement[bool], action: str) -> int:
+    removal = kept_writes.delete().where(kept_writes.c.state_id == change.state.id, which).returning(kept_writes.c.id)
+    numbers = change.tx.execute(removal).scalars().all()
+    for number in numbers:
+        change.audit(action, id=number)
+    return len(numbers)

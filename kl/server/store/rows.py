@@ -1,0 +1,108 @@
+"""A state's rows: reading them at a version, and replacing some."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from sqlalchemy import ColumnElement, and_, select
+
+from kl.core.addresses import unit_of
+from kl.core.document import Piece, Row
+from kl.server.store.database import Database, Tx
+from kl.server.store.tables import ALIVE, rows, units
+
+T = TypeVar("T")
+_BATCH = 500
+
+
+class Entry(NamedTuple):
+    """A stored row without its content."""
+
+    id: int
+    key: str
+    kind: str
+    unit: str
+    rev: int
+    resources: int
+    size: int
+    digest: bytes
+
+
+class NewRow(NamedTuple):
+    """A `rev` of None stands for the version that stores it."""
+
+    key: str
+    kind: str
+    unit: str
+    rev: int | None
+    resources: int
+    size: int
+    digest: bytes
+    needs: str
+    body: bytes
+
+
+def digest_of(db: Database, piece: Piece) -> bytes:
+    return db.digest(piece.key.encode(), b"\0", memoryview(piece.raw))
+
+
+def sealed(db: Database, row: Row, digest: bytes, rev: int | None = None) -> NewRow:
+    raw, needs = memoryview(row.raw), msgspec.json.encode(row.needs).decode()
+    return NewRow(row.key, row.kind, row.unit, rev, row.resources, len(raw), digest, needs, db.sealer.seal(raw))
+
+
+def at(state_id: int, version: int) -> ColumnElement[bool]:
+    # The sum keeps the planner off the index on `born`, which would visit all of history.
+    return and_(rows.c.state_id == state_id, rows.c.died > version, rows.c.born + 0 <= version)
+
+
+def batches(items: Iterable[T]) -> Iterator[list[T]]:
+    """Both databases bound the parameters of a statement."""
+    listed = list(items)
+    return (listed[start : start + _BATCH] for start in range(0, len(listed), _BATCH))
+
+
+def fetch(tx: Tx, state_id: int, version: int, columns: Sequence[str], of: Collection[str] | None = None) -> list[Any]:
+    """Columns of the rows at a version: all of them, or those of some units."""
+    query = select(*(rows.c[column] for column in columns)).where(at(state_id, version))
+    if of is None:
+        return list(tx.execute(query).all())
+    return [row for batch in batches(set(of)) for row in tx.execute(query.where(rows.c.unit.in_(batch))).all()]
+
+
+def entries(tx: Tx, state_id: int, version: int, of: Collection[str] | None = None) -> dict[str, Entry]:
+    return {row[1]: Entry(*row) for row in fetch(tx, state_id, version, Entry._fields, of)}
+
+
+def contents(tx: Tx, state_id: int, version: int, of: Collection[str] | None = None) -> list[tuple[str, str, bytes]]:
+    """Key, kind and bytes."""
+    unseal = tx.db.sealer.open
+    return [(key, kind, unseal(body)) for key, kind, body in fetch(tx, state_id, version, ("key", "kind", "body"), of)]
+
+
+def content(tx: Tx, entry: Entry | None) -> bytes | None:
+    return entry and tx.db.sealer.open(tx.execute(select(rows.c.body).filter_by(id=entry.id)).scalar_one())
+
+
+def replace(tx: Tx, state_id: int, version: int, removed: Sequence[Entry], added: Sequence[NewRow]) -> None:
+    for ids in batches(entry.id for entry in removed):
+        tx.execute(rows.update().where(rows.c.id.in_(ids)).values(died=version))
+    for batch in batches(added):
+        lifetime = {"state_id": state_id, "born": version, "died": ALIVE}
+        tx.execute(rows.insert(), [row._asdict() | lifetime | {"rev": row.rev or version} for row in batch])
+    touched: list[Entry | NewRow] = [*removed, *added]
+    _index_units(tx, state_id, version, {row.unit for row in touched if row.kind != "checks"})
+
+
+def _index_units(tx: Tx, state_id: int, version: int, touched: set[str]) -> None:
+    counts, needs = defaultdict[str, int](int), defaultdict[str, set[str]](set)
+    for unit, resources, listed in fetch(tx, state_id, version, ("unit", "resources", "needs"), touched):
+        counts[unit] += resources
+        needs[unit].update(map(unit_of, msgspec.json.decode(listed)))
+    for names in batches(touched):
+        tx.execute(units.delete().where(units.c.state_id == state_id, units.c.unit.in_(names)))
+    for names in batches(counts):
+        edges = {unit: msgspec.json.encode(sorted(needs[unit] - {unit})).decode() for unit in names}
+        values = [{"unit": unit, "resources": counts[unit], "needs": edges[unit]} for unit in names]
+        tx.execute(units.insert().values(state_id=state_id), values)

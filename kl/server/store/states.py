@@ -1,0 +1,79 @@
+"""Finding a state and its newest version."""
+
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, and_, bindparam, func, or_, select, true
+
+from kl.core.admission import Stamp
+from kl.core.api.states import Head
+from kl.core.names import StateName
+from kl.server.store.database import Tx
+from kl.server.store.tables import kept_writes, states, versions
+
+
+class StoredState(NamedTuple):
+    """A state that the server has never heard of has id 0, which matches nothing."""
+
+    name: StateName
+    id: int = 0
+    version: int = 0
+    oldest_version: int = 1
+    resources: int = 0
+    encrypted: bool = False
+    serial: int = 0
+    lineage: str = ""
+    terraform_version: str = ""
+    size: int = 0
+    deleted: bool = False
+
+    @property
+    def exists(self) -> bool:
+        return self.version > 0 and not self.deleted
+
+    @property
+    def stamp(self) -> Stamp | None:
+        return Stamp(self.serial, self.lineage) if self.exists else None
+
+
+NEWEST = and_(versions.c.state_id == states.c.id, versions.c.number == states.c.version)
+_FIND = (
+    select(*(states.c[field] if field in states.c else versions.c[field] for field in StoredState._fields[1:]))
+    .select_from(states.outerjoin(versions, NEWEST))
+    .where(states.c.name == bindparam("name"))
+)
+_CLAIM = select(states.c.id).where(states.c.name == bindparam("name")).with_for_update(key_share=True)
+
+
+def find(tx: Tx, name: StateName) -> StoredState:
+    row: Any = tx.execute(_FIND, {"name": str(name)}).mappings().first() or {}
+    return StoredState(name, **{field: value for field, value in row.items() if value is not None})
+
+
+def claim(tx: Tx, name: StateName) -> StoredState:
+    """Make the state's row if need be, and shut out other changes to the state until the transaction ends."""
+    if tx.execute(_CLAIM, {"name": str(name)}).first() is None:
+        values = {"name": str(name), "tenant": name.tenant, "environment": name.environment}
+        tx.execute(tx.upsert(states).values(values).on_conflict_do_nothing())
+        tx.execute(_CLAIM, {"name": str(name)})
+    return find(tx, name)
+
+
+def head(tx: Tx, state: StoredState) -> Head:
+    kept = tx.execute(select(func.count()).where(kept_writes.c.state_id == state.id)).scalar_one()
+    return Head(
+        str(state.name),
+        state.exists,
+        state.version,
+        state.serial,
+        state.lineage,
+        state.resources,
+        state.size,
+        state.encrypted,
+        kept,
+        tx.db.settings.max_state_bytes,
+    )
+
+
+def under(column: ColumnElement[Any], prefix: str) -> ColumnElement[bool]:
+    """Names that a prefix covers. LIKE would ignore case on SQLite; "0" is the character after "/"."""
+    return or_(column == prefix, and_(column > f"{prefix}/", column < f"{prefix}0")) if prefix else true()

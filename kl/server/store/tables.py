@@ -1,0 +1,201 @@
+"""The schema. Times are seconds since the epoch. A change here needs a migration."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+
+ALIVE = 2**31 - 1
+
+metadata = MetaData()
+# SQLite numbers rows by itself only in a column of type INTEGER.
+_Counter = BigInteger().with_variant(Integer(), "sqlite")
+# Names sort and match by their bytes, whatever the database's locale.
+_Name = Text().with_variant(Text(collation="C"), "postgresql")
+
+
+def _required(name: str, kind: Any, **options: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False, **options)
+
+
+def _state(**options: Any) -> Column[Any]:
+    return Column("state_id", _Counter, ForeignKey("states.id"), nullable=False, **options)
+
+
+def _sealed(name: str, *, nullable: bool = False) -> Column[Any]:
+    """Last in its table, so that SQLite reads the other columns without it."""
+    return Column(name, LargeBinary, nullable=nullable, info={"sealed": True})
+
+
+meta = Table("meta", metadata, Column("name", Text, primary_key=True), _sealed("value"))
+
+# A state has a row from its first lock, at version 0. `resources` and `encrypted` repeat its newest version's.
+states = Table(
+    "states",
+    metadata,
+    Column("id", _Counter, primary_key=True),
+    _required("name", _Name, unique=True),
+    _required("tenant", _Name, index=True),
+    _required("environment", _Name),
+    _required("version", Integer, default=0),
+    _required("oldest_version", Integer, default=1),
+    _required("resources", BigInteger, default=0),
+    _required("encrypted", Boolean, default=False),
+    _required("locks", BigInteger, default=0),
+    _required("locked_seconds", Double, default=0),
+)
+
+# A version merged from a slice has no `frame` or `md5`: no client wrote its bytes.
+versions = Table(
+    "versions",
+    metadata,
+    _state(primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    _required("serial", BigInteger),
+    _required("lineage", Text),
+    _required("terraform_version", Text),
+    _required("resources", BigInteger),
+    _required("size", BigInteger),
+    _required("encrypted", Boolean),
+    _required("deleted", Boolean),
+    _required("actor", Text),
+    _required("who", Text),
+    _required("operation", Text),
+    _required("note", Text),
+    _required("created_at", Double),
+    Column("slice_lineage", Text),
+    Column("md5", LargeBinary),
+    _sealed("frame", nullable=True),
+)
+
+# A row belongs to the versions from `born` up to, but not including, `died`.
+# `rev` is the last version that changed it on purpose: a scoped run that only refreshed it leaves `rev` alone.
+rows = Table(
+    "state_rows",
+    metadata,
+    Column("id", _Counter, primary_key=True),
+    _state(),
+    _required("born", Integer),
+    _required("died", Integer),
+    _required("rev", Integer),
+    _required("key", _Name),
+    _required("kind", Text),
+    _required("unit", _Name),
+    _required("resources", Integer),
+    _required("size", Integer),
+    _required("digest", LargeBinary),
+    _required("needs", Text),
+    _sealed("body"),
+    Index("ix_state_rows_died", "state_id", "died"),
+    Index("ix_state_rows_born", "state_id", "born"),
+    Index("ix_state_rows_unit", "state_id", "unit", "died"),
+)
+
+# The newest version's units, so that a scoped run can find its closure without reading rows.
+units = Table(
+    "units",
+    metadata,
+    _state(primary_key=True),
+    Column("unit", _Name, primary_key=True),
+    _required("resources", BigInteger),
+    _required("needs", Text),
+)
+
+# The columns are the fields of kl.core.holds.Hold. An ended lock stays a while, to tell what a late write came from.
+holds = Table(
+    "holds",
+    metadata,
+    Column("number", _Counter, primary_key=True),
+    _state(),
+    *(_required(name, Text) for name in ("kind", "id", "actor", "who", "operation", "reason", "link")),
+    _required("binary_version", Text),
+    _required("created_at", Double),
+    _required("renewed_at", Double),
+    *(Column(name, Double) for name in ("expires_at", "ended_at", "lease")),
+    *(Column(name, Text) for name in ("soft_id", "ticket", "client_id")),
+    *(_required(name, Boolean) for name in ("sticky", "adopt", "attached", "wrote")),
+    Column("growth", BigInteger),
+    _required("used", BigInteger),
+    _required("base_version", Integer),
+    Column("scope", Text),
+    Column("snapshot", Text),
+    Index("ix_holds_state", "state_id", "ended_at"),
+)
+
+# `writer` is the lock or run that sent it. For a slice, `keys` lists the rows that it would have changed.
+kept_writes = Table(
+    "kept_writes",
+    metadata,
+    Column("id", _Counter, primary_key=True),
+    _state(index=True),
+    _required("created_at", Double),
+    *(_required(name, Text) for name in ("actor", "who", "writer", "code", "reason", "lineage")),
+    _required("serial", BigInteger),
+    _required("resources", BigInteger),
+    _required("size", BigInteger),
+    _required("encrypted", Boolean),
+    _required("fingerprint", LargeBinary),
+    Column("base_version", Integer),
+    Column("keys", Text),
+    _sealed("body"),
+    sqlite_autoincrement=True,
+)
+
+limits = Table(
+    "limits",
+    metadata,
+    Column("path", _Name, primary_key=True),
+    Column("each_state", Boolean, primary_key=True),
+    Column("soft", Integer),
+    Column("hard", Integer),
+    _required("forbid_encrypted", Boolean),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("digest", LargeBinary, unique=True),
+    _required("name", Text),
+    _required("role", Text),
+    _required("scope", _Name),
+    _required("created_by", Text),
+    _required("created_at", Double),
+    *(Column(name, Double) for name in ("expires_at", "revoked_at", "last_used_at")),
+)
+
+# `path` is a state's name or a prefix, and decides who may see the event. `detail` is a JSON object.
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", _Counter, primary_key=True),
+    _required("at", Double),
+    _required("actor", Text),
+    _required("action", Text),
+    _required("path", _Name, index=True),
+    _required("request_id", Text),
+    _required("detail", Text),
+    sqlite_autoincrement=True,
+)
+
+drift_checks = Table(
+    "drift_checks",
+    metadata,
+    _state(primary_key=True),
+    _required("status", Text),
+    _required("changed_outside", Integer),
+    _required("not_applied", Integer),
+    _required("actor", Text),
+    _required("checked_at", Double),
+)

@@ -1,0 +1,81 @@
+"""Versions: the one way a new one is stored, and the way any is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from kl.core import document
+from kl.core.admission import Stamp
+from kl.core.holds import Hold
+from kl.errors import NotFoundError
+from kl.server.store import rows, states, tables, usage
+from kl.server.store.database import Tx
+from kl.server.store.holds import Change
+from kl.server.store.rows import Entry, NewRow
+from kl.server.store.states import StoredState
+from kl.server.store.tables import versions
+
+
+class Origin(NamedTuple):
+    operation: str = ""
+    who: str = ""
+    note: str = ""
+
+
+@dataclass
+class NewVersion:
+    serial: int
+    lineage: str
+    terraform_version: str
+    resources: int
+    size: int
+    encrypted: bool = False
+    deleted: bool = False
+    slice_lineage: str | None = None
+    md5: bytes | None = None
+    frame: bytes | None = None
+    removed: Sequence[Entry] = field(default=(), repr=False)
+    added: Sequence[NewRow] = field(default=(), repr=False)
+
+
+class Content(NamedTuple):
+    data: bytes
+    md5: bytes | None
+
+
+def append(change: Change, new: NewVersion, origin: Origin, lock: Hold | None) -> None:
+    """Version, rows, counters and audit event, for a write that has been admitted."""
+    tx, before = change.tx, change.state
+    number = before.version + 1
+    values = {name: value for name, value in vars(new).items() if name in versions.c} | origin._asdict()
+    values |= {"state_id": before.id, "number": number, "actor": change.caller.name, "created_at": tx.now}
+    tx.execute(versions.insert(), values)
+    rows.replace(tx, before.id, number, new.removed, new.added)
+    counters = {"version": number, "resources": new.resources, "encrypted": new.encrypted}
+    tx.execute(tables.states.update().filter_by(id=before.id), counters)
+    change.state = states.find(tx, before.name)
+    usage.settle(change, new.resources - before.resources, lock)
+    action = "state.delete" if new.deleted else "state.write"
+    change.audit(action, version=number, serial=new.serial, resources=new.resources, **origin._asdict())
+
+
+def read(tx: Tx, state: StoredState, number: int) -> Content:
+    found = tx.execute(select(versions).filter_by(state_id=state.id, number=number)).first()
+    if found is None or found.deleted:
+        if not state.version:
+            raise NotFoundError(f"There is no state {state.name} yet.")
+        cause = "is a deletion" if found else "was pruned" if 0 < number < state.version else "does not exist"
+        raise NotFoundError(f"Version {number} of {state.name} {cause}.", "`kl state history` lists the versions.")
+    stored = rows.contents(tx, state.id, number)
+    if found.frame is None:
+        return Content(document.compose(found.serial, found.lineage, found.terraform_version, stored), None)
+    return Content(document.join(tx.db.sealer.open(found.frame), {key: raw for key, _, raw in stored}), found.md5)
+
+
+def stamp(tx: Tx, state: StoredState, number: int) -> Stamp | None:
+    """None where there was no state, or the version is pruned."""
+    query = select(versions.c.serial, versions.c.lineage).filter_by(state_id=state.id, number=number, deleted=False)
+    found = tx.execute(query).first()
+    return Stamp(*found) if found else None
