@@ -2,29 +2,19 @@
 
 import os
 import re
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import platformdirs
 import typer
 
 from kl.cli import output
+from kl.cli.database import DatabaseUrl, DataDir, open_database
 from kl.client import credentials
 from kl.core.durations import parse_duration
-from kl.errors import UnauthenticatedError, UnavailableError, UsageError
+from kl.errors import UnauthenticatedError, UsageError
 
 if TYPE_CHECKING:
-    from kl.server.settings import Settings
     from kl.server.store.database import Database
 
-DataDir = Annotated[
-    Path | None,
-    typer.Option("--data-dir", metavar="DIR", envvar="KL_DATA_DIR", help="The folder of the SQLite database."),
-]
-DatabaseUrl = Annotated[
-    str | None,
-    typer.Option("--database-url", metavar="URL", envvar="KL_DATABASE_URL", help="Use PostgreSQL: postgresql://..."),
-]
 _SHORTEST_GOOD_TOKEN = 20
 
 
@@ -55,20 +45,6 @@ def serve(
         url = _url(host, listener.getsockname()[1])
         _first_admin(db, _url({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), listener.getsockname()[1]))
         serving.serve(db, listener, lambda: output.note(f"KiloLock is listening on {url}"))
-
-
-def open_database(data_dir: Path | None, database_url: str | None, settings: "Settings | None" = None) -> "Database":
-    from kl.server.store import engines
-    from kl.server.store.database import Database, DatabaseDownError
-
-    folder = data_dir or platformdirs.user_data_path("kilolock", appauthor=False) / "server"
-    url = engines.parse_url(database_url) if database_url else engines.sqlite_url(folder)
-    try:
-        return Database(url, settings)
-    except DatabaseDownError as error:
-        raise UnavailableError(
-            f"Cannot open the database {url.database}: {error.cause}", "Check --database-url or --data-dir."
-        ) from None
 
 
 def _url(host: str, port: int) -> str:
