@@ -14,10 +14,13 @@ from kl.errors import InvalidInputError
 FORMAT_VERSION = 1
 
 
-class _Saved(msgspec.Struct):
+class _Format(msgspec.Struct):
     format_version: int
-    origin: str = ""
-    token: str = ""
+
+
+class _Saved(_Format):
+    origin: str
+    token: str
 
 
 def token_path(url: str) -> Path:
@@ -47,15 +50,16 @@ def load_token(url: str) -> str | None:
     path = token_path(url)
     if not os.path.exists(path):
         return None
+    content = path.read_bytes()
     try:
-        saved = msgspec.json.decode(path.read_bytes(), type=_Saved)
-    except (msgspec.DecodeError, UnicodeError):
+        found = msgspec.json.decode(content, type=_Format).format_version
+        if found != FORMAT_VERSION:
+            raise InvalidInputError(
+                f"{path} has format {found}, which this kl cannot read.", "Upgrade kl, or run `kl login` again."
+            )
+        saved = msgspec.json.decode(content, type=_Saved)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise InvalidInputError(f"The saved token in {path} is damaged.", "Run `kl login` again.") from None
-    if saved.format_version != FORMAT_VERSION:
-        raise InvalidInputError(
-            f"{path} has format {saved.format_version}, which this kl cannot read.",
-            "Upgrade kl, or run `kl login` again.",
-        )
     return saved.token if saved.token and saved.origin == origin(url) else None
 
 

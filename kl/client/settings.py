@@ -1,7 +1,8 @@
-"""Settings, each from the first of: flag, environment, `.kl.toml`."""
+"""Settings, each from the first of: flag, environment, the nearest `.kl.toml` that sets it."""
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,7 +28,7 @@ class Setting(NamedTuple):
 
 
 class Settings(NamedTuple):
-    file: Path | None
+    files: list[Path]
     bin: Setting | None
     version: Setting | None
     url: Setting | None
@@ -37,25 +38,26 @@ class Settings(NamedTuple):
 
 def load_settings(directory: Path, flags: Mapping[str, str | None], environ: Mapping[str, str]) -> Settings:
     """`flags` is keyed by the flag's own spelling, such as `--server`."""
-    file = find_file(directory)
-    tables = read_file(file) if file else {}
+    files = find_files(directory)
+    contents = {str(file): read_file(file) for file in files}
 
     def pick(flag: str, variable: str, table: str, key: str) -> Setting | None:
         given = flags.get(flag)
         if given is not None and not given.strip():
             raise UsageError(f"{flag} is empty.", "Give it a value, or leave it out.")
-        choices = ((given, flag), (environ.get(variable), variable), (tables.get(table, {}).get(key), str(file)))
+        choices = [(given, flag), (environ.get(variable), variable)]
+        choices += [(tables.get(table, {}).get(key), file) for file, tables in contents.items()]
         return next((Setting(value.strip(), source) for value, source in choices if value and value.strip()), None)
 
     def anchored(setting: Setting | None) -> Setting | None:
         if setting is None:
             return None
-        base = file.parent if file and setting.source == str(file) else ""
+        base = os.path.dirname(setting.source) if setting.source in contents else ""
         return setting._replace(value=os.path.abspath(os.path.join(base, os.path.expanduser(setting.value))))
 
     binary = pick("--terraform-bin", "KL_IAC_BIN", "iac", "bin")
     return Settings(
-        file,
+        files,
         anchored(binary) if binary and os.path.dirname(binary.value) else binary,
         pick("--iac-version", "KL_IAC_VERSION", "iac", "version"),
         pick("--server", "KL_API_URL", "backend", "url"),
@@ -64,9 +66,9 @@ def load_settings(directory: Path, flags: Mapping[str, str | None], environ: Map
     )
 
 
-def find_file(directory: Path) -> Path | None:
-    paths = (folder / FILE_NAME for folder in (directory, *directory.parents))
-    return next(filter(os.path.isfile, paths), None)
+def find_files(directory: Path) -> list[Path]:
+    """Nearest first."""
+    return list(filter(os.path.isfile, (folder / FILE_NAME for folder in (directory, *directory.parents))))
 
 
 def read_file(path: Path) -> dict[str, dict[str, str]]:
@@ -79,10 +81,7 @@ def parse_file(text: str, path: Path) -> dict[str, dict[str, str]]:
     try:
         tables = tomllib.loads(text.rstrip("\x1a"))
     except (ValueError, RecursionError) as error:
-        raise InvalidInputError(
-            f"{path} is not valid TOML: {error}.",
-            "Put each value in straight quotes, as in version = \"1.9.8\", and a Windows path in 'single' ones.",
-        ) from None
+        raise InvalidInputError(f"{path} is not valid TOML: {error}.", _syntax_hint(text)) from None
     for table, entries in tables.items():
         if not isinstance(entries, dict):
             raise _unknown_key(path, "", table)
@@ -94,6 +93,41 @@ def parse_file(text: str, path: Path) -> dict[str, dict[str, str]]:
         for key, value in entries.items():
             _check_entry(path, table, key, value)
     return tables
+
+
+def _syntax_hint(text: str) -> str:
+    for number, line in enumerate(text.split("\n"), 1):
+        if odd := [char for char in line.partition("#")[0] if not char.isprintable() and char != "\t"]:
+            return f"Line {number} holds the invisible character U+{ord(odd[0]):04X}. Type that line again."
+        if line.startswith("```"):
+            return f"Line {number} is a Markdown fence. Remove it."
+    return "Put each value in straight quotes, as in version = \"1.9.8\", and a Windows path in 'single' ones."
+
+
+def with_values(text: str, path: Path, values: Mapping[str, Mapping[str, str]]) -> str:
+    """The file with these keys set. Comments stay, unless its layout is too unusual to edit by lines."""
+    import re
+
+    import tomli_w
+
+    wanted = parse_file(text, path)
+    for table, entries in values.items():
+        for key, value in reversed(list(entries.items())):
+            old = wanted.setdefault(table, {}).get(key)
+            wanted[table][key] = value
+            line = tomli_w.dumps({key: value}).rstrip()
+            header = re.search(rf"^[ \t]*\[[ \t]*{table}[ \t]*\].*", text, re.MULTILINE)
+            place = re.search(rf"""^[ \t]*{key}[ \t]*=[ \t]*("[^"]*"|'[^']*')""", text, re.MULTILINE)
+            if old is not None and place:
+                text = text[: place.start()] + line + text[place.end() :]
+            elif header:
+                text = f"{text[: header.end()]}\n{line}{text[header.end() :]}"
+            else:
+                text = f"{text.rstrip()}\n\n[{table}]\n{line}\n".lstrip()
+    with suppress(InvalidInputError):
+        if parse_file(text, path) == wanted:
+            return text
+    return tomli_w.dumps(wanted)
 
 
 def _check_entry(path: Path, table: str, key: str, value: Any) -> None:

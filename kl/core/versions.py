@@ -2,7 +2,6 @@
 
 import operator
 import re
-from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 from packaging.version import InvalidVersion, Version
@@ -63,10 +62,13 @@ class Clause(NamedTuple):
     def allows(self, release: Release) -> bool:
         if self.comparison != "~>":
             return bool(_COMPARISONS[self.comparison](release.core, self.bound.core))
-        # Only the last number written may rise, so `~> 1` has no upper bound.
+        # Only the last number written may rise, so `~> 1` has no upper bound. A fourth number never matches.
         fixed = self.bound.numbers[:-1]
-        same = all(a == b for a, b in zip_longest(fixed, release.numbers[: len(fixed)]))
-        return same and release.core >= self.bound.core
+        return (
+            len(fixed) < len(release.numbers)
+            and release.numbers[: len(fixed)] == fixed
+            and release.core >= self.bound.core
+        )
 
 
 class Constraint(NamedTuple):

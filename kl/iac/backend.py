@@ -1,5 +1,6 @@
 """Which backend a directory uses, however it was configured."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,10 +9,8 @@ from typing import Any
 import msgspec
 
 from kl.core.text import to_utf8
-from kl.core.urls import origin, password_in, split_address, without_credentials
+from kl.core.urls import origin, password_in, shown, split_address, without_credentials
 from kl.errors import InvalidInputError
-
-__all__ = ["Backend", "data_directory", "declared", "describe", "discover", "recorded", "split_address"]
 
 
 @dataclass(frozen=True)
@@ -35,9 +34,17 @@ class Backend:
         return self.server_url is not None
 
     @property
-    def origins(self) -> set[str]:
-        """Everywhere the binary sends this backend's password."""
-        return {origin(url) for url in (self.address, self.lock_address, self.unlock_address) if url}
+    def is_foreign_http(self) -> bool:
+        return self.address is not None and not self.is_ours
+
+    @property
+    def recipients(self) -> set[str]:
+        """Everywhere that the binary sends TF_HTTP_PASSWORD. Only a KiloLock backend's places are plain origins."""
+        if self.type != "http" or self.config.get("password"):
+            return set()
+        if not self.is_ours:
+            return {f"the backend at {shown(self.address)}" if self.address else "a backend of unknown address"}
+        return {origin(url) or shown(url) for url in (self.address, self.lock_address, self.unlock_address) if url}
 
 
 class _Recorded(msgspec.Struct):
@@ -73,6 +80,8 @@ def recorded(directory: Path, environ: Mapping[str, str]) -> Backend | None:
 
 
 def declared(directory: Path, environ: Mapping[str, str]) -> Backend | None:
+    if not any(".tf" in name or ".tofu" in name for name in os.listdir(directory)):
+        return None  # without loading the parser
     from kl.iac.terraform_block import backend_block
 
     block = backend_block(directory)

@@ -68,8 +68,12 @@ def _stored(family: Family, environ: Mapping[str, str]) -> Iterator[Candidate]:
         for entry in _entries(store):
             claim = Release.read(entry)
             if claim and len(claim.numbers) >= 3:  # mise also keeps links named 1 and 1.9
-                for folder in (store / entry, store / entry / "bin"):
-                    yield Candidate((folder / (family + _SUFFIX)).absolute(), place, claim)
+                yield from (Candidate(path.absolute(), place, claim) for path in executables(store / entry, family))
+
+
+def executables(folder: Path, family: Family) -> list[Path]:
+    """Where in a release's folder the program may be."""
+    return [folder / inner / (family + _SUFFIX) for inner in ("", "bin", "Library/bin")]
 
 
 def _entries(folder: str | Path) -> list[str]:

@@ -1,27 +1,52 @@
 """Checksummed builds from conda-forge, through the optional py-rattler."""
 
 import asyncio
+import importlib.util
+from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TypeVar
 
 from kl.errors import KlError
 
+T = TypeVar("T")
+_CHANNELS = ["conda-forge"]
+
 
 def install_package(spec: str, prefix: Path) -> None:
-    try:
+    async def fetch() -> None:
         import rattler
-    except ImportError:
+
+        records = await rattler.solve(_CHANNELS, [spec], virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, target_prefix=prefix, show_progress=False)
+
+    _run(fetch, spec)
+
+
+def package_versions(name: str) -> set[str]:
+    """Those that are built for this machine."""
+
+    async def query() -> set[str]:
+        import rattler
+
+        found = await rattler.Gateway().query(_CHANNELS, [rattler.Subdir.current()], [name], recursive=False)
+        return {str(record.version) for records in found for record in records}
+
+    return _run(query, name)
+
+
+def _run(work: Callable[[], Awaitable[T]], wanted: str) -> T:
+    if importlib.util.find_spec("rattler") is None:
         raise KlError(
             "Installing binaries needs the `toolchain` extra.",
             "In a checkout of KiloLock, run: pip install '.[toolchain]'",
-        ) from None
+        )
 
-    async def fetch() -> None:
-        records = await rattler.solve(["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect())
-        await rattler.install(records, target_prefix=prefix, show_progress=False)
+    async def main() -> T:
+        return await work()
 
     try:
-        asyncio.run(fetch())
+        return asyncio.run(main())
     except Exception as error:  # py-rattler's errors share no base class
         raise KlError(
-            f"conda-forge could not supply {spec}: {str(error).strip()}", "Check the version and the network."
+            f"conda-forge could not supply {wanted}: {str(error).strip()}", "Check the version and the network."
         ) from None

@@ -1,6 +1,9 @@
 """Choosing the binary for a directory. A version that was asked for is never swapped for another."""
 
+import difflib
 import os
+import shlex
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,17 +19,21 @@ from kl.iac.probe import probe
 from kl.iac.terraform_block import required_versions
 
 _VERSION_FILES: dict[Family, str] = {"terraform": ".terraform-version", "tofu": ".opentofu-version"}
-_FAMILY_OF: dict[str, Family] = {"terraform": "terraform", "tofu": "tofu", "opentofu": "tofu"}
+FAMILY_OF: dict[str, Family] = {"terraform": "terraform", "tofu": "tofu", "opentofu": "tofu"}
 _ANY = Pin("", "", prefer="path")
 
 
-def version_files(directory: Path, families: tuple[Family, ...]) -> list[tuple[Family, Pin]]:
+def version_files(
+    directory: Path, families: tuple[Family, ...], warn: Callable[[str], None]
+) -> list[tuple[Family, Pin]]:
     """What the nearest version file that speaks of these families asks for."""
     for folder in (directory, *directory.parents):
         for family in families:
             path = folder / _VERSION_FILES[family]
             if pin := read_version_file(_text(path), str(path)):
                 return [(family, pin)]
+            if os.path.isfile(path):
+                warn(f"{path} names no version, so it is passed over.")
         path = folder / ".tool-versions"
         text = _text(path)
         for family in families:
@@ -54,7 +61,7 @@ class Finder:
         if pin:
             wanted = [(each, pin) for each in families]
         else:
-            wanted = version_files(self._directory, families) or [(each, _ANY) for each in families]
+            wanted = version_files(self._directory, families, self._warn) or [(each, _ANY) for each in families]
         asked = []
         for family, each in wanted:
             each = self._with_required_version(family, each)
@@ -92,7 +99,7 @@ class Finder:
         """A program's own answer counts, since `terraform` is sometimes a link to OpenTofu."""
         plain = candidates.plain(name, self._environ)
         binary = self._probe(plain) if plain else None
-        return binary.family if binary else _FAMILY_OF.get(name)
+        return binary.family if binary else FAMILY_OF.get(name)
 
     def _with_required_version(self, family: Family, pin: Pin) -> Pin:
         if pin is not _ANY and not pin.obeys_required_version:
@@ -138,8 +145,8 @@ class Finder:
         if binary is None:
             return None
         release = _release(binary)
-        # The plain name stands for whatever the user has put there, unless a file or a plan names the family.
-        fits = pin.allows(release) and (binary.family == family or (pin is _ANY and candidate.claim is None))
+        # The plain name stands for whatever the user has put there, unless a version is asked for.
+        fits = pin.allows(release) and (binary.family == family or (pin.prefer == "path" and candidate.claim is None))
         if fits and (prerelease or pin.selects(release)):
             why = f"matches {pin.text} from {pin.source}" if pin.source else "no version is asked for"
             return replace(binary, reason=why)
@@ -166,11 +173,11 @@ class Finder:
             lines.append(f"  {stem}-{version} and {stem}{version}{stores}: no match")
         problem = f"No {what} matches {pin.text} from {pin.source}." if pin.source else f"Cannot find {what}."
         install = f"kl iac install {family if pin.source or name in FAMILIES else 'tofu'} {_argument(pin)}"
-        return BinaryNotFoundError(
-            "\n".join([f"{problem} Tried:", *lines]),
-            f"Run `{install}`, or name a binary with --terraform-bin.",
-            {"tried": self._tried},
-        )
+        hint = f"Run `{install}`, or name a binary with --terraform-bin."
+        if name and name not in FAMILY_OF and not self._answers:
+            close = difflib.get_close_matches(unicodedata.normalize("NFKC", name).lower(), FAMILY_OF, n=1)
+            hint = f"Did you mean {close[0]}?" if close and not any(map(str.isdigit, name)) else hint
+        return BinaryNotFoundError("\n".join([f"{problem} Tried:", *lines]), hint, {"tried": self._tried})
 
 
 def _release(binary: Binary) -> Release:
@@ -181,4 +188,4 @@ def _argument(pin: Pin) -> str:
     """The pin as `kl iac install` takes it."""
     if pin.exact:
         return str(pin.exact)
-    return f"'{', '.join(each.text for each in pin.constraints)}'" if pin.constraints else "latest"
+    return shlex.quote(", ".join(each.text for each in pin.constraints)) if pin.constraints else "latest"

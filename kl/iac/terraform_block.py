@@ -26,7 +26,7 @@ class BackendBlock(NamedTuple):
 def backend_block(directory: Path, *, tofu: bool = True) -> BackendBlock | None:
     """A `cloud` block counts as a backend of that type. The last override file wins."""
     found = None
-    for path, block in _blocks(directory, tofu, b"backend", b"cloud"):
+    for path, block in terraform_blocks(directory, tofu, b"backend", b"cloud"):
         if isinstance(block, hcl.Block):
             for each in block.blocks():
                 if each.type == "cloud" or (each.type == "backend" and each.labels):
@@ -34,8 +34,8 @@ def backend_block(directory: Path, *, tofu: bool = True) -> BackendBlock | None:
         elif "cloud" in block:
             found = BackendBlock("cloud", {}, path)
         else:
-            for kind, body in (pair for each in _objects(block.get("backend")) for pair in each.items()):
-                for config in _objects(body):
+            for kind, body in (pair for each in json_objects(block.get("backend")) for pair in each.items()):
+                for config in json_objects(body):
                     found = BackendBlock(kind, config, path)
     return found
 
@@ -43,7 +43,7 @@ def backend_block(directory: Path, *, tofu: bool = True) -> BackendBlock | None:
 def required_versions(directory: Path, *, tofu: bool) -> list[tuple[str, Path]]:
     """Every constraint that counts, with its file. One in an override file replaces all before it."""
     found: list[tuple[str, Path]] = []
-    for path, block in _blocks(directory, tofu, b"required_version"):
+    for path, block in terraform_blocks(directory, tofu, b"required_version"):
         text = block.string("required_version") if isinstance(block, hcl.Block) else block.get("required_version")
         if isinstance(text, str):
             if _OVERRIDE.search(path.name):
@@ -52,12 +52,27 @@ def required_versions(directory: Path, *, tofu: bool) -> list[tuple[str, Path]]:
     return found
 
 
+def remote_state_addresses(directory: Path) -> Iterator[str]:
+    """The literal addresses of `terraform_remote_state` blocks that would take their password from the environment."""
+    for name in config_names(directory, tofu_files=True):
+        source = (directory / name).read_bytes()
+        if b"terraform_remote_state" in source and not name.endswith(".json"):
+            for block in hcl.parse(source, name, strict=False).blocks("data"):
+                config = block.attributes().get("config")
+                if block.labels[:1] == ("terraform_remote_state",) and block.string("backend") == "http" and config:
+                    # An object with one member a line reads as a body.
+                    members = literals(hcl.parse(config.expression[1:-1].encode(), name, strict=False))
+                    if members.get("address") and "password" not in members:
+                        yield members["address"]
+
+
 def literals(body: hcl.Body) -> dict[str, Any]:
     """The settings of a backend block or of a -backend-config file."""
     return {name: each.string or "" for name, each in body.attributes().items() if each.expression != "null"}
 
 
-def _blocks(directory: Path, tofu: bool, *words: bytes) -> Iterator[tuple[Path, hcl.Block | dict[str, Any]]]:
+def terraform_blocks(directory: Path, tofu: bool, *words: bytes) -> Iterator[tuple[Path, hcl.Block | dict[str, Any]]]:
+    """Those of the files that hold one of these words, with override files last."""
     for name in sorted(config_names(directory, tofu_files=tofu), key=lambda name: bool(_OVERRIDE.search(name))):
         path = directory / name
         try:
@@ -65,7 +80,9 @@ def _blocks(directory: Path, tofu: bool, *words: bytes) -> Iterator[tuple[Path, 
             if b"terraform" not in source or not any(word in source for word in words):
                 continue
             if name.endswith(".json"):
-                blocks = [each for top in _objects(json.loads(source)) for each in _objects(top.get("terraform"))]
+                blocks = [
+                    each for top in json_objects(json.loads(source)) for each in json_objects(top.get("terraform"))
+                ]
                 yield from ((path, block) for block in blocks)
             else:
                 yield from ((path, block) for block in hcl.parse(source, name, strict=False).blocks("terraform"))
@@ -73,6 +90,6 @@ def _blocks(directory: Path, tofu: bool, *words: bytes) -> Iterator[tuple[Path, 
             continue
 
 
-def _objects(value: Any) -> list[dict[str, Any]]:
+def json_objects(value: Any) -> list[dict[str, Any]]:
     """JSON syntax lets a block be an object or a list of them."""
     return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]

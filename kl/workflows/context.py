@@ -1,7 +1,7 @@
 """What a command works on: directory, binary, backend, server, state and token, each found on first use."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -14,9 +14,9 @@ from kl.errors import InvalidInputError, KlError, UsageError
 from kl.iac import backend as backends
 from kl.iac.backend import Backend
 from kl.iac.binary import Binary
+from kl.workflows.token_sources import FROM_BACKEND, find_token
 
 DEFAULT_SERVER = "http://127.0.0.1:8080"
-FROM_BACKEND = "the backend"
 # Linux refuses to start a program with a variable above 128 KiB, and a system's whole CA bundle is larger.
 _MAX_VARIABLE = 100_000
 
@@ -74,13 +74,6 @@ class Context:
     @cached_property
     def backend(self) -> Backend | None:
         return backends.discover(self.directory, os.environ)
-
-    def use_address(self, address: str) -> None:
-        """Work on the `http` backend at this address, whatever the directory has."""
-        data_dir = backends.data_directory(self.directory, os.environ)
-        self.backend = backends.describe("http", {"address": address}, data_dir, os.environ)
-        self._tokens.clear()
-        self.close()
 
     @property
     def server_setting(self) -> Setting:
@@ -143,25 +136,10 @@ class Context:
                     f"Leave {flag} out, or change the backend and run `kl init` again.",
                 )
 
-    def _find_token(self, url: str) -> Setting | None:
-        backend = self.backend
-        # Beside another service's http backend, TF_HTTP_PASSWORD is that service's secret.
-        foreign = backend is not None and backend.address is not None and not backend.is_ours
-        for variable in ("KL_TOKEN",) if foreign else ("KL_TOKEN", "TF_HTTP_PASSWORD"):
-            if token := os.environ.get(variable, "").strip():
-                return Setting(token, variable)
-        from kl.client import credentials
-
-        if saved := credentials.load_token(url):
-            return Setting(saved, str(credentials.token_path(url)))
-        if backend and backend.server_url and backend.password and urls.origin(backend.server_url) == urls.origin(url):
-            return Setting(backend.password, FROM_BACKEND)
-        return None
-
     def token_setting(self, url: str) -> Setting | None:
         """The token for this server, and where it came from."""
         if url not in self._tokens:
-            self._tokens[url] = self._find_token(url)
+            self._tokens[url] = find_token(self, url)
         return self._tokens[url]
 
     @property
@@ -175,30 +153,42 @@ class Context:
 
     def connect(self, token: str | None) -> Api:
         """A client of its own, for the caller to close."""
+        url, bundle, backend = self.server_url, self.settings.ca_bundle, self.backend
         if token:
-            self._warn_if_in_clear(self.server_url)
-        bundle = self.settings.ca_bundle
-        return Api(self.server_url, token, ca_bundle=bundle.value if bundle else None)
+            self._warn_if_in_clear(url)
+        if bundle or not (backend and backend.ca_pem and urls.same_server(backend.server_url or "", url)):
+            return Api(url, token, ca_bundle=bundle.value if bundle else None)
+        import tempfile
+
+        with tempfile.TemporaryDirectory(prefix="kl-ca-") as folder:
+            path = Path(folder, "client_ca_certificate_pem")
+            path.write_text(backend.ca_pem, "ascii", "ignore")
+            return Api(url, token, ca_bundle=str(path))
 
     def _warn_if_in_clear(self, url: str) -> None:
-        if url.startswith("http:") and not is_loopback(url):
+        if url.lower().startswith("http:") and not is_loopback(url):
             self.warn(f"The token goes to {url} in clear text. Serve it over https.")
 
-    def child_env(self) -> dict[str, str]:
-        """The binary's environment. It gains a token only where every backend address is on our server."""
-        backend = self.backend
-        if backend is None or backend.server_url is None:
-            return dict(os.environ)
-        return dict(os.environ) | self.backend_variables(backend.server_url, backend.origins)
+    def child_env(self, used: Iterable[Backend | None] | None = None) -> dict[str, str]:
+        """The environment of a binary that calls these backends, by default the directory's.
 
-    def backend_variables(self, url: str, origins: set[str]) -> dict[str, str]:
-        """What a binary needs to reach the server at `url`, given all the origins it will call."""
+        It gains a token only if every address that would receive the token is on that token's server.
+        """
+        called = list(filter(None, [self.backend] if used is None else used))
+        ours = sorted((each for each in called if each.is_ours), key=lambda each: not each.recipients)
+        if not ours:
+            return dict(os.environ)
+        recipients = {place for each in called for place in each.recipients}
+        return dict(os.environ) | self.backend_variables(str(ours[0].server_url), recipients)
+
+    def backend_variables(self, url: str, recipients: set[str]) -> dict[str, str]:
+        """What a binary needs to reach the server at `url`, given everywhere that it will send its password."""
         variables = self._trust_variables()
         token = self.token_setting(url)
-        others = origins - {urls.origin(url)}
+        others = recipients - {urls.origin(url)}
         if token and others and token.source != "TF_HTTP_PASSWORD":
             self.warn(
-                f"The binary is not given kl's token, because it would also send it to {min(others) or 'another host'}."
+                f"The binary is not given kl's token, because it would also send it to {min(others)}."
                 " Set TF_HTTP_USERNAME and TF_HTTP_PASSWORD yourself if that is what you want."
             )
         elif token:

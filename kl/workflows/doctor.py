@@ -1,0 +1,146 @@
+"""Checking a directory's set-up, one link of the chain at a time."""
+
+import os
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from kl.core import quota_text, urls
+from kl.core.api import platform, quota, states
+from kl.core.api.endpoint import Empty, OfState, Role
+from kl.core.pins import support_level
+from kl.core.text import plural
+from kl.errors import KlError
+from kl.iac.terraform_block import remote_state_addresses
+from kl.workflows.context import Context
+
+_TIMEOUT = 10.0
+_SOON = timedelta(days=3)
+
+
+class Finding(NamedTuple):
+    status: Literal["ok", "warning", "failed", "skipped"]
+    message: str
+    hint: str = ""
+    exit_code: int = 0
+
+
+def examine(context: Context) -> Iterator[tuple[str, Finding]]:
+    """A check is skipped when the one that it rests on did not pass."""
+    passed = {""}
+    for name, needs, check in _CHECKS:
+        findings = list(_guarded(check, context)) if needs in passed else [Finding("skipped", f"See {needs} above.")]
+        if all(each.status in ("ok", "warning") for each in findings):
+            passed.add(name)
+        yield from ((name, each) for each in findings)
+
+
+def _guarded(check: Callable[[Context], Iterator[Finding]], context: Context) -> Iterator[Finding]:
+    try:
+        yield from check(context)
+    except KlError as error:
+        yield Finding("failed", error.message, error.hint, error.exit_code)
+    except OSError as error:
+        yield Finding("failed", f"{error.filename}: {error.strerror}.", "Check its permissions.", 1)
+
+
+def _settings(context: Context) -> Iterator[Finding]:
+    files = ", ".join(map(str, context.settings.files))
+    yield Finding("ok", f"Read {files}." if files else "There is no .kl.toml, and none is needed.")
+
+
+def _binary(context: Context) -> Iterator[Finding]:
+    binary = context.binary
+    support = support_level(binary.family, binary.version)
+    yield Finding("ok", f"{binary.title} ({support}) at {binary.path}.")
+
+
+def _backend(context: Context) -> Iterator[Finding]:
+    backend = context.backend
+    if backend and backend.type == "http" and not backend.address:
+        yield Finding("warning", "The http backend has no address yet.", "Run `kl init`, or set TF_HTTP_ADDRESS.")
+        return
+    if backend is None or backend.server_url is None:
+        message = f"The {backend.type if backend else 'local'} backend is not KiloLock's, so plans get no quota check."
+        yield Finding("warning", message, "Move it with `kl init --state NAME -migrate-state`.")
+        return
+    yield Finding("ok", f"{backend.state_name} on {backend.server_url}.")
+    if not backend.initialized:
+        yield Finding("warning", "The directory is not initialised.", "Run `kl init`.")
+    if not (backend.lock_address and backend.unlock_address):
+        yield Finding(
+            "warning",
+            "The plain binary does not lock or does not unlock this state.",
+            "Set lock_address and unlock_address to the backend's address.",
+        )
+    if backend.password:
+        yield Finding(
+            "warning",
+            "The backend's settings hold a password, which the binary copies to disk and into its plans.",
+            "Remove it, and set KL_TOKEN or run `kl login`.",
+        )
+    home = urls.origin(backend.server_url)
+    for place in sorted(backend.recipients - {home}):
+        yield Finding("warning", f"The backend takes its locks at {place}.", "Use the state's own server.")
+    for address in remote_state_addresses(context.directory):
+        if urls.origin(address) != home:
+            yield Finding(
+                "warning",
+                f"A terraform_remote_state at {urls.shown(address)} would be sent this backend's token.",
+                "Give it a username and a password of its own in `config`.",
+            )
+
+
+def _server(context: Context) -> Iterator[Finding]:
+    url, source = context.server_setting
+    if source == "default" and context.backend and context.state_setting is None:
+        yield Finding("skipped", "No KiloLock server is set for this directory.")
+        return
+    with context.connect(None) as api:
+        reply = api.call(platform.VERSION, Empty(), timeout=_TIMEOUT, retry=False)
+    yield Finding("ok", f"{reply.name} {reply.version} at {url}, from {source}.")
+
+
+def _token(context: Context) -> Iterator[Finding]:
+    token = context.token_setting(context.server_url)
+    me = context.api.call(platform.WHOAMI, Empty(), timeout=_TIMEOUT)
+    source = token.source if token else "nowhere"
+    yield Finding("ok", f"{me.name}: {me.role} on {me.scope or 'everything'}, from {source}.")
+    if not me.role.includes(Role.APPLY):
+        yield Finding("warning", f"The {me.role} role cannot apply.", "Ask an admin if you need to.")
+    if me.expires_at and me.expires_at - datetime.now(UTC) < _SOON:
+        yield Finding("warning", f"It expires at {me.expires_at:%Y-%m-%d %H:%M} UTC.", "Get a new one.")
+    if os.name == "posix" and os.path.isabs(source) and Path(source).stat().st_mode & 0o077:
+        yield Finding("warning", f"Other users can read {source}.", "Set its mode to 600.")
+
+
+def _state(context: Context) -> Iterator[Finding]:
+    if context.state_setting is None:
+        yield Finding("skipped", "No state is named here.")
+        return
+    head = context.api.call(states.HEAD, OfState(context.state_name), timeout=_TIMEOUT)
+    content = f"has {plural(head.resources, 'resource')} at version {head.version}" if head.exists else "is empty"
+    yield Finding("ok", f"{head.state_name} {content}.")
+    if head.kept_writes:
+        message = f"The server keeps {plural(head.kept_writes, 'refused write')}."
+        yield Finding("warning", message, "Review with `kl state recover`.")
+
+
+def _quota(context: Context) -> Iterator[Finding]:
+    reply = context.api.call(quota.REMAINING, OfState(context.state_name), timeout=_TIMEOUT).settled()
+    if reply.status == "ok":
+        yield Finding("ok", "Within the limits.")
+    else:
+        yield Finding("warning", quota_text.verdict(reply), "See `kl quota remaining`.")
+
+
+_CHECKS = (
+    ("settings", "", _settings),
+    ("binary", "settings", _binary),
+    ("backend", "settings", _backend),
+    ("server", "backend", _server),
+    ("token", "server", _token),
+    ("state", "token", _state),
+    ("quota", "state", _quota),
+)

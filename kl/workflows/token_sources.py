@@ -1,0 +1,45 @@
+"""Where a server's token comes from. The first of SOURCES that has one wins."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from kl.client.settings import Setting
+from kl.core import urls
+
+if TYPE_CHECKING:
+    from kl.workflows.context import Context
+
+FROM_BACKEND = "the backend"
+
+
+def _from_environment(context: "Context", url: str) -> Setting | None:
+    if token := os.environ.get("KL_TOKEN", "").strip():
+        return Setting(token, "KL_TOKEN")
+    token = os.environ.get("TF_HTTP_PASSWORD", "").strip()
+    # Beside another service's http backend, TF_HTTP_PASSWORD is that service's secret.
+    if token and not (context.backend and context.backend.is_foreign_http):
+        return Setting(token, "TF_HTTP_PASSWORD")
+    return None
+
+
+def _from_login(context: "Context", url: str) -> Setting | None:
+    from kl.client import credentials
+
+    token = credentials.load_token(url)
+    return Setting(token, str(credentials.token_path(url))) if token else None
+
+
+def _from_backend(context: "Context", url: str) -> Setting | None:
+    backend = context.backend
+    if backend and backend.server_url and backend.password and urls.origin(backend.server_url) == urls.origin(url):
+        return Setting(backend.password, FROM_BACKEND)
+    return None
+
+
+# A source that calls the server belongs last. `context.connect(None)` gives it a client with no token.
+SOURCES: tuple[Callable[["Context", str], Setting | None], ...] = (_from_environment, _from_login, _from_backend)
+
+
+def find_token(context: "Context", url: str) -> Setting | None:
+    return next(filter(None, (source(context, url) for source in SOURCES)), None)
