@@ -1,0 +1,142 @@
+"""What a real binary sends, and to whom, as seen by loopback backends that note each request's password."""
+
+import base64
+import datetime
+import ipaddress
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from kl.client import credentials
+from tests.support import tools
+
+OURS = "/v1/states/app"
+
+
+class EmptyBackend(BaseHTTPRequestHandler):
+    def do_GET(self):
+        scheme, _, value = self.headers.get("Authorization", "").partition(" ")
+        self.server.seen.add(base64.b64decode(value).decode().partition(":")[2] if scheme == "Basic" else value)
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = b'{"versions": []}' if "iac-versions" in self.path else b""
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_POST = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def listen():
+    started = []
+
+    def start(tls=None):
+        server = ThreadingHTTPServer(("127.0.0.1", 0), EmptyBackend)
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.seen, server.url = set(), f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        started.append(server)
+        return server
+
+    yield start
+    for server in started:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.fixture(params=tools.LATEST)
+def dev(user, request):
+    user.set(KL_IAC_BIN=tools.binary(request.param), KL_TOKEN="ours", TF_INPUT="0")
+    return user
+
+
+def test_a_saved_token_goes_to_its_own_origin_only(dev, listen):
+    home, other = listen(), listen()
+    dev.set(KL_TOKEN=None)
+    credentials.save_token(home.url, "saved")
+    for server in (home, other):
+        dev.backend(address=server.url + OURS)
+        dev.kl("init", "-reconfigure")
+    assert (home.seen, other.seen) == ({"saved"}, {""})
+
+
+@pytest.mark.parametrize("way", ["flag", "file", "variable", "exec"])
+def test_an_address_given_to_init_decides_who_gets_the_token(dev, listen, way):
+    home, foreign = listen(), listen()
+    dev.backend(address=home.url + OURS)
+    dev.write("other.hcl", f'address = "{foreign.url}/state"\n')
+    if way == "variable":
+        dev.set(TF_CLI_ARGS_init="-backend-config=other.hcl")
+    flag = f"-backend-config=address={foreign.url}/state"
+    words = {"flag": ["init", flag], "file": ["init", "-backend-config", "other.hcl"], "exec": ["exec", "init", flag]}
+    dev.kl(*words.get(way, ["init"]))
+    assert (home.seen, foreign.seen) == (set(), {""})
+
+
+def test_migrating_away_does_not_take_the_token_along(dev, listen):
+    home, foreign = listen(), listen()
+    dev.backend(address=home.url + OURS)
+    dev.kl("init")
+    dev.backend(address=f"{foreign.url}/state")
+    assert "not given kl's token" in dev.kl("init", "-force-copy").stderr
+    assert foreign.seen == {""}
+
+
+def test_exec_follows_chdir_and_a_saved_plans_backend(dev, listen):
+    home, foreign = listen(), listen()
+    dev.backend(address=home.url + OURS)
+    dev.write("away/main.tf", f'terraform {{\n backend "http" {{\n address = "{foreign.url}/state"\n }}\n}}\n')
+    dev.kl("init")
+    dev.kl("exec", "--", "-chdir=away", "init")
+    dev.kl("exec", "--", "-chdir=away", "plan", "-out=../away.plan")
+    assert foreign.seen == {""}
+    foreign.seen.clear()
+    dev.kl("exec", "--", "apply", "away.plan")
+    assert (home.seen, foreign.seen) == ({"ours"}, {""})
+
+
+def self_signed(directory):
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name = x509.Name.from_rfc4514_string("CN=kl test")
+    day = datetime.timedelta(days=1)
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    (directory / "ca.pem").write_bytes(certificate.public_bytes(pem))
+    (directory / "key.pem").write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(directory / "ca.pem", directory / "key.pem")
+    return tls, (directory / "ca.pem").read_text()
+
+
+@pytest.mark.parametrize("copies", [1, 400])
+def test_a_ca_bundle_of_any_size_serves_kl_and_the_binary(dev, listen, copies):
+    tls, pem = self_signed(dev.root)
+    server = listen(tls)
+    dev.backend(address=server.url + OURS)
+    assert "KL_CA_BUNDLE" in dev.kl("iac", "versions", expect=6).stderr
+    dev.set(KL_CA_BUNDLE=dev.write("bundle.pem", pem * copies))
+    dev.kl("init")
+    assert server.seen == {"ours"}
+    assert dev.kl("iac", "versions", "--json").json == {"versions": []}
+
+
+def test_kl_trusts_what_the_backend_trusts(user, listen):
+    tls, pem = self_signed(user.root)
+    user.backend(address=listen(tls).url + OURS, client_ca_certificate_pem=pem)
+    assert user.kl("iac", "versions", "--json").json == {"versions": []}
