@@ -1,0 +1,15 @@
+"""Recording drift checks."""
+
+from kl.core.api.drift import RECORD, DriftCheck
+from kl.core.api.endpoint import Empty
+from kl.server.routing import Call, api
+from kl.server.store import drift
+
+
+@api(RECORD)
+def record(call: Call, request: DriftCheck) -> Empty:
+    drift.record(call.db, call.caller, call.name, request)
+    return Empty()
+
+
+ROUTES = [record]
