@@ -53,17 +53,22 @@ def required_versions(directory: Path, *, tofu: bool) -> list[tuple[str, Path]]:
 
 
 def remote_state_addresses(directory: Path) -> Iterator[str]:
-    """The literal addresses of `terraform_remote_state` blocks that would take their password from the environment."""
+    """The literal addresses of `terraform_remote_state` blocks that take their password from the environment."""
     for name in config_names(directory, tofu_files=True):
-        source = (directory / name).read_bytes()
-        if b"terraform_remote_state" in source and not name.endswith(".json"):
-            for block in hcl.parse(source, name, strict=False).blocks("data"):
-                config = block.attributes().get("config")
-                if block.labels[:1] == ("terraform_remote_state",) and block.string("backend") == "http" and config:
-                    # An object with one member a line reads as a body.
-                    members = literals(hcl.parse(config.expression[1:-1].encode(), name, strict=False))
-                    if members.get("address") and "password" not in members:
-                        yield members["address"]
+        try:
+            source = (directory / name).read_bytes()
+        except OSError:
+            continue
+        if b"terraform_remote_state" not in source or name.endswith(".json"):
+            continue
+        for block in hcl.parse(source, name, strict=False).blocks("data"):
+            config = block.attributes().get("config")
+            is_http = block.labels[:1] == ("terraform_remote_state",) and block.string("backend") == "http"
+            if is_http and config and config.expression.startswith("{") and not config.mentions(b"password"):
+                # An object with one member a line reads as a body.
+                members = hcl.parse(config.expression[1:-1].replace(",", "\n").encode(), name, strict=False)
+                if address := members.string("address"):
+                    yield address
 
 
 def literals(body: hcl.Body) -> dict[str, Any]:

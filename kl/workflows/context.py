@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from kl.client.api import Api, is_loopback
 from kl.client.settings import Setting, Settings, load_settings
@@ -13,8 +13,10 @@ from kl.core.names import StateName
 from kl.errors import InvalidInputError, KlError, UsageError
 from kl.iac import backend as backends
 from kl.iac.backend import Backend
-from kl.iac.binary import Binary
 from kl.workflows.token_sources import FROM_BACKEND, find_token
+
+if TYPE_CHECKING:
+    from kl.iac.binary import Binary
 
 DEFAULT_SERVER = "http://127.0.0.1:8080"
 # Linux refuses to start a program with a variable above 128 KiB, and a system's whole CA bundle is larger.
@@ -60,12 +62,12 @@ class Context:
         return load_settings(self.directory, self._flags, os.environ)
 
     @cached_property
-    def binary(self) -> Binary:
+    def binary(self) -> "Binary":
         from kl.workflows import binaries
 
         return binaries.choose(self.directory, self.settings, self.warn)
 
-    def exact_binary(self, family: Literal["terraform", "tofu"], version: str) -> Binary:
+    def exact_binary(self, family: Literal["terraform", "tofu"], version: str) -> "Binary":
         """The release that made a saved plan."""
         from kl.workflows import binaries
 
@@ -185,17 +187,28 @@ class Context:
         """What a binary needs to reach the server at `url`, given everywhere that it will send its password."""
         variables = self._trust_variables()
         token = self.token_setting(url)
-        others = recipients - {urls.origin(url)}
-        if token and others and token.source != "TF_HTTP_PASSWORD":
+        if token and token.source != "TF_HTTP_PASSWORD" and (stranger := self.stranger(url, recipients)):
             self.warn(
-                f"The binary is not given kl's token, because it would also send it to {min(others)}."
-                " Set TF_HTTP_USERNAME and TF_HTTP_PASSWORD yourself if that is what you want."
+                f"The binary is not given kl's token, because it would also send it to {stranger}. "
+                "Give that a password of its own, even an empty one, or set TF_HTTP_USERNAME and TF_HTTP_PASSWORD."
             )
         elif token:
             self._warn_if_in_clear(url)
             variables["TF_HTTP_USERNAME"] = os.environ.get("TF_HTTP_USERNAME") or "kl"
             variables["TF_HTTP_PASSWORD"] = token.value
         return variables
+
+    def stranger(self, url: str, recipients: set[str]) -> str | None:
+        """A place, other than the server at `url`, that the binary would send TF_HTTP_PASSWORD to."""
+        home = urls.origin(url)
+        away = (address for address in self._remote_states if urls.origin(address) != home)
+        return min(recipients - {home} | {f"the terraform_remote_state at {urls.shown(a)}" for a in away}, default=None)
+
+    @cached_property
+    def _remote_states(self) -> list[str]:
+        from kl.iac.terraform_block import remote_state_addresses
+
+        return list(remote_state_addresses(self.directory))
 
     def _trust_variables(self) -> dict[str, str]:
         bundle = self.settings.ca_bundle

@@ -6,13 +6,12 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from kl.core import quota_text, urls
+from kl.core import quota_text
 from kl.core.api import platform, quota, states
 from kl.core.api.endpoint import Empty, OfState, Role
 from kl.core.pins import support_level
 from kl.core.text import plural
 from kl.errors import KlError
-from kl.iac.terraform_block import remote_state_addresses
 from kl.workflows.context import Context
 
 _TIMEOUT = 10.0
@@ -80,16 +79,12 @@ def _backend(context: Context) -> Iterator[Finding]:
             "The backend's settings hold a password, which the binary copies to disk and into its plans.",
             "Remove it, and set KL_TOKEN or run `kl login`.",
         )
-    home = urls.origin(backend.server_url)
-    for place in sorted(backend.recipients - {home}):
-        yield Finding("warning", f"The backend takes its locks at {place}.", "Use the state's own server.")
-    for address in remote_state_addresses(context.directory):
-        if urls.origin(address) != home:
-            yield Finding(
-                "warning",
-                f"A terraform_remote_state at {urls.shown(address)} would be sent this backend's token.",
-                "Give it a username and a password of its own in `config`.",
-            )
+    if stranger := context.stranger(backend.server_url, backend.recipients):
+        yield Finding(
+            "warning",
+            f"The binary would send this backend's token to {stranger} too.",
+            "Keep the locks on the state's own server, and give a remote state a password of its own.",
+        )
 
 
 def _server(context: Context) -> Iterator[Finding]:

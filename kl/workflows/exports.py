@@ -14,10 +14,17 @@ def variables(context: Context) -> dict[str, str]:
     """The addresses are left out when no state is named."""
     url, backend = context.server_url, context.backend
     addresses = _addresses(context) if context.state_setting else {}
+    recipients: set[str] = set()
     if backend and backend.type == "http":
         after = backends.describe("http", backend.config, backend.data_dir, {**os.environ, **addresses})
         if after.address:
             _require_same(context, after)
+            recipients = after.recipients
+    if stranger := context.stranger(url, recipients):
+        raise UsageError(
+            f"The binary would send the token to {stranger} too.",
+            "Keep the locks on the state's own server, and give a remote state a password of its own.",
+        )
     token = context.token_setting(url)
     if token is None:
         raise UnauthenticatedError(f"There is no token for {url}.", "Set KL_TOKEN, or run `kl login`.")
@@ -48,9 +55,4 @@ def _require_same(context: Context, after: backends.Backend) -> None:
         raise UsageError(
             f"The backend here is at {urls.shown(str(after.address))}, and the binary would send the token there.",
             "Run `kl env` in another directory, or change the backend with `kl init --state NAME`.",
-        )
-    if others := after.recipients - {urls.origin(context.server_url)}:
-        raise UsageError(
-            f"The backend here takes its locks at {min(others)}, and the binary would send the token there.",
-            "Point lock_address and unlock_address at the state's own server.",
         )

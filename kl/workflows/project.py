@@ -139,7 +139,7 @@ def _require_safe_move(context: Context, block: BackendBlock, flags: InitFlags) 
     command = f"kl init --state {context.state_name}"
     if not (flags.migrates or flags.reconfigures):
         raise KlError(
-            f"{block.path.name} already sets another backend, of type {block.type}.",
+            f"{block.path.name} already has a backend of type {block.type}, which is not this state.",
             f"Run `{command} -migrate-state` to copy its state over, or `{command} -reconfigure` to leave it behind.",
         )
     if flags.reconfigures:

@@ -105,6 +105,19 @@ def test_exec_follows_chdir_and_a_saved_plans_backend(dev, listen):
     assert (home.seen, foreign.seen) == ({"ours"}, {""})
 
 
+def test_another_services_remote_state_gets_no_token(dev, listen):
+    home, foreign = listen(), listen()
+    dev.backend(address=home.url + OURS)
+    dev.kl("init")
+    remote = 'data "terraform_remote_state" "a" {{\n backend = "http"\n config = {{ retry_max = 0, {} }}\n}}\n'
+    for password, at_home in [("", ""), (', password = ""', "ours")]:
+        home.seen.clear()
+        dev.write("main.tf", remote.format(f'address = "{foreign.url}/state"{password}'))
+        result = dev.kl("exec", "--", "plan", expect=1)  # The remote state is empty.
+        assert (home.seen, foreign.seen) == ({at_home}, {""})
+        assert ("not given kl's token" in result.stderr) == (not password)
+
+
 def self_signed(directory):
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name = x509.Name.from_rfc4514_string("CN=kl test")
