@@ -1,3 +1,20 @@
-from kl.cli.main import main
+"""The `kl` process."""
 
-main()
+import atexit
+import gc
+import sys
+
+
+def main() -> None:
+    # Most of a short command is importing. Collecting during that, or at exit, finds nothing and costs a third.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # httpx does without its own command line, which would load Click and Pygments.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    from kl.cli.main import run
+
+    sys.exit(run(sys.argv[1:]))
+
+
+if __name__ == "__main__":
+    main()

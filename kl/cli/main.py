@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import sys
 
 import typer
 
@@ -90,7 +89,3 @@ def run(args: list[str]) -> int:
         failure = KlError(f"{place}{error.strerror or error}.", "Check the path, its permissions and the free space.")
     output.fail(failure)
     return failure.exit_code
-
-
-def main() -> None:
-    sys.exit(run(sys.argv[1:]))

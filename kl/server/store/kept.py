@@ -1,11 +1,16 @@
 """Refused writes, kept until someone accepts or discards them."""
 
+from typing import Any
+
 import msgspec
 from sqlalchemy import ColumnElement, and_, false, or_, select
 
-from kl.core.holds import Hold
-from kl.errors import KlError
+from kl.core.api.recovery import KeptWrite
+from kl.core.holds import Hold, moment
+from kl.errors import KlError, NotFoundError
+from kl.server.store.database import Tx
 from kl.server.store.holds import Change
+from kl.server.store.states import StoredState
 from kl.server.store.tables import kept_writes
 from kl.server.store.uploads import Upload
 
@@ -43,7 +48,7 @@ def keep(
             "encrypted": whole.encrypted,
             "fingerprint": upload.fingerprint,
             "base_version": base_version,
-            "keys": None if keys is None else msgspec.json.encode(keys).decode(),
+            "keys_changed": None if keys is None else msgspec.json.encode(keys).decode(),
             "body": tx.db.sealer.seal(whole.data),
         }
         number = tx.execute(kept_writes.insert().returning(kept_writes.c.id), values).scalar_one()
@@ -70,3 +75,25 @@ def drop(change: Change, which: ColumnElement[bool], action: str) -> int:
     for number in numbers:
         change.audit(action, id=number)
     return len(numbers)
+
+
+def resolve(change: Change, number: int, action: str) -> None:
+    if not drop(change, kept_writes.c.id == number, action):
+        raise _missing(change.state, number)
+
+
+def find(tx: Tx, state: StoredState, number: int) -> Any:
+    if row := tx.execute(select(kept_writes).filter_by(state_id=state.id, id=number)).first():
+        return row
+    raise _missing(state, number)
+
+
+def listed(tx: Tx, state: StoredState) -> list[KeptWrite]:
+    columns = [kept_writes.c[field] for field in KeptWrite.__struct_fields__[:-1]]
+    query = select(*columns, kept_writes.c.keys_changed.is_not(None)).where(kept_writes.c.state_id == state.id)
+    found = tx.execute(query.order_by(kept_writes.c.id.desc()))
+    return [KeptWrite(number, moment(created_at), *rest) for number, created_at, *rest in found]
+
+
+def _missing(state: StoredState, number: int) -> NotFoundError:
+    return NotFoundError(f"{state.name} has no kept write {number}.", "It may be resolved: see `kl state recover`.")

@@ -91,9 +91,9 @@ def unlock(db: Database, caller: Caller, name: StateName, info: LockInfo | None)
         require_own(caller, held)
         if info is None or (held.operation and not info.operation):
             change.end(held, f"{held.kind}.force_unlock")
-        elif held.kind == "run":
-            change.update(held, attached=False)
-        else:
+            return
+        change.update(held, attached=False)
+        if held.kind == "lock":
             change.end(held, "lock.release")
 
 

@@ -133,7 +133,7 @@ holds = Table(
     Index("ix_holds_state", "state_id", "ended_at"),
 )
 
-# `writer` is the lock or run that sent it. For a slice, `keys` lists the rows that it would have changed.
+# `writer` is the lock or run that sent it. For a slice, `keys_changed` lists the rows that it would have changed.
 kept_writes = Table(
     "kept_writes",
     metadata,
@@ -147,7 +147,7 @@ kept_writes = Table(
     _required("encrypted", Boolean),
     _required("fingerprint", LargeBinary),
     Column("base_version", Integer),
-    Column("keys", Text),
+    Column("keys_changed", Text),
     _sealed("body"),
     sqlite_autoincrement=True,
 )
@@ -162,6 +162,7 @@ limits = Table(
     _required("forbid_encrypted", Boolean),
 )
 
+# `rule_id` names the trust rule that gave a token out, and stays when the rule is removed.
 tokens = Table(
     "tokens",
     metadata,
@@ -173,6 +174,19 @@ tokens = Table(
     _required("created_by", Text),
     _required("created_at", Double),
     *(Column(name, Double) for name in ("expires_at", "revoked_at", "last_used_at")),
+    Column("rule_id", Text, index=True),
+)
+
+# `claims` is a JSON object.
+trust_rules = Table(
+    "trust_rules",
+    metadata,
+    Column("id", Text, primary_key=True),
+    *(_required(name, Text) for name in ("name", "issuer", "audience", "claims", "role")),
+    _required("scope", _Name),
+    _required("ttl_seconds", Double),
+    _required("created_by", Text),
+    _required("created_at", Double),
 )
 
 # `path` is a state's name or a prefix, and decides who may see the event. `detail` is a JSON object.
@@ -180,8 +194,9 @@ audit = Table(
     "audit",
     metadata,
     Column("id", _Counter, primary_key=True),
-    _required("at", Double),
+    _required("at", Double, index=True),
     _required("actor", Text),
+    _required("token_id", Text, default=""),
     _required("action", Text),
     _required("path", _Name, index=True),
     _required("request_id", Text),

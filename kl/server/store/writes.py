@@ -1,6 +1,6 @@
 """Whole-state writes: from the binaries, and by hand."""
 
-from sqlalchemy import select
+from sqlalchemy import and_, or_, select
 
 from kl.core import admission
 from kl.core.api.states import Delete, Replace, Written
@@ -25,14 +25,25 @@ def _lock_of(change: Change, lock_id: str | None) -> Hold | None:
     return next((hold for hold in change.holds if lock_id and hold.is_whole_lock and hold.client_id == lock_id), None)
 
 
+def _sender(change: Change, lock_id: str | None) -> Hold | None:
+    """Held or not. kl never learns its binary's lock id, and sends that binary's errored.tfstate under the run's."""
+    stored = tables.holds.c
+    named = or_(stored.client_id == lock_id, and_(stored.kind == "run", stored.id == lock_id))
+    return holds.latest(change.tx, change.state, named) if lock_id else None
+
+
 def post(db: Database, caller: Caller, name: StateName, upload: Upload, lock_id: str | None) -> None:
     """A write from a binary. Its resources exist already, so a refused one is kept."""
     with changing(db, caller, name) as change:
-        lock, state = _lock_of(change, lock_id), change.state
+        sender, state = _sender(change, lock_id), change.state
+        lock_id = (sender and sender.client_id) or lock_id
+        lock = _lock_of(change, lock_id)
         new, repeated = upload.as_version(change.tx, state, lock), upload.is_stored(change.tx, state)
         try:
             require_free(change, lock, lock.soft_id if lock else None)
-            if repeated:
+            # Before its first write a binary reads the state again, and sends what it finds in place of its own
+            # work. So a rival's bytes from a holder who lost the lock are no retry: refused, it saves its own.
+            if repeated and (lock or sender is None or sender.base_version == state.version):
                 return
             if lock_id and lock is None:
                 raise runs.lost(lock_id)
@@ -41,7 +52,6 @@ def post(db: Database, caller: Caller, name: StateName, upload: Upload, lock_id:
             usage.admit(change, new.resources - state.resources, lock, encrypted=new.encrypted)
         except (LockedError, WrongLockError, ConflictError, PolicyError, QuotaExceededError) as refusal:
             if not repeated and not _in_history(change, upload):
-                sender = holds.latest(change.tx, state, tables.holds.c.client_id == lock_id) if lock_id else None
                 followed = isinstance(refusal, PolicyError | QuotaExceededError)
                 base = state.version if followed else _base_of(change, sender, upload)
                 kept.keep(change, upload, refusal, lock_id or "", sender, new.resources, base)
@@ -64,7 +74,7 @@ def _base_of(change: Change, sender: Hold | None, upload: Upload) -> int | None:
     return sender.base_version if follows else None
 
 
-def _require_version(change: Change, expected: int) -> None:
+def require_version(change: Change, expected: int) -> None:
     if change.state.version != expected:
         raise ConflictError(
             f"{change.name} has moved on from version {expected} to {change.state.version}. Nothing was changed.",
@@ -78,7 +88,7 @@ def replace(db: Database, caller: Caller, name: StateName, upload: Upload, reque
         if upload.is_stored(change.tx, state):
             return Written(state.version, changed=False)
         require_free(change, None, request.soft_lock_id)
-        _require_version(change, request.expected_version)
+        require_version(change, request.expected_version)
         admission.require_successor(state.stamp, upload.stamp, overwrite=request.force)
         new = upload.as_version(change.tx, state)
         if new.encrypted:
@@ -108,7 +118,7 @@ def delete(
             return Written(state.version, changed=False)
         if request:
             require_free(change, None, request.soft_lock_id)
-            _require_version(change, request.expected_version)
+            require_version(change, request.expected_version)
         else:
             require_free(change, lock, lock.soft_id if lock else None)
         gone = list(rows.entries(change.tx, state.id, state.version).values())

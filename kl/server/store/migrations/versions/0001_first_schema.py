@@ -16,6 +16,7 @@ def upgrade() -> None:
         sa.Column("id", COUNTER, nullable=False),
         sa.Column("at", sa.Double(), nullable=False),
         sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column("token_id", sa.Text(), nullable=False),
         sa.Column("action", sa.Text(), nullable=False),
         sa.Column("path", NAME, nullable=False),
         sa.Column("request_id", sa.Text(), nullable=False),
@@ -23,6 +24,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
     )
+    op.create_index("ix_audit_at", "audit", ["at"])
     op.create_index("ix_audit_path", "audit", ["path"])
     op.create_table(
         "limits",
@@ -67,8 +69,24 @@ def upgrade() -> None:
         sa.Column("expires_at", sa.Double(), nullable=True),
         sa.Column("revoked_at", sa.Double(), nullable=True),
         sa.Column("last_used_at", sa.Double(), nullable=True),
+        sa.Column("rule_id", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("digest"),
+    )
+    op.create_index("ix_tokens_rule_id", "tokens", ["rule_id"])
+    op.create_table(
+        "trust_rules",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("issuer", sa.Text(), nullable=False),
+        sa.Column("audience", sa.Text(), nullable=False),
+        sa.Column("claims", sa.Text(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("scope", NAME, nullable=False),
+        sa.Column("ttl_seconds", sa.Double(), nullable=False),
+        sa.Column("created_by", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "drift_checks",
@@ -137,7 +155,7 @@ def upgrade() -> None:
         sa.Column("encrypted", sa.Boolean(), nullable=False),
         sa.Column("fingerprint", sa.LargeBinary(), nullable=False),
         sa.Column("base_version", sa.Integer(), nullable=True),
-        sa.Column("keys", sa.Text(), nullable=True),
+        sa.Column("keys_changed", sa.Text(), nullable=True),
         sa.Column("body", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(
             ["state_id"],

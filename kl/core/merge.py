@@ -1,0 +1,117 @@
+"""Merging a refused write into a state that has moved on, object by object."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from msgspec import Raw
+
+from kl.core.api.inspect import Touched
+from kl.core.api.recovery import Recovery, Side
+from kl.core.scopes import object_substance
+from kl.core.state_model import Block, Instance, State, decode
+from kl.core.text import one_line
+from kl.errors import ConflictError
+
+_NAMED_CLASHES = 10
+
+
+class _Object(NamedTuple):
+    block: Block
+    instance: Instance
+
+    def substance(self) -> object:
+        fields = {name: decode(raw) for name, raw in self.instance.fields.items()}
+        return self.block.provider, object_substance(fields)
+
+
+Item = _Object | Raw
+Items = dict[str, Item]
+
+
+class Merged(NamedTuple):
+    state: State
+    changes: list[Touched]
+    clashes: list[str]
+
+
+def _items(state: State) -> Items:
+    objects: Items = {block.address_of(instance): _Object(block, instance) for block, instance in state.objects()}
+    return objects | {f"output.{name}": raw for name, raw in state.outputs.items()}
+
+
+def _same(first: Item | None, second: Item | None) -> bool:
+    if isinstance(first, _Object) and isinstance(second, _Object):
+        return first.block.raw == second.block.raw or first.substance() == second.substance()
+    if isinstance(first, Raw) and isinstance(second, Raw):
+        return bool(decode(first) == decode(second))
+    return first is second
+
+
+def _changed(before: Items, after: Items) -> Iterator[str]:
+    return (address for address in before | after if not _same(before.get(address), after.get(address)))
+
+
+def _is_managed(*sides: Item | None) -> bool:
+    return any(isinstance(side, _Object) and side.block.mode == "managed" for side in sides)
+
+
+def merge(
+    base: State, kept: State, current: State, prefer: Side | None = None, covers: Callable[[str], bool] = bool
+) -> Merged:
+    """Carry the changes from `base` to `kept` over to `current`. `covers` picks the rows that `kept` speaks for."""
+    old, ours, theirs = _items(base), _items(kept), _items(current)
+    taken, clashes = dict[str, Item | None](), []
+    for address in _changed(old, ours):
+        was, mine, now = old.get(address), ours.get(address), theirs.get(address)
+        either = was or mine
+        row = either.block.address if isinstance(either, _Object) else address
+        if _same(mine, now) or not (covers(row) or (was is None and _is_managed(mine))):
+            continue
+        if _same(was, now):
+            taken[address] = mine
+        # Outputs and data sources are worked out afresh by the next apply, so the newer ones stay without a fuss.
+        elif _is_managed(was, mine):
+            clashes.append(address)
+            if prefer == "kept":
+                taken[address] = mine
+    changes = [
+        Touched(address, "removed" if item is None else "changed" if address in theirs else "added")
+        for address, item in taken.items()
+    ]
+    return Merged(_with(current if current.fields else replace(kept, blocks=[]), theirs, taken), changes, clashes)
+
+
+def _with(state: State, items: Items, taken: dict[str, Item | None]) -> State:
+    sides = (item or items[address] for address, item in taken.items())
+    edited = {side.block.address: side.block for side in sides if isinstance(side, _Object)}
+    instances, outputs = defaultdict(list), {}
+    for address, item in (items | taken).items():
+        if isinstance(item, Raw):
+            outputs[address.removeprefix("output.")] = item
+        elif item and item.block.address in edited:
+            instances[item.block.address].append(item.instance)
+    blocks = [block for block in state.blocks if block.address not in edited]
+    blocks += [edited[address].holding(held) for address, held in instances.items()]
+    return replace(state.holding(blocks), outputs=outputs)
+
+
+def has_seen(document: State, before: State, after: State) -> bool | None:
+    """Whether the writer of `document` had seen the write from `before` to `after`. None if nothing tells."""
+    mine, old, new = _items(document), _items(before), _items(after)
+    changed = [address for address in _changed(old, new) if _is_managed(old.get(address), new.get(address))]
+    if any(_same(mine.get(address), old.get(address)) for address in changed):
+        return False
+    # Two writers can remove the same object, so only an object that is present counts as a sign.
+    return any(address in new and _same(mine.get(address), new[address]) for address in changed) or None
+
+
+def clash_error(report: Recovery) -> ConflictError:
+    named, more = report.clashes[:_NAMED_CLASHES], len(report.clashes) - _NAMED_CLASHES
+    return ConflictError(
+        f"{report.state_name} has moved on, and both sides changed {', '.join(map(one_line, named))}"
+        + (f" and {more:,} more." if more > 0 else "."),
+        "Nothing was changed. Choose a side for these with --prefer kept or --prefer current.",
+        {"clashes": report.clashes},
+    )

@@ -1,0 +1,175 @@
+"""Kept writes and clients' copies, on both databases."""
+
+import json
+
+import pytest
+from tests.support.access import new_token
+
+from kl.client.api import Api
+from kl.core.api import recovery
+from kl.core.api.slices import Scope, Slice
+from kl.errors import ConflictError, LockedError, NotFoundError, QuotaExceededError
+from kl.server.store.kept import KEPT_PER_STATE
+from kl.workflows.recovery import ClientFile, Recoverer
+from tests.support.remote import block, document, encrypted
+
+
+def work(remote, prefer=None, api=None):
+    return Recoverer(api or remote.api, remote.name, prefer)
+
+
+def accept(remote, source="latest", prefer=None, api=None, force=False):
+    doing = work(remote, prefer, api)
+    chosen = doing.choose(source) if isinstance(source, str) else ClientFile(source, force)
+    return doing.accept(chosen, doing.preview(chosen))
+
+
+def values(remote):
+    blocks = json.loads(remote.get())["resources"]
+    return {each["name"]: [instance["attributes"]["input"] for instance in each["instances"]] for each in blocks}
+
+
+def lose_lock_then(remote, base, newer, late):
+    """A run starts from `base` and loses its lock; someone else writes `newer`; its own write comes late."""
+    remote.post(base)
+    remote.lock()
+    remote.request("UNLOCK")
+    remote.post(newer)
+    if late:
+        remote.post(late, "one", 409)
+
+
+def test_a_write_refused_for_quota_comes_back_as_it_was(remote):
+    remote.server.limit(remote.name, hard=1)
+    remote.lock()
+    remote.post(document(1, 2, lineage="first try"), "one", 402)
+    remote.post(document(1, 3), "one", 402)
+    (write,) = work(remote).kept()
+    assert (write.code, write.who, write.resources) == ("quota_exceeded", "ann@laptop", 3)
+    assert work(remote).document(write) == document(1, 3)
+    with pytest.raises(LockedError):
+        accept(remote)
+    remote.unlock()
+    report = accept(remote)
+    assert (report.outcome, len(report.changes), report.quota.status) == ("exact", 3, "hard_exceeded")
+    assert (remote.get(), remote.head().kept_writes) == (document(1, 3), 0)
+
+
+def test_accepting_over_the_hard_limit_needs_an_admin(remote):
+    remote.server.limit(remote.name, hard=1)
+    remote.post(document(1, 2), expect=402)
+    with Api(remote.server.url, new_token(remote.server, "apply")) as api:
+        with pytest.raises(QuotaExceededError) as refusal:
+            accept(remote, api=api)
+        assert "admin" in refusal.value.hint
+        assert remote.head().kept_writes == 1
+        remote.server.limit(remote.name, hard=2)
+        assert accept(remote, api=api).applied
+
+
+BASE = document(7, block("a", 2), block("b"), block("gone"), block("theirs_gone"), outputs={"x": "0", "y": "0"})
+NEWER = document(8, block("a", 2), block("b", 1, "new"), block("gone"), block("theirs"), outputs={"x": "0", "y": "2"})
+LATE = document(10, block("a", 3), block("b"), block("theirs_gone"), block("mine"), outputs={"x": "1", "y": "1"})
+BOTH = {"a": ["", "", ""], "b": ["new"], "mine": [""], "theirs": [""]}
+
+
+@pytest.mark.parametrize("way", ["kept", "file of a kept write", "file alone"])
+def test_work_on_different_resources_is_merged(remote, way):
+    lose_lock_then(remote, BASE, NEWER, None if way == "file alone" else LATE)
+    report = accept(remote, "latest" if way == "kept" else LATE)
+    stored = json.loads(remote.get())
+    assert (report.outcome, values(remote), stored["serial"], stored["lineage"]) == ("merged", BOTH, 9, "main")
+    assert {name: output["value"] for name, output in stored["outputs"].items()} == {"x": "1", "y": "2"}
+    assert (remote.head().resources, remote.head().kept_writes) == (6, 0)
+
+
+def test_a_files_higher_serial_is_no_proof_that_it_saw_newer_work(remote):
+    remote.post(document(7, block("a")))
+    remote.post(document(8, block("a"), block("theirs")))
+    accept(remote, document(9, block("a"), block("mine")))
+    assert set(values(remote)) == {"a", "mine", "theirs"}
+
+
+def test_a_file_that_follows_the_newest_version_is_stored_as_it_is(remote):
+    remote.post(document(1, block("a", 1, "1")))
+    remote.post(document(2, block("a", 1, "2")))
+    assert accept(remote, body := document(3, block("a", 1, "3"))).outcome == "exact"
+    assert remote.get() == body
+    assert accept(remote, body).outcome == "nothing"
+
+
+@pytest.mark.parametrize(("prefer", "winner"), [("kept", "mine"), ("current", "theirs")])
+def test_a_clash_is_named_and_needs_a_choice(remote, prefer, winner):
+    newer, late = document(8, block("a", 1, "theirs")), document(8, block("a", 1, "mine"), block("b"))
+    lose_lock_then(remote, document(7, block("a")), newer, late)
+    with pytest.raises(ConflictError, match=r"both sides changed terraform_data\.a\[0\]"):
+        accept(remote)
+    assert (remote.get(), remote.head().kept_writes) == (newer, 1)
+    accept(remote, prefer=prefer)
+    assert values(remote) == {"a": [winner], "b": [""]}
+
+
+def test_what_was_approved_is_what_is_stored(remote):
+    lose_lock_then(remote, BASE, NEWER, LATE)
+    write = work(remote).choose("latest")
+    approved = work(remote).preview(write)
+    remote.post(document(9, block("other")))
+    with pytest.raises(ConflictError, match="moved on"):
+        work(remote, "kept").accept(write, approved)
+
+
+def test_a_file_of_another_lineage_needs_force_and_removes_nothing(remote):
+    remote.post(document(1, block("a")))
+    stranger = document(5, block("b"), lineage="other")
+    with pytest.raises(ConflictError, match="another state"):
+        accept(remote, stranger)
+    assert "removes nothing" in accept(remote, stranger, force=True).notes[0]
+    assert (set(values(remote)), remote.head().lineage) == ({"a", "b"}, "main")
+
+
+@pytest.mark.parametrize("kept", [True, False])
+def test_an_encrypted_write_never_replaces_newer_work_unasked(remote, kept):
+    late = encrypted(9)
+    lose_lock_then(remote, encrypted(7), encrypted(8), None)
+    if kept:
+        remote.post(late, "one", 409)
+    with pytest.raises(ConflictError, match="the whole state"):
+        accept(remote, late)
+    accept(remote, late, "kept")
+    assert (remote.get(), remote.head().kept_writes) == (late, 0)
+
+
+@pytest.mark.parametrize("way", ["kept", "file"])
+def test_a_scoped_runs_late_snapshot_is_merged_and_never_replaces_the_state(remote, way):
+    remote.post(document(1, block("a"), block("b")))
+    lineage, unit = "kl-slice-0123abcd", ["terraform_data.a"]
+    remote.start(scope=Scope(Slice(lineage, "main", 1, unit), writes=unit))
+    path = f"/v1/slices/{remote.name}?run=run"
+    remote.server.http.post(path, content=document(2, block("a", 2, "half"), lineage=lineage)).raise_for_status()
+    remote.end()
+    remote.post(document(3, block("a", 2, "half"), block("b", 1, "new")))
+    late = document(3, block("a", 3, "done"), lineage=lineage)
+    if way == "kept":
+        assert remote.server.http.post(path, content=late).status_code == 409
+    accept(remote, "latest" if way == "kept" else late)
+    assert (values(remote), remote.head().lineage) == ({"a": ["done"] * 3, "b": ["new"]}, "main")
+
+
+def test_pushing_the_same_content_resolves_a_kept_write(remote):
+    remote.soft_lock()
+    remote.post(document(4, 2), expect=423)
+    remote.soft_unlock()
+    remote.post(document(1, 2, lineage="made by state push"))
+    assert remote.head().kept_writes == 0
+
+
+def test_the_newest_few_are_kept_and_one_can_be_discarded(remote):
+    remote.post(document(99))
+    for count in range(1, KEPT_PER_STATE + 3):
+        remote.post(document(1, count), expect=409)
+    found = work(remote).kept()
+    assert [write.resources for write in found] == list(range(KEPT_PER_STATE + 2, 2, -1))
+    with pytest.raises(NotFoundError):
+        remote.api.call(recovery.DOCUMENT, recovery.OfKept(remote.sibling("other").name, found[0].id))
+    work(remote).discard(found[0])
+    assert work(remote).kept() == found[1:]
