@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from kl.core.api.slices import Scope
-from kl.errors import InvalidInputError, UsageError
+from kl.errors import InvalidInputError, KlError, UsageError
 from kl.iac import planfile, runner
 from kl.workflows import holds, planning, saved_plans, wiring
 from kl.workflows.context import Context
 from kl.workflows.holds import Run
 from kl.workflows.job import Job, Reporter, Request, Review
+from kl.workflows.unsaved import ErroredState
 from kl.workflows.wiring import Wiring
 
 
@@ -122,7 +123,13 @@ def _carry_out(
         env |= variables_as_environment(arguments.variables, job.context.directory)
     try:
         with runner.shielded(), held:
-            job.execute(binary, "apply", [*words, str(path)], env, run)
+            errored = ErroredState(job, run, review.scope) if run else None
+            try:
+                job.execute(binary, "apply", [*words, str(path)], env, run)
+            except KlError:
+                if errored:
+                    errored.hand_over()
+                raise
             if run:
                 run.applied = True
     finally:

@@ -148,6 +148,21 @@ class Run:
         if self._failure:
             raise self._failure
 
+    def confirm_held(self) -> None:
+        """Ask the server, as the lock may have been lost since the last renewal."""
+        if self._failure is None:
+            with suppress(KlError):
+                self._renew(_CLEANUP_SECONDS)
+        self.require_held()
+
+    def _renew(self, timeout: float) -> None:
+        try:
+            request = holds.OfHold(self._request.state_name, self.id)
+            self._context.api.call(holds.RENEW_RUN, request, timeout=timeout, retry=False)
+        except WrongLockError:
+            self._give_up(WrongLockError, "was lost: it was forced open, or its lease ran out.")
+            raise
+
     def _start(self) -> RunStarted:
         self._renewed_at = time.monotonic()
         return self._context.api.call(holds.START_RUN, self._request)
@@ -159,17 +174,15 @@ class Run:
             self.ended = self._context.api.call(holds.END_RUN, request, timeout=_CLEANUP_SECONDS)
 
     def _keep(self) -> None:
-        request = holds.OfHold(self._request.state_name, self.id)
         usual = pause = min(self._lease * _RENEW_SHARE, _LONGEST_PAUSE)
         while not self._over.wait(pause):
             # The server's clock starts after this one, so the lease is never thought longer than it is.
             sent_at, give_up_at = time.monotonic(), self._renewed_at + self._lease * _GIVE_UP_SHARE
             timeout = min(max(give_up_at - sent_at, usual / 2), _LONGEST_PAUSE)
             try:
-                self._context.api.call(holds.RENEW_RUN, request, timeout=timeout, retry=False)
+                self._renew(timeout)
                 self._renewed_at, pause = sent_at, usual
             except WrongLockError:
-                self._give_up(WrongLockError, "was lost: it was forced open, or its lease ran out.")
                 return
             except KlError as error:
                 # Renewing goes on after giving up: if the server returns in time, the last write still lands.

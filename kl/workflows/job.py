@@ -38,6 +38,7 @@ class Request:
     reason: str = ""
     lease: float = DEFAULT_LEASE
     stdout_to_stderr: bool = False
+    quiet: bool = False  # The binary's output holds values, so some callers show only its errors.
 
 
 @dataclass(frozen=True)
@@ -176,15 +177,17 @@ class Job:
             [binary.path, *words],
             cwd=self.context.directory,
             env=env,
+            capture=self.request.quiet,
             stdout_to_stderr=self.request.stdout_to_stderr,
             brake=run.brake if run else None,
         )
         if done.returncode:
             if run:
-                run.require_held()
-            raise BinaryFailedError(
-                f"{binary.title} failed to {step} (exit {done.returncode}).", "Its own message is above."
-            )
+                run.confirm_held()
+            failure = f"{binary.title} failed to {step} (exit {done.returncode})."
+            if self.request.quiet:
+                raise BinaryFailedError(f"{failure}\n{done.stderr.decode(errors='replace').strip()[-2000:]}")
+            raise BinaryFailedError(failure, "Its own message is above.")
 
 
 def _growth(entry: Change) -> int:

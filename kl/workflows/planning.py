@@ -151,8 +151,7 @@ def inspect(job: Job, binary: Binary, path: Path, env: dict[str, str], global_fl
     context = job.context
     variables = job.arguments.variables if binary.family == "tofu" and since(binary, 1, 8) else []
     document = planfile.show_json(binary, path, context.directory, env, variables, global_flags)
-    # What the binary prints around its own JSON is no reason to warn.
-    plan = read_plan(document, "The plan", context.warn if document[:1] == b"{" else lambda _: None, unedited=True)
+    plan = read_plan(document, "The plan", context.warn, unedited=True)
     has_changes = plan.has_changes or (job.arguments.refresh_only and bool(plan.drift))
     state_name = context.state_name if wiring.ours(context) else None
     return Review(plan, has_changes, binary, state_name, planfile.is_encrypted(path))
