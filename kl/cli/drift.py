@@ -11,7 +11,7 @@ import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from kl.cli import options, output
+from kl.cli import options, output, variables
 from kl.cli.quota_view import show_verdict
 from kl.cli.run_view import Terminal
 from kl.core.drift import Finding, changed_outside
@@ -40,15 +40,8 @@ def drift(
     accept: Annotated[bool, typer.Option("--accept", help="Write what changed outside into the state.")] = False,
     yes: options.Yes = False,
     jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Stacks to check at once.")] = 4,
-    var: Annotated[
-        list[str] | None, typer.Option("--var", "-var", metavar="NAME=VALUE", help="Set a variable. Repeatable.")
-    ] = None,
-    var_file: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--var-file", "-var-file", metavar="FILE", help="Read variables, relative to each DIR. Repeatable."
-        ),
-    ] = None,
+    var: variables.Var = None,
+    var_file: variables.VarFile = None,
     lock_timeout: Annotated[str, typer.Option(metavar="DURATION", help="With --accept, wait for the lock.")] = "0s",
     terraform_bin: options.TerraformBin = None,
     iac_version: options.IacVersion = None,
@@ -61,7 +54,7 @@ def drift(
     if yes and not accept:
         raise UsageError("--yes answers the question that --accept asks.", "Add --accept, or leave --yes out.")
     patience = parse_duration(lock_timeout, "--lock-timeout")
-    variables = [f"-var-file={path}" for path in var_file or []] + [f"-var={pair}" for pair in var or []]
+    flags = variables.flags(var, var_file)
     unique: dict[str, str] = {}
     for directory in directories or ["."]:
         unique.setdefault(os.path.realpath(directory), directory)
@@ -75,11 +68,10 @@ def drift(
         )
 
     with _progress(len(unique)) as on_done:
-        reports = workflow.check_all(list(unique.values()), open_, variables, jobs, on_done)
+        reports = workflow.check_all(list(unique.values()), open_, flags, jobs, on_done)
     if accept:
         reports = [
-            workflow.accept(r, open_, variables, _Preview(r, yes), patience) if r.changed_outside else r
-            for r in reports
+            workflow.accept(r, open_, flags, _Preview(r, yes), patience) if r.changed_outside else r for r in reports
         ]
     if json:
         output.show_json({"stacks": [_document(report) for report in reports]})

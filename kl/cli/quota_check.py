@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from kl.cli import options, output
+from kl.cli import options, output, variables
 from kl.cli.quota_view import show_headroom, show_sentence
 from kl.core import quota_text
 from kl.core.api.quota import RELEASE, Release
@@ -18,14 +18,14 @@ from kl.workflows import quota
 from kl.workflows.context import Context
 
 
-def _project(context: Context, name: str) -> quota.Projection:
+def _project(context: Context, name: str, flags: list[str]) -> quota.Projection:
     if name != "-":
-        return quota.project_file(context, Path(name))
+        return quota.project_file(context, Path(name), flags)
     if sys.stdin is None or sys.stdin.isatty():
         raise UsageError(
             "No plan is piped in.", "Write `terraform show -json plan.out | kl quota check --tf-plan-json -`."
         )
-    return quota.project_bytes(context, sys.stdin.buffer.read(), "Standard input")
+    return quota.project_bytes(context, sys.stdin.buffer.read(), "Standard input", flags)
 
 
 def check(
@@ -37,6 +37,8 @@ def check(
     reserve: Annotated[bool, typer.Option("--reserve", help="If the plan is admitted, keep its headroom.")] = False,
     ttl: Annotated[str | None, typer.Option(metavar="DURATION", help="How long to reserve. Default: 1h.")] = None,
     soft_lock_id: options.SoftLockId = None,
+    var: variables.Var = None,
+    var_file: variables.VarFile = None,
     server: options.Server = None,
     state: options.State = None,
     terraform_bin: options.TerraformBin = None,
@@ -54,7 +56,7 @@ def check(
     context = options.open_context(
         directory, server=server, state=state, terraform_bin=terraform_bin, iac_version=iac_version
     )
-    projection = _project(context, name)
+    projection = _project(context, name, variables.flags(var, var_file))
     if soft_lock_id is not None:
         projection = dataclasses.replace(projection, soft_lock_id=soft_lock_id)
     with context.api as api:

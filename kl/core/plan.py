@@ -217,7 +217,8 @@ def read_plan(
     Pass `unedited` when the bytes come straight from the binary. A missing `prior_state` then means an empty
     state and not a stripped one, so the count is always exact.
     """
-    reader = _Reader(find_plan(data, source, warn), source)
+    # What the binary, or a wrapper installed in its place, prints around its JSON is no reason to warn.
+    reader = _Reader(find_plan(data, source, (lambda _: None) if unedited else warn), source)
     _require_known_format(reader)
     errored = reader.get("errored", bool)
     if errored:

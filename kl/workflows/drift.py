@@ -10,10 +10,10 @@ from kl.core.api import states
 from kl.core.api.drift import RECORD, DriftCheck, Status
 from kl.core.api.endpoint import OfState
 from kl.core.drift import Finding, changed_outside, not_applied
-from kl.core.plan import Plan, read_plan
-from kl.errors import BinaryFailedError, InterruptedRunError, KlError
-from kl.iac import arguments, planfile, runner
-from kl.workflows import applying, planning, wiring
+from kl.core.plan import Plan
+from kl.errors import BinaryFailedError, InterruptedRunError, InvalidInputError, KlError
+from kl.iac import arguments, runner
+from kl.workflows import applying, planning, quota, wiring
 from kl.workflows.context import Context
 from kl.workflows.job import Reporter, Request
 
@@ -82,7 +82,7 @@ def accept(
         given = arguments.parse("plan", ["-refresh-only", "-input=false", *variables], os.environ)
         given.lock_timeout = lock_timeout or given.lock_timeout
         with closing(open_(report.directory)) as context:
-            review = applying.apply(context, Request(given, stdout_to_stderr=True), reporter)
+            review = applying.apply(context, Request(given, quiet=True), reporter)
         return replace(check(report.directory, open_, variables), accepted=changed_outside(review.plan))
     return report
 
@@ -101,6 +101,8 @@ def _failure_into(report: Report) -> Iterator[None]:
 
 
 def _compare(context: Context, variables: Sequence[str], report: Report) -> None:
+    if (backend := wiring.ours(context)) and not backend.initialized:
+        raise InvalidInputError("The directory is not initialized.", "Run `kl init` there first.")
     plan = _plan(context, variables, refresh=True)
     report.changed_outside, waiting = changed_outside(plan), not_applied(plan)
     if report.changed_outside and waiting:
@@ -122,9 +124,7 @@ def _plan(context: Context, variables: Sequence[str], *, refresh: bool) -> Plan:
                 f"{binary.title} failed to plan:\n{done.stderr.decode(errors='replace').strip()[-2000:]}",
                 "Run `kl plan` in that directory to see more; a new checkout needs `kl init` first.",
             )
-        early = binary.family == "tofu" and planning.since(binary, 1, 8)  # It may need them for a key or a module.
-        shown = planfile.show_json(binary, path, context.directory, env, variables if early else ())
-    return read_plan(shown, "The plan", context.warn, unedited=True)
+        return quota.read_saved(context, binary, path, variables, "The plan")
 
 
 def _record(context: Context, report: Report) -> None:

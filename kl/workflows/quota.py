@@ -1,16 +1,17 @@
 """Judging a plan that was made earlier, by kl or by the bare binary."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kl.client import identity
 from kl.client.api import Api
 from kl.core.api import quota
-from kl.core.plan import Counts, read_plan
+from kl.core.plan import Counts, Plan, read_plan
 from kl.core.plan_input import REMAKE, holds_json, is_saved_plan
 from kl.core.text import one_line, plural
 from kl.errors import InvalidInputError
+from kl.iac.binary import Binary
 from kl.workflows.context import Context
 
 DEFAULT_TTL = 3600.0
@@ -38,7 +39,7 @@ def project_json(data: bytes, source: str, warn: Callable[[str], None]) -> Proje
     return Projection(plan.estimate, plan.exact, plan.counts, plan.has_changes)
 
 
-def project_file(context: Context, path: Path) -> Projection:
+def project_file(context: Context, path: Path, variables: Sequence[str] = ()) -> Projection:
     """Plan JSON or a binary plan. The file is read once, so it may be a pipe."""
     if holds_json(str(path)):  # The error below would quote it, secrets and all.
         raise InvalidInputError("The plan's content was given in place of a file name.", "Pipe it in, and name `-`.")
@@ -46,10 +47,11 @@ def project_file(context: Context, path: Path) -> Projection:
         data = path.read_bytes()
     except OSError as error:
         raise InvalidInputError(f"The plan file {path} cannot be read: {error.strerror}.", REMAKE) from None
-    return project_bytes(context, data, str(path))
+    return project_bytes(context, data, str(path), variables)
 
 
-def project_bytes(context: Context, data: bytes, source: str) -> Projection:
+def project_bytes(context: Context, data: bytes, source: str, variables: Sequence[str] = ()) -> Projection:
+    """`variables` are -var and -var-file flags, from which OpenTofu may make an encrypted plan's key."""
     if not is_saved_plan(data):
         return project_json(data, source, context.warn)
     # Plan JSON, the common case in a pipeline, needs none of these.
@@ -63,8 +65,7 @@ def project_bytes(context: Context, data: bytes, source: str) -> Projection:
             raise InvalidInputError(f"{source} is an errored plan.", "Fix the error that `plan` printed; plan again.")
         saved_plans.follow_backend(context, saved, Path(source))
         binary = saved_plans.binary_for(context, saved)
-        shown = planfile.show_json(binary, path, context.directory, context.child_env())
-    plan = read_plan(shown, source, context.warn, unedited=True)
+        plan = read_saved(context, binary, path, variables, source)
     note, backend = saved.metadata, wiring.ours(context)
     return Projection(
         plan.estimate,
@@ -75,6 +76,15 @@ def project_bytes(context: Context, data: bytes, source: str) -> Projection:
         note.soft_lock_id if note else None,
         saved.encrypted,
     )
+
+
+def read_saved(context: Context, binary: Binary, path: Path, variables: Sequence[str], source: str) -> Plan:
+    from kl.iac import planfile
+    from kl.workflows.planning import since
+
+    taken = variables if binary.family == "tofu" and since(binary, 1, 8) else ()
+    shown = planfile.show_json(binary, path, context.directory, context.child_env(), taken)
+    return read_plan(shown, source, context.warn, unedited=True)
 
 
 def check(

@@ -1,0 +1,117 @@
+import os
+import signal
+import socket
+
+import pytest
+
+from kl.core.api import inspect
+from tests.support import tools
+from tests.support.local_provider import local_file, with_local_provider
+from tests.support.processes import KL, wait_for
+from tests.support.stack import resources
+
+SECRET = "Hunter2Secret"
+FOLLOWER = 'resource "terraform_data" "follower" {\n  input = local_file.a.id\n}\n'
+
+
+def applied(stack, config):
+    with_local_provider(stack, config).tf("apply", "-auto-approve")
+    return stack
+
+
+def found(report, kind):
+    return {finding["address"]: finding["action"] for finding in report[kind]}
+
+
+def last_checks(server, tenant):
+    listed = server.api.call(inspect.STATES, inspect.ListStates(prefix=tenant)).items
+    return {state.state_name.rpartition("/")[2]: state.drift and state.drift.status for state in listed}
+
+
+@pytest.mark.parametrize("binary", tools.LATEST)
+def test_a_file_deleted_by_hand_is_told_from_an_edit_and_can_be_accepted(make_stack, server, tenant, binary):
+    config = local_file("a", SECRET) + local_file("b") + FOLLOWER
+    stack = applied(make_stack(binary=binary), config)
+    before = stack.stored()
+    (stack.directory / "a.txt").unlink()
+    stack.write("main.tf", config + resources(1))
+
+    result = stack.kl("drift", "--json", expect=2)
+    (report,) = result.json["stacks"]
+    assert found(report, "changed_outside") == {"local_file.a": "deleted"}
+    assert found(report, "not_applied") == {"terraform_data.r[0]": "create"}
+    assert SECRET not in result.output
+    assert (last_checks(server, tenant), stack.stored()) == ({"app": "drifted"}, before)
+
+    (report,) = stack.kl("drift", "--accept", "--json", input="yes\n").json["stacks"]
+    assert (found(report, "accepted"), report["changed_outside"]) == ({"local_file.a": "deleted"}, [])
+    assert found(report, "not_applied")["local_file.a"] == "create"
+    assert (last_checks(server, tenant), stack.count()) == ({"app": "not_applied"}, 2)
+    assert not (stack.directory / "a.txt").exists()
+
+
+def test_accepting_needs_consent_and_the_lock_but_checking_needs_neither(make_stack, server):
+    stack = applied(make_stack(), local_file("a", SECRET))
+    (stack.directory / "a.txt").unlink()
+    before = stack.stored()
+    declined = stack.kl("drift", "--accept", input="no\n", expect=2)
+    assert declined.stderr.index("deleted local_file.a") < declined.stderr.index("Accept these changes")
+    assert SECRET not in declined.output
+
+    server.http.request("LOCK", f"/v1/states/{stack.state}", json={"ID": "rival"}).raise_for_status()
+    locked = stack.kl("drift", "--accept", "--yes", expect=4)
+    assert "Changed outside:\n    deleted local_file.a\n" in locked.stdout
+    assert stack.stored() == before
+
+
+def test_a_failing_stack_hides_no_other(make_stack, server, tenant):
+    clean, waiting, broken = (make_stack(resources(1), name=name) for name in ("clean", "waiting", "broken"))
+    for stack in (clean, waiting, broken):
+        stack.tf("apply", "-auto-approve")
+    waiting.write("main.tf", 'variable "n" {}\n' + resources("var.n"))
+    waiting.write("terraform.tfvars", "n = 2")
+    broken.write("main.tf", resources("var.missing"))
+    directories = [broken.directory, "[red]nowhere", ".", waiting.directory, clean.directory]
+
+    result = clean.kl("drift", *directories, "--json", expect=1)
+    assert [report["status"] for report in result.json["stacks"]] == ["failed", "failed", "clean", "not_applied"]
+    assert "undeclared input variable" in result.json["stacks"][0]["error"]["message"]
+    assert "[red]nowhere is not a directory" in result.stderr
+    assert last_checks(server, tenant) == {"clean": "clean", "waiting": "not_applied", "broken": "failed"}
+    assert "Configured but not applied:\n    create terraform_data.r[1]" in waiting.kl("drift", expect=2).stdout
+    assert "clean" in waiting.kl("drift", "-var=n=1").stdout
+    assert last_checks(server, tenant)["waiting"] == "clean"
+
+
+def test_another_backend_is_checked_and_not_recorded(make_stack):
+    stack = make_stack()
+    stack.write("backend.tf", "")
+    stack.write("main.tf", resources(1))
+    (report,) = stack.kl("drift", "--json", expect=2).json["stacks"]
+    assert (report["status"], report["state_name"], report["recorded"]) == ("not_applied", None, False)
+
+
+def test_a_server_that_is_down_is_exit_6(make_stack):
+    stack = make_stack(style="env")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{deaf.getsockname()[1]}/v1/states/app"
+        assert "Cannot reach" in stack.kl("drift", env={"TF_HTTP_ADDRESS": address}, expect=6).stderr
+
+
+def test_stacks_are_checked_at_once_and_an_interrupt_stops_them_all(make_stack, tmp_path):
+    stacks = [make_stack(resources(1), name=f"s{number}") for number in range(3)]
+    scratch, started = tmp_path / "scratch", tmp_path / "started"
+    scratch.mkdir()
+    started.mkdir()
+    slow = tmp_path / "terraform"
+    slow.write_text(
+        f'#!/bin/sh\n[ "$1" = plan ] || exec {stacks[0].binary} "$@"\n: > {started}/$$\nexec sleep 200\n',
+    )
+    slow.chmod(0o755)
+    command = [KL, "drift", "--jobs", "2", "--terraform-bin", slow, *(stack.directory for stack in stacks)]
+    with stacks[0].spawn(*command, env={"TMPDIR": str(scratch)}) as process:
+        wait_for(lambda: len(os.listdir(started)) == 2, "two plans at once")
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 130
+    assert (len(os.listdir(started)), os.listdir(scratch)) == (2, [])

@@ -1,0 +1,27 @@
+from kl.core.api import drift, inspect
+from kl.core.api.endpoint import OfState
+from tests.support.remote import document
+
+
+def last_check(remote):
+    return remote.api.call(inspect.STATUS, OfState(remote.name)).drift
+
+
+def test_the_last_check_stands_and_needs_no_lock(remote):
+    other = remote.sibling("other")
+    for each in (remote, other):
+        each.post(document(1, 1))
+    remote.lock()
+    remote.api.call(drift.RECORD, drift.DriftCheck(remote.name, "drifted", 2, 1))
+    first = last_check(remote)
+    remote.api.call(drift.RECORD, drift.DriftCheck(remote.name, "clean"))
+    second = last_check(remote)
+    assert (first.status, second.status, last_check(other)) == ("drifted", "clean", None)
+    assert second.checked_at > first.checked_at
+
+
+def test_a_check_makes_no_state(remote):
+    remote.api.call(drift.RECORD, drift.DriftCheck(remote.name, "not_applied", 0, 3))
+    remote.request("GET", 404)
+    remote.post(document(1, 3))
+    assert last_check(remote).status == "not_applied"
