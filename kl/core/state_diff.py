@@ -8,7 +8,7 @@ from msgspec import UNSET, Struct
 
 from kl.core.addresses import Address
 from kl.core.sensitive import MASK, Secrets, Values, hidden_paths, leaves, path_text
-from kl.core.state_model import Block, Instance, State, canonical
+from kl.core.state_model import Block, Instance, State, bounded_depth, canonical
 
 Action = Literal["added", "removed", "changed", "moved"]
 _DEPOSED = re.compile(r" \(deposed [^\]]*\)\Z")
@@ -45,6 +45,7 @@ class _Side(NamedTuple):
     records: dict[str, Any]
 
 
+@bounded_depth()
 def compare(before: State, after: State, *, full: bool = False) -> list[Change]:
     """With `full`, objects that came or went list their attributes too."""
     same = {block.raw for block in before.blocks} & {block.raw for block in after.blocks}

@@ -1,6 +1,7 @@
 """A state document, opened for viewing and editing. Whatever is not edited keeps its bytes."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -31,6 +32,16 @@ def canonical(value: Any) -> bytes:
     return msgspec.json.encode(value, order="sorted")
 
 
+@contextmanager
+def bounded_depth() -> Iterator[None]:
+    """A value that could just be decoded may still be too deep to walk."""
+    try:
+        yield
+    except RecursionError:
+        raise _malformed() from None
+
+
+@bounded_depth()
 def same_json(first: bytes | Raw, second: bytes | Raw) -> bool:
     return first == second or canonical(decode(first)) == canonical(decode(second))
 
@@ -165,6 +176,17 @@ class State:
         fields = _typed(data, Fields)
         blocks = [Block(bytes(raw)) for raw in _field(fields, "resources", list[Raw]) or []]
         return cls(fields, blocks, _field(fields, "outputs", Fields) or {}, data[1:2] in b"\r\n")
+
+    @classmethod
+    def of_rows(cls, rows: Iterable[tuple[str, str, bytes]]) -> "State":
+        """Part of a state, from stored rows given as key, kind and bytes."""
+        state = cls.empty()
+        for key, kind, raw in rows:
+            if kind == "output":
+                state.outputs[key.removeprefix("output.")] = Raw(raw)
+            elif kind != "checks":
+                state.blocks.append(Block(raw))
+        return state
 
     @classmethod
     def empty(cls) -> "State":

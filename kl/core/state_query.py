@@ -71,12 +71,15 @@ class Query:
         self._module = None if module is None else _module_test(module)
         self._provider = None if provider is None else pattern(provider)
         self._address = None if address is None else pattern(address)
+        self._address_start = re.split("[*?]", address or "")[0]
         self._mode = mode
         self._conditions = [Condition.parse(text) for text in conditions]
         self._show = {text: pattern(text) for text in show}
 
     def admits(self, row: str) -> bool:
         """Whether the block at this address can hold a match, judged without reading it."""
+        if not row.startswith(self._address_start) and not self._address_start.startswith(row):
+            return False
         parsed = Address.parse(row)
         return (
             self._mode in (None, parsed.mode)
@@ -84,28 +87,28 @@ class Query:
             and (self._module is None or bool(self._module(parsed.module_path)))
         )
 
-    def matches(self, block: Block, secrets: Callable[[], Secrets]) -> Iterator[tuple[int, Instance, dict[str, str]]]:
-        """The matching objects of an admitted block, with their positions and the values to show.
+    def matches(self, block: Block, secrets: Callable[[], Secrets]) -> Iterator[tuple[Instance, dict[str, str]]]:
+        """The matching objects of an admitted block, with the values to show.
 
         `secrets` is called only when a value is about to decide a match or be shown.
         """
         lacking = any(word not in block.raw for condition in self._conditions for word in condition.words)
         if lacking and not _ESCAPED_WORD.search(block.raw):
             return
-        for position, instance in enumerate(block.instances):
+        for instance in block.instances:
             if self._address and not (self._address(block.address_of(instance)) or self._address(block.address)):
                 continue
             if self._provider and not any(map(self._provider, _provider_names(block.provider_of(instance)))):
                 continue
             if not self._conditions and not self._show:
-                yield position, instance, {}
+                yield instance, {}
                 continue
             values = Values.of_instance(block, instance)
             # Masking only takes values away, so what fails without it fails with it.
             if self._holds(values.tree, {}):
                 hidden = hidden_paths(values, secrets())
                 if not hidden or self._holds(values.tree, hidden):
-                    yield position, instance, self._shown(masked(values.tree, hidden), hidden)
+                    yield instance, self._shown(masked(values.tree, hidden), hidden)
 
     def _holds(self, tree: Any, hidden: dict[Path, Any]) -> bool:
         if not self._conditions:

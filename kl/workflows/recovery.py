@@ -9,8 +9,8 @@ from kl.client.api import Api
 from kl.core.api import recovery
 from kl.core.api.endpoint import OfState
 from kl.core.api.recovery import Accept, AcceptFile, KeptWrite, OfKept, Preview, Recovery, Side
+from kl.core.state_input import clean_document
 from kl.errors import NotFoundError
-from kl.workflows.state_files import clean_document
 
 _LONG = 600.0
 

@@ -22,7 +22,7 @@ def find(**filters):
         block.address_of(instance): shown
         for block in STATE.blocks
         if query.admits(block.address)
-        for _, instance, shown in query.matches(block, lambda: Secrets.of(STATE))
+        for instance, shown in query.matches(block, lambda: Secrets.of(STATE))
     }
 
 

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from kl.core.api.endpoint import Endpoint, OfState, PageSize, Role, Text
 from kl.core.api.holds import Holder
+from kl.errors import UsageError
 
 ItemT = TypeVar("ItemT")
 Texts = Annotated[list[Text], msgspec.Meta(max_length=50)]
@@ -24,6 +25,10 @@ class Page(Struct, Generic[ItemT]):
     items: list[ItemT]
     next_cursor: str | None = None
     notes: list[str] = []
+
+
+def bad_cursor() -> UsageError:
+    return UsageError("That is not a cursor of this command.", "Pass the one that its last page printed.")
 
 
 class Paged(Struct, omit_defaults=True, kw_only=True):
@@ -42,7 +47,10 @@ class LastDrift(Struct):
 
 
 class StateSummary(Struct):
-    """For an encrypted state, `resources` is the last admitted projection and is unverified."""
+    """For an encrypted state, `resources` is the last admitted projection and is unverified.
+
+    A state at version 0 has only a holder or a kept write so far.
+    """
 
     state_name: str
     version: int
@@ -51,7 +59,7 @@ class StateSummary(Struct):
     size: int
     encrypted: bool
     deleted: bool
-    updated_at: datetime
+    updated_at: datetime | None
     updated_by: str
     terraform_version: str
     holders: int
@@ -81,9 +89,10 @@ class ListVersions(Paged, kw_only=True):
     serial: Serial | None = None
 
 
-class Touched(Struct):
+class Touched(Struct, omit_defaults=True):
     address: str
     action: str
+    previous_address: str | None = None
 
 
 class Version(Struct):

@@ -1,0 +1,15 @@
+"""Outputs for `terraform_remote_state`."""
+
+from starlette.responses import Response
+
+from kl.core.api.endpoint import Role
+from kl.core.api.inspect import OUTPUTS_PATH
+from kl.server.routing import JSON, Call, Route
+from kl.server.store import outputs
+
+
+def get(call: Call) -> Response:
+    return Response(outputs.read(call.db, call.caller, call.name), media_type=JSON)
+
+
+ROUTES = [Route("GET", OUTPUTS_PATH + "{name}", Role.OUTPUTS, "state", "Read a state's outputs", get)]
