@@ -23,7 +23,7 @@ _POSIX = os.name == "posix"
 _ECHO_SECONDS = 0.2
 # Reads the child's id, then interrupts it if kl's end of the pipe closes without a word. PR_SET_PDEATHSIG would fire
 # once for each of kl's threads, and a second interrupt makes the binary abandon its state.
-_WATCHER = 'read pid && { read done || kill -s INT -- "-$pid"; }'
+_WATCHER = 'read pid && { read done || { kill -s INT -- "-$pid"; kill -s CONT -- "-$pid"; }; }'
 # A write to a broken pipe kills the binary on the spot, so the relay goes on reading after its own reader has gone.
 _RELAY = "cat; exec cat >/dev/null"
 

@@ -69,6 +69,16 @@ def test_a_renewed_lease_holds_and_a_rival_is_shown_for_whom_it_waits(make_stack
     assert (process.returncode, rival.returncode, first.count()) == (0, 0, 2)
 
 
+def test_a_scoped_apply_that_waited_plans_again(make_stack):
+    first, second = make_stack(GATED), make_stack(GATED)
+    target = "--target=terraform_data.gated"
+    with at_gate(first, target), second.spawn(KL, "apply", "--auto-approve", target, "--lock-timeout=2m") as rival:
+        read_until(rival, "Waiting up to")
+        first.write("go", "")
+        assert "No changes" in rival.communicate()[0].partition("Planning again.")[2]
+    assert (rival.returncode, first.count(), holders(first)) == (0, 2, [])
+
+
 @every_family
 def test_force_unlock_checks_the_id_and_the_late_write_is_kept(make_stack, binary):
     """Before its first write the binary reads the state again, and may then send the rival's in place of its own."""

@@ -8,6 +8,7 @@ from itertools import product
 import pytest
 
 from kl.core.api import holds
+from kl.iac import planfile
 from tests.support import tools
 from tests.support.documents import document, thing
 from tests.support.processes import free_port, wait_for
@@ -146,6 +147,18 @@ def test_a_backend_with_no_lock_address_is_locked_all_the_same(make_stack):
     stack = make_stack(resources(1), style="env")
     del stack.env["TF_HTTP_LOCK_ADDRESS"], stack.env["TF_HTTP_UNLOCK_ADDRESS"]
     stack.kl("apply", "-auto-approve", "-lock=false")
+    assert (stack.count(), holders(stack)) == (1, [])
+
+
+def test_a_backend_that_locks_by_post_goes_on_doing_so(make_stack):
+    stack = make_stack(resources(1), style="env")
+    for verb in ("lock", "unlock"):
+        stack.env[f"TF_HTTP_{verb.upper()}_ADDRESS"] = f"{stack.server.url}/v1/state-{verb}/{stack.state}"
+        stack.env[f"TF_HTTP_{verb.upper()}_METHOD"] = "POST"
+    stack.kl("plan", "-out=plan.out", "--soft-lock-id=pr")
+    config = planfile.read(stack.directory / "plan.out").backend_config
+    assert (config["lock_method"], config["unlock_method"]) == ("POST", "POST")
+    stack.tf("apply", "plan.out")
     assert (stack.count(), holders(stack)) == (1, [])
 
 

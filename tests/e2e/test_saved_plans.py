@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import tools
+from tests.support.local_provider import local_file, with_local_provider
 from tests.support.runs import encryption, every_family, holders
 from tests.support.stack import resources
 
@@ -77,3 +78,14 @@ def test_an_ephemeral_variable_reaches_both_steps(make_stack, binary):
     stack = make_stack(config, binary=binary)
     stack.kl("apply", "-auto-approve", "-var", "word=hello")
     assert (stack.directory / "said").read_text() == "hello\n"
+
+
+def test_providers_and_modules_are_found_through_the_users_own_data_dir(make_stack):
+    first, second = checkouts = [make_stack(), make_stack()]
+    for stack in checkouts:
+        stack.env["TF_DATA_DIR"] = "elsewhere/data"
+        stack.write("child/main.tf", local_file("made"))
+        with_local_provider(stack, 'module "child" { source = "./child" }')
+    first.kl("plan", "-out=plan.out")
+    second.kl("apply", first.directory / "plan.out")
+    assert [(stack.directory / "made.txt").exists() for stack in checkouts] == [False, True]

@@ -133,6 +133,14 @@ def test_suspending_kl_suspends_the_binary(project):
     assert process.returncode == 0
 
 
+def test_killing_a_suspended_kl_lets_the_binary_stop(project):
+    with running(project) as process:
+        process.send_signal(signal.SIGTSTP)
+        wait_for(lambda: process_state(process.binary_pid) == "T")
+        process.kill()
+        assert signals_once_settled(project) == ["SIGINT"]
+
+
 def test_a_reader_that_goes_away_does_not_kill_the_binary(project):
     with running(project, env={"LINES_TO_PRINT": "20000"}, stdout=subprocess.PIPE) as process:
         process.stdout.close()

@@ -104,7 +104,7 @@ def test_an_apply_that_took_its_own_soft_lock_lets_go_when_declined(make_stack):
 
 def test_a_rival_waits_for_a_soft_lock_to_expire_and_the_plan_is_then_stale(make_stack):
     stack = make_stack(resources(1))
-    stack.kl("plan", "--out=plan.out", "--soft-lock-id=pr", "--soft-lock-ttl=10s")
+    stack.kl("plan", "--out=plan.out", "--soft-lock-id=pr", "--soft-lock-ttl=8s")
     stack.kl("apply", "--auto-approve", "--lock-timeout=1m")
     stack.kl("apply", "plan.out", expect=5)
 
