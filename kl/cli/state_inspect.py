@@ -18,6 +18,7 @@ from kl.core.text import plural
 from kl.workflows import stored
 
 _MANY_RESOURCES = 2000
+_CHANGES_SHOWN = 5
 
 
 def list_(
@@ -46,7 +47,7 @@ def _show_states(states: list[StateSummary], prefix: str) -> None:
     return output.show(output.table(headers, rows, right=headers[1:4]))
 
 
-def _count(item: StateSummary | Version) -> str:
+def _count(item: StateSummary) -> str:
     return f"{'~' if item.encrypted else ''}{item.resources:,}"
 
 
@@ -130,29 +131,36 @@ def history(
 
 
 def _show_versions(versions: list[Version]) -> None:
+    """A paragraph each: a table of this much would fold the addresses."""
     if not versions:
-        return output.note("No stored version matches.")
-    headers = ["Version", "Serial", "Resources", "When", "Who", "Operation", "Binary", "Changes"]
-    rows = [
-        (
-            *(v.version, v.serial, _count(v), output.when(v.created_at)),
-            f"{v.who} ({v.actor})" if v.who else v.actor,
-            f"{v.operation} {v.note}".strip(),
-            v.terraform_version or "-",
-            _changes(v),
-        )
-        for v in versions
-    ]
-    return output.show(output.table(headers, rows, right=headers[:3]))
+        output.note("No stored version matches.")
+    for position, version in enumerate(versions):
+        if position:
+            output.show()
+        what = f"{version.operation.removeprefix('OperationType').lower() or 'write'} {version.note}".strip()
+        output.show(output.text(f"Version {version.version}: {what}", "bold"))
+        output.show(output.text(f"  {_origin(version)}", "dim"))
+        for line in _changes(version):
+            output.show(Text.assemble("  ", line))
 
 
-def _changes(version: Version) -> Text:
+def _origin(version: Version) -> str:
+    who = f"{version.who} ({version.actor})" if version.who else version.actor
+    facts = [f"{output.when(version.created_at)} by {who}"]
+    if version.terraform_version:
+        facts.append(f"binary {version.terraform_version}")
+    if not version.deleted:
+        facts += [f"serial {version.serial}", "~" * version.encrypted + plural(version.resources, "resource")]
+    return ", ".join(facts)
+
+
+def _changes(version: Version) -> list[Text]:
     if version.counts is None:
-        return Text("unavailable", "dim")
-    lines = [diff_view.heading(change) for change in version.changes[:3]]
+        return [Text("Changes are unavailable: this version or the one before is encrypted or pruned.", "dim")]
+    lines = [diff_view.heading(change) for change in version.changes[:_CHANGES_SHOWN]]
     if sum(version.counts.values()) > len(lines) or not lines:
-        lines.append(Text(f"in all: {diff_view.totals(version.counts)}" if lines else "none", "dim"))
-    return Text("\n").join(lines)
+        lines.append(Text(f"In all: {diff_view.totals(version.counts)}.", "dim"))
+    return lines
 
 
 def diff(

@@ -110,9 +110,9 @@ class Session:
         request, changes = repair.request, repair.changes or []
         self.say(output.text(f"{request.state_name}: {request.operation} {request.note}", "bold"))
         # A move changes the records of all its dependents, which would bury the move itself.
-        unlinked = sum(change.action != "moved" for change in changes) if request.operation == "mv" else 0
-        if unlinked:
-            changes = [change for change in changes if change.action == "moved"]
+        if request.operation == "mv":
+            changes = [c for c in changes if c.action != "changed" or c.attributes[0].path != "(dependencies)"]
+        unlinked = len(repair.changes or []) - len(changes)
         shown = changes[: self.limit or None]
         for line in diff_view.change_lines(shown):
             self.say(line)

@@ -1,5 +1,6 @@
 """`kl state query`, `impact` and `secrets`."""
 
+import codecs
 import csv
 import sys
 from enum import StrEnum
@@ -101,7 +102,10 @@ def _show_resources(found: list[Resource], columns: list[str], as_csv: bool) -> 
 
 
 def _write_csv(rows: list[list[str]]) -> None:
-    csv.writer(sys.stdout, quoting=csv.QUOTE_ALL, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+    """UTF-8, whatever the locale."""
+    writer = csv.writer(codecs.getwriter("utf-8")(sys.stdout.buffer), quoting=csv.QUOTE_ALL, lineterminator="\n")
+    writer.writerows(map(_cell, row) for row in rows)
+    sys.stdout.buffer.flush()
 
 
 def _cell(value: str) -> str:

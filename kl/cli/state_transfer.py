@@ -97,11 +97,12 @@ def _report(items: list[Item], dry_run: bool, as_json: bool) -> None:
         output.show(_table(items))
     for item in items:
         if item.error:
-            output.note(Text.assemble(("Error: ", "bold red"), output.text(f"{item.file}: {item.detail}")))
+            cause = item.detail if item.detail.startswith(f"{item.file} ") else f"{item.file}: {item.detail}"
+            output.note(Text.assemble(("Error: ", "bold red"), output.text(cause)))
     summary = ", ".join(f"{count:,} {status}" for status, count in counts.items())
     output.note(f"{summary}." + (" This was a dry run. Nothing was changed." if dry_run else ""))
     if counts["imported"]:
-        output.note("Each was read back and matches its file. Next, run `kl init --state NAME` in each stack.")
+        output.note("Each was read back and matches its file. Next, in each stack: kl init --state NAME -reconfigure")
 
 
 def export(

@@ -3,6 +3,8 @@
 States hold secrets in clear, so no message here quotes the input.
 """
 
+import re
+
 import msgspec
 
 from kl.core import document
@@ -41,9 +43,12 @@ def _diagnosis(data: bytes) -> tuple[str, str] | None:
         return "is the event stream of a `-json` command, not a state.", _PULL
     try:
         top = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
-    except (msgspec.DecodeError, RecursionError):
+    except (msgspec.DecodeError, RecursionError) as error:
         if b'"lineage"' in text and (text[:1] != b"{" or b"\n::" in text):
             return "has other text around the state.", "Pull it again without the wrapper that adds those lines."
+        if place := re.search(r"\(byte (\d+)\)", str(error)):
+            line = data.count(b"\n", 0, int(place[1])) + 1
+            return f"is not valid JSON at line {line}.", "Correct that line, or pull the state again."
         return None
     if "format_version" in top:
         what = "plan" if top.keys() & {"planned_values", "resource_changes"} else "state"

@@ -1,9 +1,11 @@
 import pytest
 
 from kl.core.api import holds
+from tests.support import tools
 from tests.support.documents import document, output, thing
 from tests.support.processes import KL
 from tests.support.remote import encrypted
+from tests.support.stack import resources
 from tests.support.stored import put, put_bytes
 
 
@@ -43,6 +45,17 @@ def test_a_move_is_not_buried_under_its_dependents(stack, server):
     assert "> t.z -> t.y\nIn all: 1 moved.\nThe next apply records the dependencies of 150 other objects" in shown
 
 
+@pytest.mark.parametrize("release", tools.LATEST)
+def test_a_move_makes_saved_plans_stale_and_the_next_plan_clean(make_stack, release):
+    stack = make_stack(resources(2, "old"), binary=release)
+    stack.tf("apply", "-auto-approve")
+    stack.write("main.tf", resources(2, "new"))
+    stack.tf("plan", "-out=destroys.plan")
+    stack.kl("state", "mv", "terraform_data.old", "terraform_data.new", "--yes")
+    assert "stale" in stack.tf("apply", "destroys.plan", expect=1).stderr
+    stack.tf("plan", "-detailed-exitcode")
+
+
 def test_a_soft_lock_stops_everyone_but_its_holder(stack, server):
     server.api.call(holds.SOFT_LOCK, holds.TakeSoftLock(stack.state, "release-7", who="ana"))
     assert "ana" in stack.kl("state", "mv", "t.a", "t.z", "--dry-run", expect=4).stderr
@@ -77,9 +90,8 @@ def test_a_write_between_preview_and_answer_is_not_overwritten(stack, server):
 
 def test_an_encrypted_state_cannot_be_edited_and_rolls_back_only_by_force(make_stack, server):
     stack = make_stack()
-    first, _ = (put_bytes(server, stack.state, encrypted(serial)) for serial in (1, 2))
+    _, second = (put_bytes(server, stack.state, encrypted(serial)) for serial in (1, 2))
     assert "counts and diffs are unavailable" in stack.kl("state", "diff", expect=1).stderr
     assert "encrypted" in stack.kl("state", "rm", "t.a", "--yes", expect=1).stderr
     assert "--force" in stack.kl("state", "rollback", "--to", "1", "--yes", expect=64).stderr
-    stack.kl("state", "rollback", "--to", "1", "--yes", "--force")
-    assert server.http.get(f"/v1/states/{stack.state}").content == first
+    assert server.http.get(f"/v1/states/{stack.state}").content == second

@@ -6,6 +6,8 @@ import pytest
 from tests.support import tools
 from tests.support.documents import document, thing
 from tests.support.remote import encrypted
+from tests.support.runs import encryption
+from tests.support.stack import resources
 from tests.support.stored import put
 
 ONE = document(thing("t.a", name="é"), serial=41, lineage="old-lineage")
@@ -97,6 +99,20 @@ def test_the_first_plain_apply_after_an_import_continues_the_serial(make_stack, 
     stack.kl("state", "import", "-", "--yes", input=document(serial=41, lineage="old-lineage").decode())
     stack.tf("apply", "-auto-approve")
     assert (stack.stored()["serial"], stack.stored()["lineage"], stack.count()) == (42, "old-lineage", 1)
+
+
+def test_a_really_encrypted_state_is_imported_applied_and_rolled_back(make_stack):
+    sealing = f"terraform {{\nencryption {{{encryption('state')}}}\n}}\n"
+    old = make_stack(binary=tools.TOFU)
+    (old.directory / "backend.tf").unlink()
+    old.write("main.tf", sealing + resources(1))
+    old.tf("apply", "-auto-approve")
+    stack = make_stack(sealing + resources(2), binary=tools.TOFU)
+    imported = stack.kl("state", "import", old.directory / "terraform.tfstate", "--yes")
+    assert "counts and diffs are unavailable" in imported.stdout
+    assert "1 added" in stack.tf("apply", "-auto-approve").stdout
+    stack.kl("state", "rollback", "--to", "1", "--yes", "--force")
+    assert "1 added" in stack.tf("apply", "-auto-approve").stdout
 
 
 def test_an_exported_tree_is_private_and_imports_under_the_same_names(stack, server, tenant):

@@ -50,12 +50,13 @@ def test_a_deletion_diffs_as_an_empty_state(stack, server):
 
 
 def test_csv_has_every_row_and_no_formula(stack, server):
-    odd = ["=1+1", " @SUM(A1)", "+cmd", "-2+3", "\t=1", "\r=1", "-5", 'a,"b"\nc']
+    odd = ["=1+1", " @SUM(A1)", "+cmd", "-2+3", "\t=1", "\r=1", "-5", 'é,"b"\nc']
     put(server, stack.state, *(thing(f"t.a[{n}]", v=odd[n % len(odd)]) for n in range(1100)))
-    shown = stack.kl("state", "query", "--state", stack.state, "--show", "v", "--csv").stdout
+    latin = {"PYTHONIOENCODING": "cp1252"}
+    shown = stack.kl("state", "query", "--state", stack.state, "--show", "v", "--csv", env=latin).stdout
     rows = list(csv.DictReader(io.StringIO(shown)))
     assert [row["address"] for row in rows] == [f"t.a[{n}]" for n in range(1100)]
-    safe = ["'=1+1", "' @SUM(A1)", "'+cmd", "'-2+3", "'\t=1", "'\\r=1", "-5", 'a,"b"\nc']
+    safe = ["'=1+1", "' @SUM(A1)", "'+cmd", "'-2+3", "'\t=1", "'\\r=1", "-5", 'é,"b"\nc']
     assert [row["v"] for row in rows[: len(odd)]] == safe
 
 

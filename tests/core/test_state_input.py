@@ -19,6 +19,7 @@ REFUSED = {
     "is empty": b"\n",
     "cut off": CLEAN[:-9],
     "not UTF-8 at line 18": CLEAN.decode().encode("cp1252"),
+    "JSON at line 4": CLEAN.replace(b'"serial": 1', b'"serial": NaN'),
     "saved plan": b"PK\x03\x04\xff",
     "prints of a plan": b'{"format_version": "1.2", "planned_values": {}}',
     "prints of a state": b'{"format_version": "1.0", "values": {}}',

@@ -30,15 +30,13 @@ def old_stack(make_stack, release, environment, bucket):
     """Applied on the local backend, with its state then laid out as in an S3 bucket."""
     stack = with_local_provider(make_stack(binary=release, environment=environment))
     stack.env["TF_VAR_password"] = SECRET
-    backend = stack.directory / "backend.tf"
-    ours = backend.read_text()
-    backend.unlink()
+    stack.env["KL_API_URL"] = stack.server.url
+    (stack.directory / "backend.tf").unlink()
     stack.write("main.tf", CONFIG)
     stack.init().tf("apply", "-auto-approve")
     (bucket / "env:" / environment).mkdir(parents=True)
-    shutil.move(stack.directory / "terraform.tfstate", bucket / "env:" / environment / "app.tfstate")
-    backend.write_text(ours)
-    return stack.init()
+    shutil.copy(stack.directory / "terraform.tfstate", bucket / "env:" / environment / "app.tfstate")
+    return stack
 
 
 @pytest.mark.parametrize("release", tools.LATEST)
@@ -54,6 +52,8 @@ def test_the_week(release, make_stack, tenant, tmp_path):
 
     # Move in.
     assert kl("state", "import", bucket, "--tenant", tenant, "--yes", "--json").json["counts"] == {"imported": 2}
+    for stack in dev, prod:
+        seen.append(stack.kl("init", "--state", stack.state, "-reconfigure").output)
     assert prod.stored() == before
     kl("plan", "--detailed-exitcode")
 
