@@ -173,3 +173,8 @@ def test_the_newest_few_are_kept_and_one_can_be_discarded(remote):
         remote.api.call(recovery.DOCUMENT, recovery.OfKept(remote.sibling("other").name, found[0].id))
     work(remote).discard(found[0])
     assert work(remote).kept() == found[1:]
+
+
+def test_a_first_write_without_a_lineage_is_given_one(remote):
+    assert accept(remote, document(0, 2, lineage="")).notes == []
+    assert (remote.head().resources, len(remote.head().lineage)) == (2, 36)

@@ -117,9 +117,10 @@ def _propose(tx: Tx, caller: Caller, state: StoredState, source: _Source, prefer
     else:
         origin = current if unmoved else ancestry.content(tx, state, base)
         _, report.changes, report.clashes = merged = merge.merge(origin, ours, current, prefer, source.covers)
-        if not unmoved:
+        # A first write that failed early has no lineage, and one stored without would be guarded by none.
+        if not (unmoved and (ours.lineage or state.exists)):
             report.outcome = "clash" if merged.clashes and not prefer else "merged" if merged.changes else "nothing"
-            report.notes += [_NO_BASE] if base != 0 and not origin.fields else []
+            report.notes += [_NO_BASE] if base != 0 and not unmoved and not origin.fields else []
             data = merged.state.following(state.serial, state.lineage if state.exists else str(uuid.uuid4()))
     proposal = _Proposal(
         source, report, Upload(tx.db, data) if data and report.outcome in ("exact", "merged") else None
