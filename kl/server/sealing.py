@@ -1,7 +1,7 @@
 """State content as it is stored: compressed and, given a key, encrypted.
 
 A sealed value is the byte 0 and a zstd frame, or the byte 1, an 8-byte key id, a 12-byte nonce and that frame
-under AES-256-GCM.
+under AES-256-GCM. What comes before the nonce or the frame is its header.
 """
 
 import hashlib
@@ -15,12 +15,16 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from kl.errors import UnavailableError
 
-_CLEAR, _ENCRYPTED = b"\x00", b"\x01"
+CLEAR, _ENCRYPTED = b"\x00", b"\x01"
 _HEADER, _NONCE = 9, 12
 
 
 class SealError(UnavailableError):
     """Stored content cannot be opened."""
+
+
+class MissingKeyError(SealError):
+    pass
 
 
 class _Codecs(threading.local):
@@ -29,31 +33,51 @@ class _Codecs(threading.local):
         self.decompress = zstandard.ZstdDecompressor().decompress
 
 
+def header_of(sealed: bytes) -> bytes:
+    return sealed[: _HEADER if sealed[:1] == _ENCRYPTED else 1]
+
+
+def key_id(header: bytes) -> str | None:
+    """Safe to show. None stands for no encryption."""
+    return header[1:].hex() or None
+
+
 class Sealer:
-    """The first key encrypts, and any of them opens."""
+    """Any of the keys opens. `header` says which one seals: `first`, until the store names another."""
 
     def __init__(self, keys: Sequence[bytes] = ()) -> None:
         self._ciphers = {_ENCRYPTED + hashlib.sha256(b"kl key id" + key).digest()[:8]: AESGCM(key) for key in keys}
-        self.header = next(iter(self._ciphers), _CLEAR)
+        self.header = self.first = next(iter(self._ciphers), CLEAR)
         self._codecs = _Codecs()
 
+    def require(self, header: bytes) -> None:
+        if header[:1] == _ENCRYPTED and header not in self._ciphers:
+            given = ", ".join(str(key_id(own)) for own in self._ciphers)
+            lack = f"which is not among the keys given ({given})" if given else "and no key was given"
+            raise MissingKeyError(
+                f"The store's content is encrypted with key {key_id(header)}, {lack}.",
+                "Give that key in KL_ENCRYPTION_KEY or with --encryption-key-file.",
+            )
+
     def seal(self, data: bytes | bytearray | memoryview) -> bytes:
-        packed = self._codecs.compress(data)
-        if self.header == _CLEAR:
-            return _CLEAR + packed
+        # Read once: another thread may change it.
+        header, packed = self.header, self._codecs.compress(data)
+        if header == CLEAR:
+            return CLEAR + packed
         nonce = os.urandom(_NONCE)
-        return self.header + nonce + self._ciphers[self.header].encrypt(nonce, packed, self.header)
+        return header + nonce + self._ciphers[header].encrypt(nonce, packed, header)
 
     def open(self, sealed: bytes) -> bytes:
+        header = header_of(sealed)
+        self.require(header)
         try:
-            if sealed[:1] == _CLEAR:
+            if header == CLEAR:
                 return self._codecs.decompress(sealed[1:])
-            header, nonce = sealed[:_HEADER], sealed[_HEADER : _HEADER + _NONCE]
-            if header[:1] == _ENCRYPTED and header not in self._ciphers:
-                raise SealError(
-                    f"Stored content is encrypted with key {header[1:].hex()}, which this server was not given.",
-                    "Give that key in KL_ENCRYPTION_KEY or its key file.",
-                )
+            nonce = sealed[_HEADER : _HEADER + _NONCE]
             return self._codecs.decompress(self._ciphers[header].decrypt(nonce, sealed[_HEADER + _NONCE :], header))
-        except (InvalidTag, KeyError, ValueError, zstandard.ZstdError):
+        except (InvalidTag, KeyError, ValueError, MemoryError, zstandard.ZstdError):
             raise SealError("Stored content is damaged.", "Run `kl server verify`, and restore a backup.") from None
+
+    def reseal(self, sealed: bytes) -> bytes:
+        """The same content under the key in use."""
+        return sealed if sealed.startswith(self.header) else self.seal(self.open(sealed))

@@ -10,17 +10,27 @@ from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import URL, Connection, CursorResult, Double, Executable, Table, cast, exc, func, select
+from sqlalchemy import URL, Connection, CursorResult, Double, Executable, Insert, Table, Update, cast, exc, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from kl.core.text import one_line
 from kl.errors import UnavailableError
-from kl.server.sealing import Sealer
+from kl.server.sealing import Sealer, header_of
 from kl.server.settings import Settings
 from kl.server.store import engines, schema, tables
 from kl.server.store.deferred import Deferred
 
 log = logging.getLogger(__name__)
+
+
+def _lock_number(subject: str) -> int:
+    return int.from_bytes(hashlib.sha256(f"kilolock {subject}".encode()).digest()[:8], signed=True)
+
+
+# Every writer passes the gate, so whoever shuts it can change the schema or the key between any two writes.
+_PASS_GATE = f"SELECT pg_advisory_xact_lock_shared({_lock_number('gate')})"
+# The key that seals the salt is the store's key.
+_TERMS = select(tables.meta.c.value, schema.REVISION.scalar_subquery()).where(tables.meta.c.name == "salt")
 
 
 class Tx:
@@ -37,7 +47,18 @@ class Tx:
     def execute(
         self, statement: Executable, values: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None
     ) -> "CursorResult[*tuple[Any, ...]]":
+        if values and isinstance(statement, Insert | Update):
+            # Content is sealed ahead of its transaction, and the store's key may have changed since.
+            for name in schema.SEALED.get(statement.table, ()):  # type: ignore[call-overload]
+                values = self._resealed(values, name)
         return self.connection.execute(statement, values)
+
+    def _resealed(self, values: Mapping[str, Any] | Sequence[Mapping[str, Any]], name: str) -> Any:
+        if not isinstance(values, Mapping):
+            return [self._resealed(each, name) for each in values]
+        sealed, sealer = values.get(name), self.db.sealer
+        stale = sealed is not None and self.db.is_unlocked and not sealed.startswith(sealer.header)
+        return {**values, name: sealer.reseal(values[name])} if stale else values
 
     def upsert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
         """An INSERT that has the `on_conflict_*` methods."""
@@ -46,12 +67,11 @@ class Tx:
     def serialize(self, subject: str) -> None:
         """Wait for other writing transactions on this subject. SQLite runs only one at a time anyway."""
         if self.db.is_postgres:
-            number = int.from_bytes(hashlib.sha256(f"kilolock {subject}".encode()).digest()[:8], signed=True)
-            self.execute(select(func.pg_advisory_xact_lock(number)))
+            self.execute(select(func.pg_advisory_xact_lock(_lock_number(subject))))
 
 
 class Database:
-    """Opening one brings its schema up to date. Never open a transaction inside another."""
+    """Opening one makes the store or brings it up to date, unless `bare`. Never open a transaction inside another."""
 
     def __init__(
         self,
@@ -59,7 +79,10 @@ class Database:
         settings: Settings | None = None,
         sealer: Sealer | None = None,
         clock: Callable[[], float] | None = None,
+        *,
+        bare: bool = False,
     ) -> None:
+        self.is_unlocked = False
         self.settings, self.sealer = settings or Settings(), sealer or Sealer()
         self.engine = engines.connect(url)
         self.is_postgres = self.engine.name == "postgresql"
@@ -71,18 +94,41 @@ class Database:
         self._turn = nullcontext() if self.is_postgres else threading.Lock()
         self.later = Deferred(self.writing)
         try:
-            with self.writing() as tx:
-                tx.serialize("schema")
-                schema.upgrade(tx.connection)
-                self._salted = hashlib.sha256(self._salt(tx))
+            if not bare:
+                self._migrate()
+                self.unlock()
         except BaseException:
             self.close()
             raise
 
-    def _salt(self, tx: Tx) -> bytes:
-        fresh = tx.upsert(tables.meta).values(name="salt", value=self.sealer.seal(os.urandom(32)))
-        tx.execute(fresh.on_conflict_do_nothing())
-        return self.sealer.open(tx.execute(select(tables.meta.c.value).filter_by(name="salt")).scalar_one())
+    def revision(self) -> str | None:
+        with self.reading() as tx:
+            return schema.revision(tx.connection)
+
+    def _migrate(self) -> None:
+        if self.revision() != schema.HEAD:
+            with self.writing(alone=True) as tx:
+                schema.upgrade(tx.connection)
+                salt = {"name": "salt", "value": self.sealer.seal(os.urandom(32))}
+                tx.execute(tx.upsert(tables.meta).on_conflict_do_nothing(), salt)
+
+    def unlock(self) -> None:
+        """Fail unless every key that the store needs was given: each of them seals a row of `meta`."""
+        with self.reading() as tx:
+            self.sealer.header = self._terms(tx)
+            opened = {name: self.sealer.open(value) for name, value in tx.execute(select(tables.meta)).all()}
+        self._salted, self.is_unlocked = hashlib.sha256(opened["salt"]), True
+
+    def _terms(self, tx: Tx) -> bytes:
+        """The header to seal under. Another process may have changed the key or the schema since this one began."""
+        salt, revision = tx.execute(_TERMS).one()
+        schema.require_known(revision)
+        self.sealer.require(header_of(salt))
+        return header_of(salt)
+
+    def require_usable(self) -> None:
+        with self.reading() as tx:
+            self._terms(tx)
 
     def digest(self, *parts: bytes | bytearray | memoryview) -> bytes:
         """Salted, so that an encrypted store's digests cannot confirm a guess at its content."""
@@ -100,11 +146,29 @@ class Database:
             yield Tx(self, connection)
 
     @contextmanager
-    def writing(self) -> Iterator[Tx]:
+    def writing(self, *, alone: bool = False) -> Iterator[Tx]:
+        """With `alone`, no other writing transaction runs meanwhile, on any replica."""
         with _translated(), self._turn, self.engine.begin() as connection:
-            if not self.is_postgres:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield Tx(self, connection)
+            tx = Tx(self, connection)
+            if self.is_postgres and alone:
+                tx.serialize("gate")
+            else:
+                connection.exec_driver_sql(_PASS_GATE if self.is_postgres else "BEGIN IMMEDIATE")
+            if self.is_unlocked:
+                self.sealer.header = self._terms(tx)
+            yield tx
+
+    @contextmanager
+    def outside_transaction(self) -> Iterator[Connection]:
+        """For VACUUM and its like."""
+        options: dict[str, Any] = {"isolation_level": "AUTOCOMMIT"} if self.is_postgres else {}
+        with _translated(), self.engine.connect() as connection:
+            yield connection.execution_options(**options)
+
+    def give_way(self, since: float) -> None:
+        """Between the steps of long work. A server polls for SQLite's write lock, and must find it free."""
+        if not self.is_postgres:
+            time.sleep(min(time.monotonic() - since, 0.2))
 
     def close(self) -> None:
         self.later.close()

@@ -32,6 +32,13 @@ def parse_url(text: str) -> URL:
     raise UsageError("The database URL cannot be used.", "Write it as postgresql://USER@HOST/NAME or sqlite:///PATH.")
 
 
+def shown(url: URL) -> str:
+    """With no user or options, since either may hold a password."""
+    if url.get_backend_name() == "sqlite":
+        return str(url.database)
+    return URL.create("postgresql", host=url.host, port=url.port, database=url.database).render_as_string()
+
+
 def connect(url: URL) -> Engine:
     return _sqlite(url) if url.get_backend_name() == "sqlite" else _postgres(url)
 
@@ -69,6 +76,9 @@ def _use_wal(connection: sqlite3.Connection) -> None:
 
 def _postgres(url: URL) -> Engine:
     defaults = {"connect_timeout": "5", "application_name": "kilolock", "client_encoding": "utf8"}
+    # A database host that vanishes sends no reset, and requests would hang on it for hours.
+    defaults |= {"keepalives_idle": "10", "keepalives_interval": "5", "keepalives_count": "4"}
+    defaults |= {"tcp_user_timeout": "30000"}
     try:
         engine = create_engine(
             url.set(query=defaults | dict(url.query)),
