@@ -14,9 +14,13 @@ _EXPANSION = ("count", "for_each", "depends_on", "lifecycle")
 Path = tuple[str, ...]
 
 
-def scope_of(plan: Plan, cut: Slice, maybe_empty: Iterable[str] = ()) -> Scope:
-    """`maybe_empty` lists the blocks upstream of the targets that can have no instance, without keys."""
-    reads, writes, removes = set[str](), set[str](), set[str]()
+def scope_of(plan: Plan, cut: Slice, maybe_empty: Iterable[str] = (), destroyed: Iterable[Address] = ()) -> Scope:
+    """`maybe_empty` lists the blocks upstream of the targets that can have no instance, without keys.
+
+    `destroyed` lists a destroy's targets. Its plan hides where a moved object came from, but a target covers that.
+    """
+    reads, removes = set[str](), set[str]()
+    writes = {str(target.block) for target in destroyed if target.mode == "managed"}
     for change in plan.changes:
         if change.mode != "managed":
             continue
@@ -27,8 +31,9 @@ def scope_of(plan: Plan, cut: Slice, maybe_empty: Iterable[str] = ()) -> Scope:
         if change.moved and change.previous_address:
             removes.add(_row(change.previous_address))
     # What changed outside and has no entry of its own, as in a refresh-only plan, is stored by the apply.
+    # The server lets an object go only from a row that is claimed as written.
     for change in plan.drift:
-        if (row := _row(change.address)) not in reads:
+        if (row := _row(change.address)) not in reads or change.kind == "delete":
             writes.add(row)
     writes |= removes | {f"output.{name}" for name, actions in plan.output_changes.items() if actions != ("no-op",)}
 

@@ -4,11 +4,13 @@ Keeping too much is safe, because `-target` still narrows the run. Keeping too l
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+from kl.core.downstream import passing_order_on
 from kl.core.outline import Outline, Reference, is_resource, kind
 
 TARGETED = "targeted"
+REWRITTEN = "may be rewritten by the apply"
 
 StateEdges = Mapping[str, Sequence[str]]
 
@@ -19,25 +21,25 @@ def close(
     targets: Iterable[str],
     *,
     destroy: bool = False,
-    forces_order: Callable[[str], bool] = lambda _: False,
+    inherits_order: bool = False,
+    rewrites_outputs: bool = False,
 ) -> dict[str, str]:
     """Every name to keep, with the reason.
 
-    `stored` has the state's units and their `dependencies`. `forces_order` tells whether a unit passes
-    `create_before_destroy` on to what it depends on.
+    `stored` has the state's units and their `dependencies`. The last two options are the habits of a binary that
+    `kl.core.downstream` describes.
     """
     closure = _Closure(root, stored)
     closure.kept = dict.fromkeys(targets, TARGETED)
     if destroy:
         closure.add_dependents()
-    else:
-        for target in list(closure.kept):
-            for name in filter(forces_order, closure.stored_dependents[target]):
-                closure.kept.setdefault(name, f"passes create_before_destroy on to {target}")
+    elif inherits_order:
+        for name in passing_order_on(root, list(closure.kept)):
+            closure.kept[name] = "passes create_before_destroy on to a target"
     closure.follow(list(closure.kept))
     closure.keep(dict.fromkeys(root.pinned, "always loaded"))
     closure.add_orphans()
-    closure.add_outputs()
+    closure.add_outputs(rewrites_outputs)
     return closure.kept
 
 
@@ -67,17 +69,13 @@ class _Closure:
                     pending.append(other)
 
     def add_dependents(self) -> None:
-        configured = defaultdict(list)
-        for name in self.root.declared:
-            if kind(name) not in ("output", "check"):
-                for other in self.root.linked(name):
-                    configured[other].append(name)
         pending = deque(self.kept)
         while pending:
             name = pending.popleft()
             # A pending move leaves the stored edges under the old name.
             renamed = [other for other in self.root.linked(name) if name in self.root.linked(other)]
-            for other in (*self.stored_dependents[name], *configured[name], *renamed):
+            configured = [other for other in self.root.readers(name) if kind(other) not in ("output", "check")]
+            for other in (*self.stored_dependents[name], *configured, *renamed):
                 if other not in self.kept:
                     self.kept[other] = f"depends on {name}"
                     pending.append(other)
@@ -91,11 +89,18 @@ class _Closure:
         }:
             self.keep(orphans)
 
-    def add_outputs(self) -> None:
+    def add_outputs(self, rewrites: bool) -> None:
         """The binary evaluates an output when it reads a resource and every resource it reads is in the run."""
         readers = [name for name in self.root.declared if kind(name) in ("output", "check")]
-        reached = [name for name in readers if self._may_read_kept(name) and not self._reads_outside(name)]
-        self.keep(dict.fromkeys(reached, "reads only what is in the slice"))
+        reasons = {}
+        for name in filter(self._may_read_kept, readers):
+            if not _surely_reads(self.root, Reference(name), ignoring=self.kept):
+                reasons[name] = "reads only what is in the slice"
+            elif rewrites and kind(name) == "output":
+                direct = filter(is_resource, self.root.linked(name))
+                if not _surely_reads(self.root, Reference(name), ignoring={*self.kept, *direct}):
+                    reasons[name] = REWRITTEN
+        self.keep(reasons)
 
     def _may_read_kept(self, start: str) -> bool:
         seen, pending = {start}, [start]
@@ -107,9 +112,6 @@ class _Closure:
                     seen.add(name)
                     pending.append(name)
         return False
-
-    def _reads_outside(self, start: str) -> bool:
-        return _surely_reads(self.root, Reference(start), ignoring=self.kept)
 
 
 def _surely_reads(module: Outline, start: Reference, ignoring: Iterable[str] = ()) -> bool:

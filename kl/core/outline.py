@@ -45,6 +45,12 @@ class Outline(Protocol):
     def linked(self, name: str) -> Sequence[str]:
         """Every name that must stay if this one does, through its `moved`, `removed` and `import` blocks too."""
 
+    def readers(self, name: str) -> Sequence[str]:
+        """The declared names that are linked to this one."""
+
+    def creates_first(self, name: str) -> bool:
+        """Whether the block, or one in the module that it calls, sets `create_before_destroy`."""
+
     def references(self, name: str, arguments: Collection[str] | None = None) -> Sequence[Reference]:
         """What the name's own block reads, or those arguments of it."""
 

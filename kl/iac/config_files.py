@@ -29,6 +29,7 @@ _PREFIXES = {
     "provider": ("provider.", 1),
 }
 _LITERAL_ADDRESS = re.compile(r'[\w-]+(?:\s*\.\s*[\w-]+|\s*\[\s*(?:\d+|"(?:[^"\\$%]|\\.|[$%](?!\{))*")\s*\])*')
+_WORD = re.compile(r"(?:[\w-]|[^\x00-\x7f])+")
 _DOTTED = re.compile(r"[^\W\d][\w-]*(?:\s*\.\s*[\w-]+)+")
 
 
@@ -57,6 +58,10 @@ class Part:
             chosen += [each for name, each in self.item.attributes().items() if name in arguments]
             traversals = [traversal for each in chosen for traversal in each.traversals()]
         return [reference for reference in map(Reference.parse, traversals) if reference]
+
+    def words(self) -> set[str]:
+        """Every name that the part could refer to, and more, at a fraction of the cost of `references`."""
+        return set(_WORD.findall(self.item.text if self.item else " ".join(json_strings(self.members))))
 
     def has(self, *words: str) -> bool:
         """Whether an argument or a nested block, at any depth, has one of these names."""

@@ -75,6 +75,20 @@ class Module:
             self._links[name] = [other for other in dict.fromkeys(names) if other != name]
         return self._links[name]
 
+    def readers(self, name: str) -> Sequence[str]:
+        return [other for other in self._mentions.get(name.rpartition(".")[2], ()) if name in self.linked(other)]
+
+    @cached_property
+    def _mentions(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for name in self.declared:
+            for word in set[str]().union(*(part.words() for part in self.parts(name))):
+                found[word].append(name)
+        return found
+
+    def creates_first(self, name: str) -> bool:
+        return any(part.has("create_before_destroy") for _, _, part in self.code([name]))
+
     def references(self, name: str, arguments: Collection[str] | None = None) -> Sequence[Reference]:
         return [reference for part in self.declared.get(name, ()) for reference in part.references(arguments)]
 

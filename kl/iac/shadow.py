@@ -2,15 +2,19 @@
 
 import os
 import re
+import secrets
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from kl.core.plan import Plan
 from kl.iac.config_files import Part, is_config_name, json_strings
 from kl.iac.modules import Module, Tree
 
+# Drawn once, so that neither a user's text nor a value stored by an earlier run can be taken for it.
+_MARK = f"kl-shadow-{secrets.token_hex(4)}"
 _PROGRAMS = ("data.external.", "data.local_command.", "data.shell_script.", "ephemeral.local_command.")
 _CONFIG_NAME = re.compile(r'\.(?:tf|tofu)(?:\.json)?"')
 # A path that certainly leads below the directory it starts from.
@@ -30,6 +34,12 @@ def would_show(tree: Tree, kept: Collection[str]) -> str | None:
             if habit := _habit(module, name, part):
                 return f"{name}{f' in the module {module.key}' if module.key else ''} {habit}"
     return None
+
+
+def shows_in(plan: Plan) -> str | None:
+    """A change that holds the shadow's own path. Providers and templates can find it where no scan looks."""
+    mark = _MARK.encode()
+    return next((change.address for change in plan.changes if mark in bytes(change.change.after)), None)
 
 
 def _habit(module: Module, name: str, part: Part) -> str | None:
@@ -69,7 +79,7 @@ def _stays_below_root(module: Module, path: str) -> bool:
 def shadow(tree: Tree, kept: Collection[str]) -> Iterator[Path]:
     """Ancestors are mirrored too, so that `../` holds. What a run creates is copied to its real place."""
     real = tree.directory
-    with tempfile.TemporaryDirectory(prefix="kl-shadow-") as base:
+    with tempfile.TemporaryDirectory(prefix=_MARK) as base:
         mirrors = {each: Path(base, *each.parts[1:]) for each in (real, *real.parents)}
         mirrors[real].mkdir(parents=True, exist_ok=True)
         for file in tree.root.files:

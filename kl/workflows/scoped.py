@@ -5,25 +5,35 @@ import re
 import uuid
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
+from kl.core import downstream
 from kl.core.addresses import Address, unit_of
 from kl.core.api.endpoint import OfState
 from kl.core.api.slices import GRAPH, LINEAGE_PREFIX, Graph, Scope, Slice
 from kl.core.claims import maybe_empty_upstream, scope_of
-from kl.core.closure import TARGETED, close
-from kl.core.outline import is_stored
+from kl.core.closure import REWRITTEN, TARGETED, close
+from kl.core.outline import is_resource, is_stored
 from kl.core.plan import Plan
 from kl.errors import InvalidInputError, UsageError
 from kl.iac.backend import data_directory
+from kl.iac.binary import Binary
 from kl.iac.config_files import SETTINGS
 from kl.iac.modules import Tree
-from kl.iac.shadow import shadow, would_show
+from kl.iac.shadow import shadow, shows_in, would_show
 from kl.workflows.context import Context
 from kl.workflows.file_targets import Selection, select_files
 
 _WIDENING_FLAG = re.compile(r"""(?:^|[\s"'])--?(target|target-file|exclude|exclude-file|destroy|invoke)(?![\w-])""")
+
+
+class _Habits(NamedTuple):
+    """See `kl.core.downstream`. Terraform changed between 1.9 and 1.15, so the releases in between get both."""
+
+    inherits_order: bool
+    drops_unchanged: bool
 
 
 @dataclass(frozen=True)
@@ -47,13 +57,33 @@ class Cut:
     _tree: Tree
     _kept: frozenset[str]
     _maybe_empty: list[str]
+    _habits: _Habits
+    _destroyed: list[Address]
 
     def planning_directory(self) -> AbstractContextManager[Path]:
         """For `-chdir`. Start the binary in the real directory all the same, so that `path.cwd` holds."""
         return shadow(self._tree, self._kept) if self.pruned else nullcontext(self._tree.directory)
 
+    def retry_unpruned(self, plan: Plan) -> "Cut | None":
+        """The cut to plan again with, if this plan shows that the dropped configuration matters after all."""
+        if self.pruned and (reason := self._misses(plan)):
+            return replace(self, pruned=False, notes=[*self.notes, _unpruned(reason)])
+        return None
+
+    def _misses(self, plan: Plan) -> str | None:
+        root, targets = self._tree.root, [Address.parse(target) for target in self.targets]
+        if address := shows_in(plan):
+            return f"{address} holds an absolute path"
+        if self._habits.inherits_order:
+            for name in downstream.passing_order_on(root, downstream.changed_units(plan), self._kept):
+                return f"{name} passes create_before_destroy on to something that changes"
+        if self._habits.drops_unchanged and downstream.may_skip_a_change(plan, targets, self.scope(plan).reads):
+            name = downstream.holder(root, map(unit_of, self.targets), self._kept)
+            return name and f"{name} decides whether the binary applies a change to a dependency"
+        return None
+
     def scope(self, plan: Plan) -> Scope:
-        return scope_of(plan, self.slice, self._maybe_empty)
+        return scope_of(plan, self.slice, self._maybe_empty, self._destroyed)
 
 
 def select(context: Context, targets: Sequence[str], files: Sequence[str | Path]) -> Selection:
@@ -61,8 +91,12 @@ def select(context: Context, targets: Sequence[str], files: Sequence[str | Path]
     return _select(_tree(context), targets, files)
 
 
+def _release(binary: Binary) -> tuple[int, ...]:
+    return tuple(int(part) for part in binary.version.split(".")[:2])
+
+
 def _tree(context: Context) -> Tree:
-    tofu_files = context.binary.family == "tofu" and not context.binary.version.startswith(("1.6.", "1.7."))
+    tofu_files = context.binary.family == "tofu" and _release(context.binary) >= (1, 8)
     return Tree(context.directory, data_directory(context.directory, os.environ), tofu_files=tofu_files)
 
 
@@ -104,21 +138,25 @@ def choose(
 
 def _cut(context: Context, tree: Tree, graph: Graph, selection: Selection, destroy: bool) -> Cut:
     root, notes = tree.root, list(selection.notes)
-
-    def forces_order(name: str) -> bool:
-        # Only Terraform lets a dependent that is outside the run do so.
-        inside = root.code([name]) if context.binary.family == "terraform" else ()
-        return any(part.has("create_before_destroy") for _, _, part in inside)
-
+    is_tofu, release = context.binary.family == "tofu", _release(context.binary)
+    habits = _Habits(not is_tofu and release > (1, 9), is_tofu or release < (1, 15))
     named = list(dict.fromkeys(map(unit_of, selection.targets)))
-    kept = close(root, graph.units, named, destroy=destroy, forces_order=forces_order)
+    kept = close(
+        root,
+        graph.units,
+        named,
+        destroy=destroy,
+        inherits_order=habits.inherits_order,
+        rewrites_outputs=habits.drops_unchanged,
+    )
     notes += [
         f"{unit} is in neither the configuration nor the state."
         for unit in named
         if not root.parts(unit) and unit not in graph.units
     ]
-    if exposed := would_show(tree, kept):
-        notes.append(f"Planning with the whole configuration, because {exposed}.")
+    if exposed := would_show(tree, kept) or _sways_an_output(tree, kept):
+        notes.append(_unpruned(exposed))
+    targets = [Address.parse(target) for target in selection.targets]
     units = sorted(filter(is_stored, kept))
     present = [unit for unit in units if unit in root.declared or unit in graph.units]
     return Cut(
@@ -129,8 +167,22 @@ def _cut(context: Context, tree: Tree, graph: Graph, selection: Selection, destr
         pruned=not exposed,
         _tree=tree,
         _kept=frozenset(kept),
-        _maybe_empty=[] if destroy else maybe_empty_upstream(root, [Address.parse(t) for t in selection.targets]),
+        _maybe_empty=[] if destroy else maybe_empty_upstream(root, targets),
+        _destroyed=targets if destroy else [],
+        _habits=habits,
     )
+
+
+def _sways_an_output(tree: Tree, kept: dict[str, str]) -> str | None:
+    for output in (name for name, why in kept.items() if why == REWRITTEN):
+        inputs = [name for name in tree.root.linked(output) if is_resource(name) and kept[name] != TARGETED]
+        if name := downstream.holder(tree.root, inputs, kept):
+            return f"{name} decides whether the binary rewrites {output}"
+    return None
+
+
+def _unpruned(reason: str) -> str:
+    return f"Planning with the whole configuration, because {reason}."
 
 
 def _encrypts(context: Context, tree: Tree) -> bool:

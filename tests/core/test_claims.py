@@ -19,10 +19,10 @@ def change(address, *actions, importing=None, **members):
     return {"address": address, "mode": mode, "change": {"actions": actions, "importing": importing}, **members}
 
 
-def claims(*changes, maybe_empty=(), **members):
+def claims(*changes, maybe_empty=(), destroyed=(), **members):
     document = {"format_version": "1.2", "planned_values": {}, "errored": False, "resource_changes": changes}
     plan = read_plan(json.dumps(document | members).encode(), "plan", unedited=True)
-    scope = scope_of(plan, SLICE, maybe_empty)
+    scope = scope_of(plan, SLICE, maybe_empty, map(Address.parse, destroyed))
     return scope.reads, scope.writes, scope.removes
 
 
@@ -44,6 +44,15 @@ def test_imports_and_both_ends_of_a_move_are_writes():
 
 def test_a_refresh_only_plan_writes_what_drifted():
     assert claims(resource_drift=[change("t.a", "update")])[1] == ["t.a"]
+
+
+def test_a_row_that_lost_an_object_outside_is_written():
+    assert claims(change("t.a[0]", "no-op"), resource_drift=[change("t.a[1]", "delete")])[:2] == ([], ["t.a"])
+
+
+def test_a_destroy_claims_its_targets_because_its_plan_hides_moves():
+    found = claims(change("t.b", "delete"), destroyed=["t.a[0]", "t.b", "module.m[1]", "data.t.d"])
+    assert found == ([], ["module.m[1]", "t.a", "t.b"], ["t.b"])
 
 
 def test_a_block_with_no_instance_is_read_in_each_planned_module_instance():
