@@ -2,6 +2,7 @@
 
 import uuid
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Raw
@@ -13,7 +14,7 @@ from kl.core.api.slices import Scope
 from kl.core.document import CHECKS, Piece, Row
 from kl.core.holds import Hold
 from kl.core.names import StateName
-from kl.core.scopes import Claims, merge_checks
+from kl.core.scopes import Claims, Fate, fate, merge_checks
 from kl.core.text import one_line
 from kl.errors import ConflictError, KlError, PolicyError, QuotaExceededError, WrongLockError
 from kl.server.caller import Caller
@@ -27,11 +28,19 @@ from kl.server.store.versions import NewVersion, Origin
 Incoming = dict[str, tuple[Row, bytes]]
 
 
+class _Seen(NamedTuple):
+    digest: bytes
+    resources: int
+
+
+_ABSENT = _Seen(b"", 0)
+
+
 class _Snapshot(msgspec.Struct):
-    """The last one that was merged: its serial, and the digests of its rows."""
+    """The last one that was merged: its serial, and its rows by key."""
 
     serial: int
-    digests: dict[str, bytes]
+    rows: dict[str, _Seen]
 
 
 @dataclass
@@ -48,7 +57,7 @@ def post(db: Database, caller: Caller, name: StateName, upload: Upload, run_id: 
     described = [(document.describe(piece), rows.digest_of(db, piece)) for piece in upload.document.pieces]
     document.require_distinct([row.key for row, _ in described])
     incoming = {row.key: (row, digest) for row, digest in described}
-    digests = {key: digest for key, (_, digest) in incoming.items() if key != CHECKS}
+    snapshot = _Snapshot(upload.stamp.serial, _seen(incoming))
     resources = sum(row.resources for row, _ in described)
     with changing(db, caller, name) as change:
         live = change.find("run", run_id)
@@ -58,9 +67,9 @@ def post(db: Database, caller: Caller, name: StateName, upload: Upload, run_id: 
             kept.keep(change, upload, refusal, run_id, run, resources, None)
             change.refuse(refusal)
         previous = _previous(change, run, run.scope)
-        if previous.serial == upload.stamp.serial and previous.digests == digests:
+        if previous == snapshot:
             return
-        difference = _difference(change, run.scope, previous.digests, incoming)
+        difference = _difference(change, run, run.scope, previous.rows, incoming)
         try:
             if live is None:
                 raise runs.lost(run_id)
@@ -73,43 +82,58 @@ def post(db: Database, caller: Caller, name: StateName, upload: Upload, run_id: 
             change.refuse(error)
         if difference.added or difference.removed:
             versions.append(change, new, Origin("scoped apply", live.who), live)
-        snapshot = msgspec.json.encode(_Snapshot(upload.stamp.serial, digests)).decode()
-        change.tx.execute(tables.holds.update().filter_by(number=live.number).values(snapshot=snapshot))
+        text = msgspec.json.encode(snapshot).decode()
+        change.tx.execute(tables.holds.update().filter_by(number=live.number).values(snapshot=text))
         kept.drop_superseded(change, upload, run_id)
+
+
+def _seen(incoming: Incoming) -> dict[str, _Seen]:
+    return {key: _Seen(digest, row.resources) for key, (row, digest) in incoming.items() if key != CHECKS}
 
 
 def _previous(change: Change, run: Hold, scope: Scope) -> _Snapshot:
     if text := change.tx.execute(select(tables.holds.c.snapshot).filter_by(number=run.number)).scalar():
         return msgspec.json.decode(text, type=_Snapshot)
     served = rows.entries(change.tx, change.state.id, scope.slice.version, scope.slice.units)
-    return _Snapshot(slices.SERIAL, {key: entry.digest for key, entry in served.items()})
+    return _Snapshot(slices.SERIAL, {key: _Seen(entry.digest, entry.resources) for key, entry in served.items()})
 
 
-def _difference(change: Change, scope: Scope, previous: dict[str, bytes], incoming: Incoming) -> _Difference:
-    db, state, found, writes = change.tx.db, change.state, _Difference(), Claims(scope.writes)
-    keys = (previous.keys() | incoming.keys()) - {CHECKS}
-    changed = sorted(key for key in keys if previous.get(key) != (incoming[key][1] if key in incoming else None))
-    stored = rows.entries(change.tx, state.id, state.version, {CHECKS, *changed, *map(unit_of, changed)})
+def _difference(change: Change, run: Hold, scope: Scope, previous: dict[str, _Seen], incoming: Incoming) -> _Difference:
+    state, found, writes, units = change.state, _Difference(), Claims(scope.writes), set(scope.slice.units)
+    rivals = [hold.scope for hold in change.holds if hold.scope and hold is not run and hold.id != run.soft_id]
+    wanted = Claims(address for rival in rivals for address in (*rival.reads, *rival.writes))
+    current = _seen(incoming)
+    changed = sorted(key for key in previous.keys() | current.keys() if previous.get(key) != current.get(key))
+    stored = rows.entries(change.tx, state.id, state.version, set(map(unit_of, changed)))
     for key in changed:
-        entry, (row, digest) = stored.get(key), incoming.get(key, (None, b""))
-        untouched = (entry.digest if entry else None) == previous.get(key)
-        # Whatever the plan said, an object that the binary has newly recorded must not be lost.
-        unplanned = key not in writes and key not in previous and row is not None and row.resources > 0
-        if key in writes or unplanned:
+        entry, before, after = stored.get(key), previous.get(key, _ABSENT), current.get(key, _ABSENT)
+        held = entry.digest if entry else _ABSENT.digest
+        outcome = fate(
+            after.resources - before.resources,
+            claimed=key in writes,
+            in_slice=unit_of(key) in units,
+            untouched=held == before.digest,
+            wanted=key in wanted,
+        )
+        if outcome in (Fate.WRITE, Fate.CLASH):
             found.own.append(key)
-        if unplanned and not untouched:
+        if outcome is Fate.CLASH:
             found.clashes.append(key)
-        elif (key in writes or untouched) and digest != (entry.digest if entry else b""):
+        elif outcome is not Fate.IGNORE and after.digest != held:
+            rev = entry.rev if entry and outcome is Fate.REFRESH else None
             found.removed += [entry] if entry else []
-            rev = entry.rev if entry and key not in writes else None
-            found.added += [rows.sealed(db, row, digest, rev)] if row else []
+            found.added += [rows.sealed(change.tx.db, *incoming[key], rev)] if key in incoming else []
     if CHECKS in incoming:
-        old = stored.get(CHECKS)
-        if merged := merge_checks(rows.content(change.tx, old), bytes(incoming[CHECKS][0].raw)):
-            piece = Piece(CHECKS, Raw(merged))
-            found.removed += [old] if old else []
-            found.added.append(rows.sealed(db, document.describe(piece), rows.digest_of(db, piece)))
+        _add_checks(change, incoming[CHECKS][0], found)
     return found
+
+
+def _add_checks(change: Change, row: Row, found: _Difference) -> None:
+    db, old = change.tx.db, rows.entries(change.tx, change.state.id, change.state.version, [CHECKS]).get(CHECKS)
+    if merged := merge_checks(rows.content(change.tx, old), bytes(row.raw)):
+        piece = Piece(CHECKS, Raw(merged))
+        found.removed += [old] if old else []
+        found.added.append(rows.sealed(db, document.describe(piece), rows.digest_of(db, piece)))
 
 
 def _require_mergeable(upload: Upload, previous: _Snapshot, difference: _Difference) -> None:
@@ -118,7 +142,7 @@ def _require_mergeable(upload: Upload, previous: _Snapshot, difference: _Differe
     if upload.stamp.serial <= previous.serial:
         raise ConflictError(f"This run has already stored serial {previous.serial}.", "Plan again.")
     if difference.clashes:
-        raise ConflictError(f"{one_line(difference.clashes[0])} is in the state, but outside this run's scope.")
+        raise ConflictError(f"{one_line(difference.clashes[0])} is outside this run's scope, and in use.")
 
 
 def _as_version(change: Change, upload: Upload, difference: _Difference) -> NewVersion:

@@ -1,5 +1,7 @@
 """Slices: the graph they are cut by, their content, and whether a plan made on one still holds."""
 
+from collections import defaultdict
+
 import msgspec
 from sqlalchemy import select
 
@@ -8,7 +10,7 @@ from kl.core.addresses import unit_of, without_keys
 from kl.core.api.slices import Graph, Scope, Slice
 from kl.core.holds import Hold
 from kl.core.names import StateName
-from kl.core.scopes import Claims, substance
+from kl.core.scopes import Claims, may_depend, substance
 from kl.core.text import one_line
 from kl.errors import InvalidInputError, StalePlanError
 from kl.server.caller import Caller
@@ -104,18 +106,23 @@ def require_fresh(tx: Tx, state: StoredState, scope: Scope) -> None:
 
 
 def _require_no_new_dependent(tx: Tx, state: StoredState, scope: Scope) -> None:
-    removed = {without_keys(address) for address in scope.removes}
-    if not removed:
+    if not scope.removes:
         return
+    removed = defaultdict(list)
+    for address in scope.removes:
+        removed[without_keys(address)].append(address)
     stored, version = tables.rows.c, scope.slice.version
     # The sum keeps the planner on the index of `born`, so that only rows written since are visited.
     recent = select(stored.key, stored.unit, stored.resources, stored.needs).where(
         stored.state_id == state.id, stored.born > version, stored.died + 0 == ALIVE, stored.kind == "managed"
     )
-    suspects = [(row, used) for row in tx.execute(recent) if (used := removed & set(msgspec.json.decode(row.needs)))]
+    suspects = [
+        (row, used) for row in tx.execute(recent) if (used := removed.keys() & set(msgspec.json.decode(row.needs)))
+    ]
     earlier = rows.fetch(tx, state.id, version, ("key", "resources", "needs"), [row.unit for row, _ in suspects])
     before = {key: (resources, set(msgspec.json.decode(needs))) for key, resources, needs in earlier}
     for row, used in suspects:
         resources, needs = before.get(row.key, (0, set()))
-        if gained := used if row.resources > resources else used - needs:
-            raise _stale(f"{one_line(row.key)} has come to depend on {one_line(min(gained))}, which it would remove")
+        gained = used if row.resources > resources else used - needs
+        for address in (each for block in sorted(gained) for each in removed[block] if may_depend(row.key, each)):
+            raise _stale(f"{one_line(row.key)} has come to depend on {one_line(address)}, which it would remove")
