@@ -10,10 +10,10 @@ def local_file(name, content="hello"):
     return f'resource "local_file" "{name}" {{\n  filename = "{name}.txt"\n  content  = "{content}"\n}}\n'
 
 
-def mirror_env(directory):
+def mirror_env(directory, name="local"):
     """Set up a mirror in `directory`, and return the variables that make either family install from it."""
-    source, mirror = tools.prefix("provider-local") / "plugins" / "registry.terraform.io", Path(directory, "mirror")
-    for package in source.glob("hashicorp/local/*/*"):
+    source, mirror = tools.prefix(f"provider-{name}") / "plugins" / "registry.terraform.io", Path(directory, "mirror")
+    for package in source.glob(f"hashicorp/{name}/*/*"):
         for host in ("registry.terraform.io", "registry.opentofu.org"):
             link = mirror / host / package.relative_to(source)
             link.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,92 @@
+"""A sliced run must plan and leave exactly what plain `-target` does on the full state."""
+
+import pytest
+
+from kl.core.api import holds
+from tests.support import tools
+from tests.support.differential import outcome, printed_plan, verdicts
+from tests.support.hcl_text import expand, output, r, write_files
+from tests.support.local_provider import mirror_env
+from tests.support.random_graphs import random_scenario
+from tests.support.runs import every_family
+from tests.support.scenarios import CONDITION, SCENARIOS
+from tests.support.slices import Slices
+
+BYSTANDER = r("bystander", 1, CONDITION) + output("bystander", "@bystander.id")
+CASES = [
+    pytest.param(scenario, binary, id=f"{name}-{binary}")
+    for name, scenario in SCENARIOS.items()
+    for binary in tools.LATEST
+    if binary.startswith(scenario.only)
+]
+
+
+def prepare(stack, scenario):
+    """Apply the first configuration with the plain binary, and make the edit."""
+    if scenario.provider:
+        stack.env |= mirror_env(stack.env["HOME"], scenario.provider)
+    write_files(stack.directory, {"bystander.tf": BYSTANDER})
+    if scenario.before is not None:
+        write_files(stack.directory, scenario.before)
+        stack.init().tf("apply", "-auto-approve")
+    write_files(stack.directory, scenario.after)
+    if scenario.before is None or scenario.provider or 'module "' in str(scenario.after):
+        stack.init()
+    return stack.stored()
+
+
+def run_plainly(stack, scenario, before):
+    """On a copy of the state but in the same directory, so that paths agree."""
+    twin = f"/v1/states/{stack.state}-plain"
+    if before:
+        stack.server.http.post(twin, json=before).raise_for_status()
+    env = {f"TF_HTTP_{name}ADDRESS": stack.server.url + twin for name in ("", "LOCK_", "UNLOCK_")}
+    done = stack.tf("apply", "-auto-approve", *expand(scenario.plain_args or scenario.args).split(), env=env)
+    return done.output, stack.server.http.get(twin).json()
+
+
+def run_sliced(stack, scenario):
+    """Another run holds the bystander meanwhile, so a run on the whole state would be refused."""
+    if scenario.pruned_on(stack.release):
+        # The binary rejects this block if it gets to see it.
+        write_files(stack.directory, {"bystander.tf": r("bystander", "var.undeclared")})
+    slices = Slices(stack.server, stack.state)
+    with slices.start("@bystander", writes="@bystander"):
+        done = stack.kl("apply", "--auto-approve", "--json", *expand(scenario.args).split())
+    scope = done.json["scope"]
+    assert scope["sliced"]
+    assert not [unit for unit in scope["units"] if "bystander" in unit]
+    if scenario.whole_on is not None:
+        assert scope["pruned"] == scenario.pruned_on(stack.release)
+    assert done.stderr.count("Planning with the whole configuration, because") == (not scope["pruned"])
+    assert stack.server.api.call(holds.HOLDERS, holds.ListHolders(state_name=stack.state)).holders == []
+    return done.stderr, stack.stored()
+
+
+def compare(stack, scenario):
+    before = prepare(stack, scenario)
+    plain_output, plain = run_plainly(stack, scenario, before)
+    assert expand(scenario.does) in plain_output
+    sliced_output, sliced = run_sliced(stack, scenario)
+    assert printed_plan(sliced_output) == printed_plan(plain_output)
+    assert outcome(sliced, before) == outcome(plain, before)
+    assert verdicts(sliced).items() >= verdicts(plain).items()
+    if before:
+        assert sliced["lineage"] == before["lineage"]
+        assert verdicts(sliced)["terraform_data.bystander"]["status"] == "pass"
+
+
+@pytest.mark.parametrize(("scenario", "binary"), CASES)
+def test_scenario(make_stack, scenario, binary):
+    compare(make_stack(binary=binary, style="env"), scenario)
+
+
+@every_family
+@pytest.mark.parametrize("seed", range(8))
+def test_random_graph(make_stack, seed, binary):
+    compare(make_stack(binary=binary, style="env"), random_scenario(seed))
+
+
+@pytest.mark.parametrize("binary", sorted(set(tools.MATRIX) - set(tools.LATEST)))
+def test_older_releases(make_stack, binary):
+    compare(make_stack(binary=binary, style="env"), SCENARIOS["outputs"])
