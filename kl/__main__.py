@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 
 
@@ -11,6 +12,8 @@ def main() -> None:
     atexit.register(gc.freeze)
     # httpx does without its own command line, which would load Click and Pygments.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     from kl.cli.main import run
 
     sys.exit(run(sys.argv[1:]))
