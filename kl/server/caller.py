@@ -6,6 +6,8 @@ from kl.core.api.endpoint import Role
 from kl.core.names import covers
 from kl.errors import ForbiddenError
 
+ANONYMOUS = "anonymous"
+
 
 @dataclass(frozen=True)
 class Caller:
@@ -15,6 +17,7 @@ class Caller:
     token_id: str = ""
     expires_at: float | None = None
     request_id: str = ""
+    exchanged: bool = False
 
     def covers(self, path: str) -> bool:
         return covers(self.scope, path)

@@ -2,6 +2,8 @@
 
 import base64
 import hashlib
+import importlib
+import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +17,7 @@ from kl.core.api.endpoint import Endpoint, Id, Reach, ReplyT, RequestT, Role
 from kl.core.names import StateName
 from kl.core.text import one_line
 from kl.errors import InvalidInputError
+from kl.server import routes
 from kl.server.caller import Caller
 from kl.server.store.database import Database
 
@@ -59,7 +62,10 @@ class Call:
 
 @dataclass(frozen=True)
 class Route:
-    """A path that ends in `{name}` is about that state. `handle` runs in a worker thread."""
+    """A path that ends in `{name}` is about that state. `handle` runs in a worker thread if it `blocks`.
+
+    `parameters` names the query parameters of a route that has no `endpoint`.
+    """
 
     method: str
     path: str
@@ -69,6 +75,14 @@ class Route:
     handle: Callable[[Call], Response]
     body: Body = "none"
     endpoint: Endpoint[Any, Any] | None = None
+    parameters: tuple[str, ...] = ()
+    blocks: bool = True
+
+
+def all_routes() -> list[Route]:
+    """The ROUTES of every module in kl.server.routes."""
+    modules = [importlib.import_module(f"{routes.__name__}.{m.name}") for m in pkgutil.iter_modules(routes.__path__)]
+    return [route for module in modules for route in module.ROUTES]
 
 
 def api(endpoint: Endpoint[RequestT, ReplyT]) -> Callable[[Callable[[Call, RequestT], ReplyT]], Route]:

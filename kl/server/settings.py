@@ -8,3 +8,5 @@ class Settings:
     max_state_bytes: int = 512 * 2**20
     # A plain client sends no heartbeat, so its lock expires only if this is set.
     plain_lock_ttl: float | None = None
+    # The issuers, beside the public ones, that a tenant's admin may trust.
+    oidc_issuers: tuple[str, ...] = ()

@@ -6,9 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from kl.client.api import Api, is_loopback
+from kl.client.api import Api
 from kl.client.settings import Setting, Settings, load_settings
 from kl.core import urls
+from kl.core.hosts import is_loopback
 from kl.core.names import StateName
 from kl.errors import InvalidInputError, KlError, UsageError
 from kl.iac import backend as backends
@@ -153,9 +154,9 @@ class Context:
     def api(self) -> Api:
         return self.connect(self.token)
 
-    def connect(self, token: str | None) -> Api:
+    def connect(self, token: str | None, url: str | None = None) -> Api:
         """A client of its own, for the caller to close."""
-        url, bundle, backend = self.server_url, self.settings.ca_bundle, self.backend
+        url, bundle, backend = url or self.server_url, self.settings.ca_bundle, self.backend
         if token:
             self._warn_if_in_clear(url)
         if bundle or not (backend and backend.ca_pem and urls.same_server(backend.server_url or "", url)):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from kl.client.settings import Setting
 from kl.core import urls
+from kl.errors import KlError
 
 if TYPE_CHECKING:
     from kl.workflows.context import Context
@@ -37,8 +38,31 @@ def _from_backend(context: "Context", url: str) -> Setting | None:
     return None
 
 
-# A source that calls the server belongs last. `context.connect(None)` gives it a client with no token.
-SOURCES: tuple[Callable[["Context", str], Setting | None], ...] = (_from_environment, _from_login, _from_backend)
+def _from_ci(context: "Context", url: str) -> Setting | None:
+    from kl.client import ci_identity
+    from kl.core.api import access
+
+    try:
+        identity = ci_identity.find(os.environ, url)
+        if identity is None:
+            return None
+        state = context.state_setting
+        with context.connect(None, url) as api:
+            given = api.call(access.EXCHANGE, access.Exchange(identity.value, state.value if state else None))
+    except KlError as error:
+        # Only a warning: the job may have its identity for another service, and this command may need no token.
+        context.warn(f"The job's identity gave no token. {error.message} {error.hint}")
+        return None
+    return Setting(given.token, f"OIDC, by {identity.source}")
+
+
+# A source that calls the server belongs last.
+SOURCES: tuple[Callable[["Context", str], Setting | None], ...] = (
+    _from_environment,
+    _from_login,
+    _from_backend,
+    _from_ci,
+)
 
 
 def find_token(context: "Context", url: str) -> Setting | None:

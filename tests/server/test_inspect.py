@@ -10,9 +10,10 @@ from kl.core.api.endpoint import OfState
 from kl.core.api.inspect import FindResources, ListStates, ListVersions, Search
 from kl.errors import ForbiddenError, NotFoundError, UsageError
 from kl.workflows.stored import read_pages
+from tests.support.access import new_token
 from tests.support.documents import document, mark, output, thing
 from tests.support.remote import encrypted
-from tests.support.stored import add_token, put
+from tests.support.stored import put
 
 
 def listed(api, **fields):
@@ -111,7 +112,7 @@ def test_a_token_learns_nothing_outside_its_prefix(any_server, tenant):
     for name in mine, other:
         put(any_server, name, thing("t.a", mark("v"), v="planted"))
     any_server.http.post(f"/v1/states/{tenant}/prod2/sealed", content=encrypted(1)).raise_for_status()
-    with Api(any_server.url, add_token(any_server, "read", f"{tenant}/prod")) as api:
+    with Api(any_server.url, new_token(any_server, "read", f"{tenant}/prod")) as api:
         for endpoint in inspect.STATES, inspect.QUERY, inspect.SECRETS:
             for fields, expected in ({}, [mine]), ({"prefix": tenant}, [mine]), ({"prefix": other}, []):
                 page = api.call(endpoint, endpoint.request(**fields))

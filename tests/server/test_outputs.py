@@ -1,9 +1,10 @@
 import pytest
 
 from tests.support import tools
+from tests.support.access import new_token
 from tests.support.documents import document, output, thing
 from tests.support.remote import encrypted
-from tests.support.stored import add_token, put
+from tests.support.stored import put
 
 OUTPUTS = {"vpc": output("vpc-1"), "login": output("planted", sensitive=True)}
 
@@ -15,7 +16,7 @@ def fetch(server, name, token, route="outputs"):
 def test_each_role_gets_its_outputs_and_no_resources(remote, tenant):
     server = remote.server
     remote.post(document(thing("output.resource_of_that_type"), thing("t.hidden"), outputs=OUTPUTS))
-    narrow, reader = (add_token(server, role, f"{tenant}/prod") for role in ("outputs", "read"))
+    narrow, reader = (new_token(server, role, f"{tenant}/prod") for role in ("outputs", "read"))
     for token, expected in (narrow, {"vpc": OUTPUTS["vpc"]}), (reader, OUTPUTS):
         served = fetch(server, remote.name, token).json()
         assert (served["outputs"], served["resources"]) == (expected, [])
@@ -46,5 +47,5 @@ def test_stock_terraform_remote_state(make_stack, server, tenant, release):
     source = f'backend = "http"\nconfig = {{ address = "{server.url}/v1/outputs/{tenant}/prod/net" }}'
     reader = 'output "seen" { value = data.terraform_remote_state.net.outputs }'
     stack.write("main.tf", f'data "terraform_remote_state" "net" {{\n{source}\n}}\n{reader}\n')
-    stack.tf("apply", "-auto-approve", env={"TF_HTTP_PASSWORD": add_token(server, "outputs", tenant)})
+    stack.tf("apply", "-auto-approve", env={"TF_HTTP_PASSWORD": new_token(server, "outputs", tenant)})
     assert stack.tf("output", "-json", "seen").json == {"vpc": "vpc-1"}

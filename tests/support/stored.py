@@ -1,10 +1,5 @@
-"""Putting hand-written states and narrow tokens on a server."""
+"""Putting hand-written states on a server."""
 
-from sqlalchemy import make_url
-
-from kl.core.api.endpoint import Role
-from kl.server.store import tokens
-from kl.server.store.database import Database
 from tests.support.documents import document
 
 
@@ -19,11 +14,3 @@ def put_bytes(server, name, data):
     response = server.http.post(f"/v1/states/{name}", content=data)
     assert response.status_code == 200, response.text
     return data
-
-
-def add_token(server, role, scope):
-    url = server.args[1] if server.args[:1] == ["--database-url"] else f"sqlite:///{server.data_dir}/kilolock.db"
-    secret = tokens.new_secret()
-    with Database(make_url(url)) as db, db.writing() as tx:
-        tokens.add(tx, tokens.SERVER, secret, f"{role}-{secret[-6:]}", Role(role), scope, None)
-    return secret

@@ -1,15 +1,17 @@
-"""The server's health and version, and facts about the caller."""
+"""The server's health, metrics, version and description, and facts about the caller."""
 
+from functools import cache
 from importlib.metadata import version
 
-from sqlalchemy import select
+import msgspec
 from starlette.responses import Response
 
 from kl.core.api.endpoint import Empty, Role
 from kl.core.api.platform import IAC_VERSIONS, VERSION, WHOAMI, IacVersions, Identity, ListIacVersions, ServerVersion
 from kl.core.holds import moment
-from kl.server.routing import JSON, Call, Route, api
-from kl.server.store import platform, tables
+from kl.server import metrics, openapi
+from kl.server.routing import JSON, Call, Route, all_routes, api
+from kl.server.store import platform
 
 _OK = b'{"status":"ok"}'
 
@@ -19,9 +21,21 @@ def alive(_: Call) -> Response:
 
 
 def ready(call: Call) -> Response:
-    with call.db.reading() as tx:
-        call.db.sealer.open(tx.execute(select(tables.meta.c.value).filter_by(name="salt")).scalar_one())
+    call.db.require_usable()
     return Response(_OK, media_type=JSON)
+
+
+def scrape(call: Call) -> Response:
+    return Response(metrics.exposition(call.db.later.backlog, call.db.later.dropped), media_type=metrics.CONTENT_TYPE)
+
+
+@cache
+def _description() -> bytes:
+    return msgspec.json.encode(openapi.describe(all_routes(), version("kilolock")))
+
+
+def describe(_: Call) -> Response:
+    return Response(_description(), media_type=JSON)
 
 
 @api(VERSION)
@@ -41,7 +55,10 @@ def iac_versions(call: Call, request: ListIacVersions) -> IacVersions:
 
 
 ROUTES = [
-    Route("GET", "/healthz", Role.OUTPUTS, "public", "Whether the process is alive", alive),
+    # These two must answer even when every worker is waiting for the database.
+    Route("GET", "/healthz", Role.OUTPUTS, "public", "Whether the process is alive", alive, blocks=False),
+    Route("GET", "/metrics", Role.OUTPUTS, "public", "Prometheus metrics", scrape, blocks=False),
+    Route("GET", "/openapi.json", Role.OUTPUTS, "public", "This description", describe),
     Route("GET", "/readyz", Role.OUTPUTS, "public", "Whether the database answers", ready),
     server_version,
     whoami,

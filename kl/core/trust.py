@@ -1,0 +1,92 @@
+"""OIDC trust rules: which are safe to store, and which one an identity gets."""
+
+import re
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from kl.core import urls
+from kl.core.api.access import Rule
+from kl.core.api.endpoint import Role
+from kl.core.hosts import is_loopback
+from kl.core.names import covers
+from kl.core.text import one_line
+from kl.errors import ForbiddenError, InvalidInputError
+
+GITHUB, GITLAB = "https://token.actions.githubusercontent.com", "https://gitlab.com"
+PUBLIC_ISSUERS = {"github": GITHUB, "gitlab": GITLAB}
+
+# The claims that a stranger's job cannot have, each with the part of its value that must be spelt out.
+# `job_workflow_ref` is not one, since anyone may call a public workflow. Nor is `actor`: anyone can be lured.
+_EXACT, _OWNER = r"[^*]+", r"[^*/:]+/.*"
+_GITHUB_OWNERS = {
+    "repository": _OWNER,
+    "workflow_ref": _OWNER,
+    "sub": f"repo:{_OWNER}",
+    **dict.fromkeys(("repository_id", "repository_owner", "repository_owner_id", "enterprise_id"), _EXACT),
+}
+_GITLAB_OWNERS = {
+    "project_path": _OWNER,
+    "namespace_path": f"{_EXACT}|{_OWNER}",
+    "sub": f"project_path:{_OWNER}",
+    **dict.fromkeys(("project_id", "namespace_id"), _EXACT),
+}
+_OWNERS = {GITHUB: [_GITHUB_OWNERS], GITLAB: [_GITLAB_OWNERS]}
+_ANY_OWNERS = [_GITHUB_OWNERS, _GITLAB_OWNERS, {"sub": _EXACT}]
+_EXAMPLES = {GITHUB: "repository=OWNER/NAME", GITLAB: "project_path=GROUP/NAME"}
+
+
+def parse_issuer(text: str) -> str:
+    """`github`, `gitlab` or an issuer's address, which comes back with no closing slash."""
+    issuer = PUBLIC_ISSUERS.get(text.lower(), text.rstrip("/"))
+    if not (urls.origin(issuer) and re.fullmatch(r"https?://[\w.:/~%\[\]-]+", issuer, re.ASCII)):
+        raise InvalidInputError(
+            f"{one_line(urls.shown(text), 80)!r} is not an issuer.", "Give github, gitlab, or an https:// address."
+        )
+    if issuer.startswith("http:") and not is_loopback(issuer):
+        raise InvalidInputError(f"The keys of {issuer} would be fetched in clear.", "Give its https:// address.")
+    return issuer
+
+
+def require_owner(issuer: str, claims: Mapping[str, str]) -> None:
+    """Anyone can get a token from a shared issuer, with any audience, branch or environment name."""
+    for owners in _OWNERS.get(issuer, _ANY_OWNERS):
+        if any(re.fullmatch(shape, claims.get(name, "")) for name, shape in owners.items()):
+            return
+    example = _EXAMPLES.get(issuer, f"{', '.join(_EXAMPLES.values())} or a whole sub")
+    raise InvalidInputError(
+        f"This rule names no owner, so other people's jobs on {issuer} would match it.",
+        f"Add a claim such as {example}. A * may stand only after the owner and its slash.",
+    )
+
+
+def texts(value: object) -> list[str]:
+    """A claim as it is matched. A list matches if one of its items does."""
+    items = value if isinstance(value, list) else [value]
+    return [item if isinstance(item, str) else str(item).lower() for item in items if isinstance(item, str | int)]
+
+
+def matches(rule: Rule, claims: Mapping[str, object]) -> bool:
+    if str(claims.get("iss")).rstrip("/") != rule.issuer:
+        return False
+    if rule.audience not in (audience.rstrip("/") for audience in texts(claims.get("aud"))):
+        return False
+    patterns = {name: re.sub(r"[?[]", r"[\g<0>]", pattern) for name, pattern in rule.claims.items()}
+    return all(any(fnmatchcase(text, patterns[name]) for text in texts(claims.get(name))) for name in patterns)
+
+
+def choose(matching: Sequence[Rule], state_name: str | None) -> Rule:
+    """The highest role, and then the widest prefix. One tenant's rule cannot draw in another tenant's job."""
+    rules = [rule for rule in matching if state_name and covers(rule.scope, state_name)] or matching
+    if len({rule.scope.partition("/")[0] for rule in rules} - {""}) > 1:
+        raise ForbiddenError(
+            "This job is trusted in several tenants.", "Name a state in one of them, with --state or KL_STATE."
+        )
+    return max(rules, key=lambda rule: (list(Role).index(rule.role), -len(rule.scope)))
+
+
+def job_name(rule: Rule, claims: Mapping[str, object]) -> str:
+    """The same for every command of one pipeline, as its locks and reservations are known by this name."""
+    for project, run in (("repository", "run_id"), ("project_path", "pipeline_id")):
+        if project in claims and run in claims:
+            return f"{rule.name}:{one_line(str(claims[project]), 100)}#{one_line(str(claims[run]), 30)}"
+    return f"{rule.name}:{one_line(str(claims.get('sub')), 130)}"
