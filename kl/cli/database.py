@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import platformdirs
 import typer
 
-from kl.cli import output
 from kl.core.text import plural
 from kl.errors import KlError, UnavailableError, UsageError
 
@@ -20,6 +19,12 @@ if TYPE_CHECKING:
     from kl.server.sealing import Sealer
     from kl.server.settings import Settings
     from kl.server.store.database import Database
+
+log = logging.getLogger(__name__)
+NOT_COMPACTED = (
+    "The database's files were not rewritten, so old content may remain in them: a long transaction was open, or "
+    "this role does not own the tables. Run `kl server prune --compact` later."
+)
 
 DataDir = Annotated[
     Path | None,
@@ -85,7 +90,7 @@ def open_database(
     data_dir: Path | None, database_url: str | None, settings: "Settings | None" = None, key_file: Path | None = None
 ) -> "Database":
     """For serving: the store is made, migrated and encrypted as need be."""
-    from kl.server.sealing import CLEAR
+    from kl.server.sealing import CLEAR, key_id
     from kl.server.store.database import Database
     from kl.server.store.tokens import SERVER
     from kl.server.upkeep import rotation
@@ -95,22 +100,19 @@ def open_database(
         db = Database(url, settings, sealer)
         try:
             if sealer.first != CLEAR and rotation.holds_clear_content(db):
-                output.note("Encrypting what the store holds. If this is stopped, the next start goes on with it.")
+                log.warning("Encrypting what the store holds. If this is stopped, the next start goes on with it.")
                 done = rotation.rotate(db, SERVER, only_if_clear=True)
-                output.note(f"Encrypted {plural(done.values_rewritten, 'value')} with key {done.key_id}.")
-                warn_unless_compacted(done.compacted)
+                log.info("Encrypted %s.", plural(done.values_rewritten, "value"))
+                if done.compacted is False:
+                    log.warning(NOT_COMPACTED)
+            if sealer.header != CLEAR:
+                log.info("Content is encrypted with key %s.", key_id(sealer.header))
+            if sealer.header != sealer.first:
+                log.info("Key %s takes over at `kl server rotate-key`.", key_id(sealer.first))
         except BaseException:
             db.close()
             raise
     return db
-
-
-def warn_unless_compacted(compacted: bool | None) -> None:
-    if compacted is False:
-        output.warn(
-            "The database's files were not rewritten, so old content may remain in them: a long transaction was "
-            "open, or this role does not own the tables. Run `kl server prune --compact` later."
-        )
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kl.cli import output
-from kl.cli.database import DatabaseUrl, DataDir, KeyFile, load_keys, locate, open_store, warn_unless_compacted
+from kl.cli.database import NOT_COMPACTED, DatabaseUrl, DataDir, KeyFile, load_keys, locate, open_store
 from kl.cli.options import Json, Yes
 from kl.client.identity import who
 from kl.core.api.endpoint import Role
@@ -161,7 +161,8 @@ def prune(
             found = pruning.prune(db, _operator(), policy, found, now)
             output.note(f"Removed {_totals(found)}.")
         compacted = compaction.compact(db) if compact and not dry_run else None
-    warn_unless_compacted(compacted)
+    if compacted is False:
+        output.warn(NOT_COMPACTED)
     if as_json:
         output.show_json(asdict(found) | {"versions": found.versions, "applied": applied, "compacted": compacted})
 
@@ -231,7 +232,8 @@ def rotate_key(
     output.note(f"Everything is encrypted with key {done.key_id}; {plural(done.values_rewritten, 'value')} rewritten.")
     for retired in done.retired_key_ids:
         output.note(f"Servers no longer need key {retired}. Keep it for as long as the backups made with it.")
-    warn_unless_compacted(done.compacted)
+    if done.compacted is False:
+        output.warn(NOT_COMPACTED)
 
 
 def admin_token(
@@ -248,7 +250,8 @@ def admin_token(
     if seconds == 0:
         raise UsageError("--expires 0 would make a token that is already expired.", "Give a longer time, like 1h.")
     with open_store(locate(data_dir, database_url)) as db, db.writing() as tx:
-        name, end = f"admin-{os.urandom(3).hex()}", tx.now + seconds if seconds else None
+        # Holds know their owners by name, so the name must be a new one.
+        name, end = f"admin-{os.urandom(4).hex()}", tx.now + seconds if seconds else None
         token_id = tokens.add(tx, _operator(), secret, name, Role.ADMIN, "", end)
     if as_json:
         output.show_json({"token": secret, "id": token_id, "name": name, "expires_at": moment(end) if end else None})

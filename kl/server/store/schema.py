@@ -14,11 +14,11 @@ HEAD = REVISIONS[-1]
 REVISION = select(table("alembic_version", column("version_num")))
 
 
-def sealed_columns(of: Table) -> list[str]:
-    return [each.name for each in of.c if each.info.get("sealed")]
+def _sealed_columns(of: Table) -> list[str]:
+    return [str(each.name) for each in of.c if each.info.get("sealed")]
 
 
-SEALED = {each: names for each in metadata.sorted_tables if (names := sealed_columns(each))}
+SEALED = {each: names for each in metadata.sorted_tables if (names := _sealed_columns(each))}
 
 
 def revision(connection: Connection) -> str | None:

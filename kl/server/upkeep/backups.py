@@ -80,11 +80,13 @@ def backup(db: Database, caller: Caller, stream: IO[bytes]) -> Contents:
         contents.note_keys(tx)
         writer.add(Start(schema.HEAD, version("kilolock"), tx.now))
         for table in metadata.sorted_tables:
-            writer.add(TableStart(table.name, table.c.keys(), schema.sealed_columns(table), _last_id(tx, table)))
-            contents.rows[table.name] = 0
+            # SQLAlchemy's names are a subclass of str, which the encoder refuses.
+            name, columns = str(table.name), [str(column.name) for column in table.c]
+            writer.add(TableStart(name, columns, schema.SEALED.get(table, []), _last_id(tx, table)))
+            contents.rows[name] = 0
             for rows in _batches(tx, table):
                 writer.add(Rows(rows))
-                contents.rows[table.name] += len(rows)
+                contents.rows[name] += len(rows)
     writer.add(End())
     stream.flush()
     # A database that can no longer be written is the one that most needs its backup.

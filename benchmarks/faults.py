@@ -1,0 +1,24 @@
+"""The fault trials at full size. One that breaks its promise stops the run with an error."""
+
+import tempfile
+from pathlib import Path
+
+from tests.support import faults
+from tests.support.postgres import Postgres
+
+HEADER = "| Fault | Database | Figures |\n|---|---|---|"
+
+
+def rows():
+    with tempfile.TemporaryDirectory(prefix="kl-faults-") as temporary, Postgres() as postgres:
+        root = Path(temporary)
+        trials = [
+            ("kill -9", "SQLite", lambda here: faults.kill_during_writes(here, f"sqlite:///{here}/kilolock.db", 100)),
+            ("kill -9", "PostgreSQL", lambda here: faults.kill_during_writes(here, postgres.new_database(), 100)),
+            ("Full disk", "SQLite", lambda here: faults.fill_the_disk(here, 20)),
+            ("Database crash", "PostgreSQL", lambda here: faults.crash_the_database(here, postgres, 20)),
+            ("32 clients, two replicas", "PostgreSQL", lambda here: faults.contend(here, postgres.new_database(), 25)),
+        ]
+        for number, (fault, database, trial) in enumerate(trials):
+            figures = "; ".join(f"{what}: {count:,}" for what, count in trial(root / str(number)).items())
+            yield f"| {fault} | {database} | {figures} |"
