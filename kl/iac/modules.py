@@ -22,6 +22,15 @@ class _Manifest(msgspec.Struct, rename="pascal"):
     modules: list[_Installed] = []
 
 
+def installed_modules(data_dir: Path) -> dict[str, str]:
+    """The folder of each module call, by a key such as `network.subnets`."""
+    try:
+        manifest = msgspec.json.decode((data_dir / "modules" / "modules.json").read_bytes(), type=_Manifest)
+    except (OSError, msgspec.DecodeError):
+        return {}
+    return {each.key: each.dir for each in manifest.modules}
+
+
 class Tree:
     """A root module, and the modules that `init` installed for it."""
 
@@ -34,11 +43,7 @@ class Tree:
 
     @cached_property
     def _installed(self) -> dict[str, str]:
-        try:
-            manifest = msgspec.json.decode((self.data_dir / "modules" / "modules.json").read_bytes(), type=_Manifest)
-        except (OSError, msgspec.DecodeError):
-            return {}
-        return {each.key: each.dir for each in manifest.modules}
+        return installed_modules(self.data_dir)
 
     def load(self, key: str) -> "Module":
         if key not in self._installed:

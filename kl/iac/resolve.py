@@ -13,8 +13,10 @@ from kl.core.text import decode_text
 from kl.core.versions import FAMILIES, TITLES, Constraint, Family, Release
 from kl.errors import BinaryNotFoundError
 from kl.iac import candidates
+from kl.iac.backend import data_directory
 from kl.iac.binary import Binary
 from kl.iac.candidates import Candidate
+from kl.iac.modules import installed_modules
 from kl.iac.probe import probe
 from kl.iac.terraform_block import required_versions
 
@@ -104,12 +106,14 @@ class Finder:
     def _with_required_version(self, family: Family, pin: Pin) -> Pin:
         if pin is not _ANY and not pin.obeys_required_version:
             return pin
-        found = required_versions(self._directory, tofu=family == "tofu")
+        installed = installed_modules(data_directory(self._directory, self._environ))
+        found = required_versions(self._directory, installed, tofu=family == "tofu")
         constraints = tuple(Constraint.parse(text, f"required_version of {path}") for text, path in found)
         if not constraints:
             return pin
         text = ", ".join(dict.fromkeys(constraint.text for constraint in constraints))
-        source = "required_version in " + ", ".join(dict.fromkeys(path.name for _, path in found))
+        files = dict.fromkeys(os.path.relpath(path, self._directory) for _, path in found)
+        source = f"required_version in {', '.join(files)}"
         if pin is not _ANY:
             text, source = f"{pin.text} ({text})", f"{pin.source} and {source}"
         return pin._replace(text=text, source=source, constraints=constraints)

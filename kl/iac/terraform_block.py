@@ -4,8 +4,9 @@ Errors in a file are left for the binary to report, since its message is the bet
 """
 
 import json
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,8 +41,40 @@ def backend_block(directory: Path, *, tofu: bool = True) -> BackendBlock | None:
     return found
 
 
-def required_versions(directory: Path, *, tofu: bool) -> list[tuple[str, Path]]:
-    """Every constraint that counts, with its file. One in an override file replaces all before it."""
+def required_versions(directory: Path, installed: Mapping[str, str], *, tofu: bool) -> list[tuple[str, Path]]:
+    """Every constraint of the root and the modules that it calls, with its file.
+
+    `installed` has the folders that `init` recorded. It also lists modules that are no longer called.
+    """
+    found, pending, seen = [], [("", directory)], {os.path.realpath(directory)}
+    for prefix, folder in pending:
+        found += _own_versions(folder, tofu)
+        for name, source in _module_calls(folder, tofu).items():
+            if source.startswith(("./", "../")):
+                child = folder / source
+            elif prefix + name in installed:
+                child = directory / installed[prefix + name]
+            else:
+                continue
+            if (real := os.path.realpath(child)) not in seen and os.path.isdir(real):
+                seen.add(real)
+                pending.append((f"{prefix}{name}.", child))
+    return found
+
+
+def _module_calls(directory: Path, tofu: bool) -> dict[str, str]:
+    calls: dict[str, Any] = {}
+    for _, block in _top_blocks(directory, tofu, "module", b"source"):
+        if isinstance(block, hcl.Block):
+            sources = [(name, block.string("source")) for name in block.labels[:1]]
+        else:
+            sources = [(name, body.get("source")) for name, value in block.items() for body in json_objects(value)]
+        calls |= {name: source for name, source in sources if isinstance(source, str)}
+    return calls
+
+
+def _own_versions(directory: Path, tofu: bool) -> list[tuple[str, Path]]:
+    """One in an override file replaces all before it."""
     found: list[tuple[str, Path]] = []
     for path, block in terraform_blocks(directory, tofu, b"required_version"):
         text = block.string("required_version") if isinstance(block, hcl.Block) else block.get("required_version")
@@ -78,19 +111,23 @@ def literals(body: hcl.Body) -> dict[str, Any]:
 
 def terraform_blocks(directory: Path, tofu: bool, *words: bytes) -> Iterator[tuple[Path, hcl.Block | dict[str, Any]]]:
     """Those of the files that hold one of these words, with override files last."""
+    return _top_blocks(directory, tofu, "terraform", *words)
+
+
+def _top_blocks(
+    directory: Path, tofu: bool, kind: str, *words: bytes
+) -> Iterator[tuple[Path, hcl.Block | dict[str, Any]]]:
     for name in sorted(config_names(directory, tofu_files=tofu), key=lambda name: bool(_OVERRIDE.search(name))):
         path = directory / name
         try:
             source = path.read_bytes()
-            if b"terraform" not in source or not any(word in source for word in words):
+            if kind.encode() not in source or not any(word in source for word in words):
                 continue
             if name.endswith(".json"):
-                blocks = [
-                    each for top in json_objects(json.loads(source)) for each in json_objects(top.get("terraform"))
-                ]
+                blocks = [each for top in json_objects(json.loads(source)) for each in json_objects(top.get(kind))]
                 yield from ((path, block) for block in blocks)
             else:
-                yield from ((path, block) for block in hcl.parse(source, name, strict=False).blocks("terraform"))
+                yield from ((path, block) for block in hcl.parse(source, name, strict=False).blocks(kind))
         except (OSError, ValueError, RecursionError):
             continue
 

@@ -179,3 +179,17 @@ def test_list_marks_the_choice(user):
     ]
     assert user.kl("iac", "list").stdout.splitlines()[2].split()[:3] == ["*", "tofu", "1.9.1"]
     assert ".opentofu-version" in user.kl("iac", "which").stdout
+
+
+def test_required_version_counts_in_the_modules_that_are_called(user):
+    for patch in range(1, 5):
+        user.fake(f"terraform-1.9.{patch}", f"Terraform 1.9.{patch}")
+    user.write("main.tf", 'module "a" {\n  source = "../a"\n}\nmodule "typo" {\n  source = "./none"\n}\n')
+    calls = '{"loop": {"source": "../stack"}, "far": {"source": "acme/far/aws"}}'
+    user.write("../a/main.tf.json", f'{{"terraform": {{"required_version": "< 1.9.4"}}, "module": {calls}}}')
+    assert user.context().binary.reason == "matches < 1.9.4 from required_version in ../a/main.tf.json"
+    user.write("far/main.tf", 'terraform {\n  required_version = "< 1.9.3"\n}\n')
+    user.write("gone/main.tf", 'terraform {\n  required_version = "< 1.9.2"\n}\n')
+    installed = '{"Key": "a.far", "Dir": "far"}, {"Key": "gone", "Dir": "gone"}'
+    user.write(".terraform/modules/modules.json", f'{{"Modules": [{installed}]}}')
+    assert chosen(user) == "Terraform 1.9.2"
