@@ -7,6 +7,7 @@ import typer
 
 from kl.cli import options, output, run_view
 from kl.cli.run_flags import request_from, run_command
+from kl.errors import UsageError
 from kl.iac.arguments import Command
 from kl.workflows import applying, planning
 from kl.workflows.context import Context
@@ -16,16 +17,25 @@ PlanFile = Annotated[str | None, typer.Argument(metavar="[PLAN]", help="A saved 
 
 
 def _open(
-    command: Command, ctx: typer.Context, directory: str | None, given: dict[str, Any]
+    command: Command, ctx: typer.Context, directory: str | None, given: dict[str, Any], plan_file: str | None = None
 ) -> tuple[Context, Request, run_view.Terminal]:
     request = request_from(command, ctx, given)
     if "-no-color" in request.arguments.both:
         output.console(stderr=True).no_color = True
     summary = None if given["summary"] is None else Path(given["summary"])
     if summary:
-        planning.check_writable(summary, "--summary")
+        _clear(summary, request.arguments.out or plan_file)
     settings = {name: given[name] for name in ("server", "state", "terraform_bin", "iac_version")}
     return options.open_context(directory, **settings), request, run_view.Terminal(request, summary)
+
+
+def _clear(summary: Path, plan_file: str | None) -> None:
+    """An older summary would be posted as this plan's, should this one fail."""
+    planning.check_writable(summary, "--summary")
+    if plan_file and summary.resolve() == Path(plan_file).resolve():
+        raise UsageError(f"--summary {summary} is the plan file too.", "Give each its own name.")
+    if summary.is_file():
+        summary.write_bytes(b"")
 
 
 @run_command("plan")
@@ -48,7 +58,7 @@ def apply(ctx: typer.Context, plan_file: PlanFile = None, **given: Any) -> None:
 
     With no PLAN: plan, check, ask, apply. Flags take one dash or two. Whatever follows -- goes to the binary.
     """
-    context, request, terminal = _open("apply", ctx, None, given)
+    context, request, terminal = _open("apply", ctx, None, given, plan_file)
     if plan_file is None:
         review = applying.apply(context, request, terminal)
     else:

@@ -169,6 +169,12 @@ def shielded() -> Iterator[None]:
         _state.shields -= step
 
 
+def colour_flags(*, stdout_to_stderr: bool) -> list[str]:
+    """The binaries colour their output wherever it goes, and know nothing of NO_COLOR."""
+    wanted = os.environ.get("FORCE_COLOR") or os.isatty(2 if stdout_to_stderr else 1)
+    return [] if wanted and not os.environ.get("NO_COLOR") else ["-no-color"]
+
+
 def run(
     argv: Sequence[str | Path],
     *,

@@ -169,8 +169,9 @@ class Job:
 
     def execute(self, binary: Binary, step: str, words: list[str], env: dict[str, str], run: Run | None) -> None:
         """Run one step with its output live."""
-        if env.get("NO_COLOR") and "-no-color" not in words:
-            words.insert(words.index(step) + 1, "-no-color")
+        if "-no-color" not in words:
+            start = words.index(step) + 1
+            words[start:start] = runner.colour_flags(stdout_to_stderr=self.request.stdout_to_stderr)
         if run:
             run.require_held()
         done = runner.run(

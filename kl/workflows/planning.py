@@ -14,7 +14,7 @@ from kl.core.api import quota, states
 from kl.core.api.endpoint import OfState
 from kl.core.api.slices import Scope
 from kl.core.plan import read_plan
-from kl.errors import InvalidInputError
+from kl.errors import ForbiddenError, InvalidInputError, LockedError
 from kl.iac import planfile, runner
 from kl.iac.binary import Binary
 from kl.workflows import holds, wiring
@@ -22,6 +22,11 @@ from kl.workflows.context import Context
 from kl.workflows.holds import Run
 from kl.workflows.job import Job, Reach, Reporter, Request, Review
 from kl.workflows.wiring import Wiring
+
+_THE_BINARYS_FILES = (".tf", ".tofu", ".tfvars", ".tfstate", ".tfstate.backup", ".hcl")
+
+# These reach blocks that kl is not told of, or generate code that would land in the shadow.
+_BEYOND_A_SLICE = ("exclude", "exclude-file", "target-file", "invoke", "generate-config-out")
 
 
 def plan(context: Context, request: Request, reporter: Reporter) -> Review:
@@ -47,10 +52,17 @@ def _plan_once(job: Job, out: Path | None) -> Review:
     reach, backend, ticket = choose_reach(job), wiring.ours(context), str(uuid.uuid4())
     with temporary_plan() as path, ExitStack() as stack:
         soft_lock = run = head = None
+        if reach.cut:
+            try:
+                run = stack.enter_context(job.run("plan", scope=Scope(reach.cut.slice)))
+            except (LockedError, ForbiddenError):
+                if job.arguments.lock:
+                    raise
+                reach = Reach(reach.targets, None, "no slice can be had now and -lock=false says to go on")
+                job.reporter.scoped(reach)
         if backend is None:
             route = wiring.UNCHANGED
-        elif reach.cut:
-            run = stack.enter_context(job.run("plan", scope=Scope(reach.cut.slice)))
+        elif run:
             route = wiring.one_slice(backend, run.id)
         else:
             soft_lock = job.soft_lock(None) if lock_id else None
@@ -75,6 +87,12 @@ def check_writable(path: Path, flag: str) -> None:
     folder = path.resolve().parent
     if path.is_dir():
         problem = "is a directory"
+    elif str(path) == "-":
+        problem = "would mix with the binary's output"
+    elif path.name.removesuffix(".json").endswith(_THE_BINARYS_FILES):
+        raise InvalidInputError(
+            f"{flag} {path} is named like configuration or state, which the binary would read.", "Choose another name."
+        )
     elif path.exists() and not path.is_file():
         return
     elif not folder.is_dir():
@@ -107,8 +125,7 @@ def choose_reach(job: Job) -> Reach:
     context, request, arguments = job.context, job.request, job.arguments
     if not arguments.targets and not request.files:
         return Reach()
-    # A refresh writes rows that the plan does not list as changes, and generated code would land in the shadow.
-    obstacle = "refresh-only" if arguments.refresh_only else arguments.given("generate-config-out")
+    obstacle = "refresh-only" if arguments.refresh_only else arguments.given(*_BEYOND_A_SLICE)
     plain = request.no_slice or not wiring.ours(context)
     if plain and not request.files:
         return Reach(arguments.targets)
@@ -118,7 +135,7 @@ def choose_reach(job: Job) -> Reach:
         targets, notes = scoped.select(context, arguments.targets, request.files)
         reach = Reach(targets, None, "" if plain else f"-{obstacle} needs the whole state", notes)
     else:
-        choice = scoped.choose(context, arguments.targets, request.files, arguments.destroy, arguments.plan)
+        choice = scoped.choose(context, arguments.targets, request.files, arguments.destroy)
         if isinstance(choice, scoped.Cut):
             reach = Reach(choice.targets, choice, "", choice.notes)
         else:

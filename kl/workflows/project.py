@@ -60,8 +60,7 @@ def _called(context: Context, command: str, words: Sequence[str]) -> list[Backen
 
 def init(context: Context, words: Sequence[str], *, stdout_to_stderr: bool) -> Backend | None:
     """Returns the backend that it recorded."""
-    if os.environ.get("NO_COLOR"):
-        words = ["-no-color", *words]
+    words = [*runner.colour_flags(stdout_to_stderr=stdout_to_stderr), *words]
     called = _called(context, "init", words)
     context.backend = called[0] if called else None
     context.require_backend_agrees()

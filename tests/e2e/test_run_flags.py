@@ -5,6 +5,7 @@ import pytest
 from tests.support import tools
 from tests.support.processes import KL, clean_env, run
 from tests.support.runs import FakeProject, every_family
+from tests.support.stack import resources
 
 
 @pytest.fixture
@@ -35,6 +36,10 @@ def test_changes_are_read_from_the_plan_and_not_from_the_binarys_exit_code(proje
         (["plan", "--soft-lock-ttl", "1h"], 64, "Give --soft-lock-id"),
         (["plan", "--lease", "0s"], 64, "from 1s to 24h"),
         (["plan", "--out", "missing/plan"], 1, "does not exist"),
+        (["plan", "--out", "main.tf"], 1, "named like configuration or state"),
+        (["plan", "--summary", "prod.tfvars.json"], 1, "named like configuration or state"),
+        (["plan", "--summary", "-"], 1, "would mix with"),
+        (["apply", "plan", "--summary", "./plan"], 64, "is the plan file too"),
         (["plan", "--require-quota"], 1, "not KiloLock's"),
         (["plan", "--soft-lock-id", "pr-1"], 1, "A soft lock cannot be taken"),
         (["apply", "missing.plan"], 1, "missing.plan does not exist"),
@@ -67,3 +72,21 @@ def test_local_state_works_from_plan_to_destroy(tmp_path, binary):
     assert f"kl apply --chdir app {tmp_path}/plan.out" in planned.stderr
     assert "2 added" in kl("apply", "--chdir", "app", tmp_path / "plan.out").stdout
     assert "2 destroyed" in kl("-chdir=app", "destroy", "-var", "n=2", "-auto-approve").stdout
+
+
+def test_a_failed_plan_leaves_no_older_summary(project, tmp_path):
+    summary = tmp_path / "summary.md"
+    summary.write_text("No changes.")
+    project.kl("plan", "--summary", summary, "--require-quota", expect=1)
+    assert summary.read_text() == ""
+
+
+@pytest.mark.parametrize("command", ["init", "plan"])
+def test_the_binary_colours_a_pipe_only_when_forced(user, command):
+    user.write("main.tf", resources(1))
+    user.set(KL_IAC_BIN=tools.binary(tools.TERRAFORM), NO_COLOR=None)
+    assert "\x1b" not in user.kl(command).output
+    user.set(FORCE_COLOR=1)
+    assert "\x1b" in user.kl(command).stdout
+    user.set(NO_COLOR=1)
+    assert "\x1b" not in user.kl(command).stdout
