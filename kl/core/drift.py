@@ -33,7 +33,7 @@ def changed_outside(plan: Plan) -> list[Finding]:
 def _action(change: Change) -> str:
     actions = ["import"] * change.importing + ["move"] * change.moved
     if change.kind != "no-op":
-        actions.append("destroy" if change.kind == "delete" else change.kind)
+        actions.append(change.kind)
     return ", ".join(actions)
 
 

@@ -29,4 +29,4 @@ def test_waiting_work_covers_moves_and_outputs_but_not_reads():
         output_changes={"url": {"actions": ["update"]}, "same": {"actions": ["no-op"]}},
     )
     found = {finding.address: finding.action for finding in not_applied(plan)}
-    assert found == {"t.old": "destroy", "t.moved": "move, update", "output.url": "update"}
+    assert found == {"t.old": "delete", "t.moved": "move, update", "output.url": "update"}

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import socket
@@ -6,12 +7,23 @@ import pytest
 
 from kl.core.api import inspect
 from tests.support import tools
-from tests.support.local_provider import local_file, with_local_provider
+from tests.support.access import new_token
+from tests.support.local_provider import local_file, mirror_env, with_local_provider
 from tests.support.processes import KL, wait_for
 from tests.support.stack import resources
 
 SECRET = "Hunter2Secret"
 FOLLOWER = 'resource "terraform_data" "follower" {\n  input = local_file.a.id\n}\n'
+CERTIFICATE = """
+resource "tls_private_key" "k" {
+  algorithm = "ED25519"
+}
+resource "tls_self_signed_cert" "c" {
+  private_key_pem       = tls_private_key.k.private_key_pem
+  validity_period_hours = 0
+  allowed_uses          = []
+}
+"""
 
 
 def applied(stack, config):
@@ -62,6 +74,26 @@ def test_accepting_needs_consent_and_the_lock_but_checking_needs_neither(make_st
     locked = stack.kl("drift", "--accept", "--yes", expect=4)
     assert "Changed outside:\n    deleted local_file.a\n" in locked.stdout
     assert stack.stored() == before
+
+
+def test_the_plan_role_finds_and_records_a_changed_attribute_but_cannot_accept_it(make_stack, server, tenant):
+    stack = make_stack()
+    stack.env |= mirror_env(stack.env["HOME"], "tls")
+    stack.write("main.tf", CERTIFICATE)
+    stack.init().tf("apply", "-auto-approve")
+    # The state as it was before the certificate ran out.
+    before = stack.stored()
+    before["serial"] += 1
+    before["resources"][1]["instances"][0]["attributes"]["ready_for_renewal"] = False
+    server.http.post(f"/v1/states/{stack.state}", content=json.dumps(before)).raise_for_status()
+    stack.env["TF_HTTP_PASSWORD"] = new_token(server, "plan", tenant)
+
+    result = stack.kl("drift", "--accept", "--yes", "--json", expect=6)
+    (report,) = result.json["stacks"]
+    finding = {"address": "tls_self_signed_cert.c", "action": "changed", "attributes": ["ready_for_renewal"]}
+    assert (report["changed_outside"], report["accepted"], report["error"]["code"]) == ([finding], [], "forbidden")
+    assert (last_checks(server, tenant), stack.stored()) == ({"app": "drifted"}, before)
+    assert "PRIVATE KEY" not in result.output
 
 
 def test_a_failing_stack_hides_no_other(make_stack, server, tenant):
