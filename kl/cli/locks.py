@@ -93,14 +93,17 @@ def _show_released(reply: holds.Released, otherwise: str, json: bool) -> None:
 
 
 def locks(
-    prefix: Annotated[str, typer.Argument(metavar="[PREFIX]", help="Only under tenant[/environment[/name]].")] = "",
+    under: options.PrefixArgument = "",
+    prefix: options.Prefix = "",
     server: options.Server = None,
     state: options.State = None,
     json: options.Json = False,
 ) -> None:
     """List every lock, soft lock, reservation and waiter, across states."""
     context = options.open_context(server=server, state=state)
-    request = holds.ListHolders(parse_prefix(prefix), None if state is None else context.state_name)
+    request = holds.ListHolders(
+        parse_prefix(options.one_prefix(under, prefix)), None if state is None else context.state_name
+    )
     reply = context.api.call(holds.HOLDERS, request)
     if json:
         output.show_json(reply)

@@ -11,6 +11,11 @@ from kl.errors import InterruptedRunError, KlError, UsageError
 
 _HELP = "Terraform and OpenTofu with a quota preflight, soft locks and parallel scoped applies."
 _EPILOG = "Every command takes --chdir DIR to work in another directory."
+_THE_BINARYS = (
+    *("console", "fmt", "force-unlock", "get", "graph", "import", "metadata", "modules", "output", "providers"),
+    *("refresh", "show", "taint", "test", "untaint", "validate", "workspace"),
+    *("state pull", "state push", "state replace-provider", "state show"),
+)
 
 
 def build_app(names: list[str]) -> typer.Typer:
@@ -57,18 +62,32 @@ def _enter_directory(args: list[str]) -> list[str]:
     return rest
 
 
+def _usage_error(message: str, args: list[str], name: str) -> UsageError:
+    typed = " ".join(args[:2]) if args[0] in GROUPS else args[0]
+    if typed in _THE_BINARYS:
+        return UsageError(f"`{typed}` is the binary's own command.", f"Run it as `kl exec -- {typed} ...`.")
+    command = f"kl {name or args[0]}" if name or args[0] in GROUPS else "kl"
+    hint = f"Run `{command} --help` for the usage."
+    if name.startswith("state ") and "extra argument" in message:
+        hint = f"A state is named with --state NAME. {hint}"
+    elif not name and args[0].startswith("-"):
+        hint = f"Options go after the command. {hint}"
+    return UsageError(message, hint)
+
+
 def _dispatch(args: list[str]) -> int:
     args = _enter_directory(args)
     if args in (["--version"], ["-version"], ["-v"]):
         args = ["version"]
+    elif args[:1] == ["help"]:
+        args = [*args[1:], "--help"]
     elif not args or (len(args) == 1 and args[0] in GROUPS):
         args = [*args, "--help"]
     named = [name for name in (" ".join(args[:2]), args[0]) if name in COMMANDS]
     try:
         result = build_app(named[:1] or list(COMMANDS))(args, prog_name="kl", standalone_mode=False)
     except typer.TyperException as error:
-        command = " ".join(["kl", *named[:1]])
-        raise UsageError(error.format_message(), f"Run `{command} --help` for the usage.") from None
+        raise _usage_error(error.format_message(), args, named[0] if named else "") from None
     except typer.Abort:
         raise InterruptedRunError("Interrupted.") from None
     return result if isinstance(result, int) else 0

@@ -6,18 +6,28 @@ from typing import Annotated
 import typer
 
 from kl.cli import output
+from kl.errors import UsageError
 from kl.workflows.context import Context
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", "-dry-run", help="Show the preview and change nothing.")]
 Server = Annotated[str | None, typer.Option("--server", metavar="URL", help="The server's address.")]
 State = Annotated[str | None, typer.Option("--state", metavar="NAME", help="The state: [[tenant/]environment/]name.")]
+Prefix = Annotated[str, typer.Option("--prefix", metavar="PREFIX", help="Only this tenant, or tenant/environment.")]
+PrefixArgument = Annotated[str, typer.Argument(metavar="[PREFIX]", help="As --prefix.")]
 Directory = Annotated[str | None, typer.Argument(metavar="[DIR]", help="The configuration's directory.")]
 TerraformBin = Annotated[str | None, typer.Option("--terraform-bin", metavar="NAME", help="A binary's name or path.")]
 IacVersion = Annotated[
     str | None, typer.Option("--iac-version", metavar="VERSION", help="Exact, a series like 1.9, or a constraint.")
 ]
 SoftLockId = Annotated[str | None, typer.Option("--soft-lock-id", metavar="ID", help="Work under this soft lock.")]
+
+
+def one_prefix(argument: str, flag: str) -> str:
+    if argument and flag:
+        raise UsageError("Give one prefix, with or without --prefix.")
+    return argument or flag
 
 
 def open_context(

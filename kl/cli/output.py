@@ -36,8 +36,16 @@ def text(value: object, style: str = "") -> Text:
 
 def show(item: RenderableType = "") -> None:
     """Print data on stdout."""
-    plain = isinstance(item, str | Text)
-    console().print(text(item) if plain else item, soft_wrap=plain)
+    if isinstance(item, str | Text):
+        console().print(text(item), soft_wrap=True)
+    elif console().is_terminal:
+        console().print(item)
+    else:
+        # Padding after a row's last cell would end up in a script's variable.
+        with console().capture() as capture:
+            console().print(item)
+        sys.stdout.writelines(line.rstrip(" ") + "\n" for line in capture.get().split("\n")[:-1])
+        sys.stdout.flush()
 
 
 def note(message: str | Text, style: str = "") -> None:

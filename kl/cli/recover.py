@@ -10,7 +10,7 @@ import typer
 
 from kl.cli import output, quota_view
 from kl.cli.diff_view import SIGNS
-from kl.cli.options import Json, Server, SoftLockId, State, Yes, open_context
+from kl.cli.options import DryRun, Json, Server, SoftLockId, State, Yes, open_context
 from kl.cli.paging import PAGE, Limit
 from kl.core.api.recovery import KeptWrite, Recovery, Side
 from kl.core.merge import clash_error
@@ -38,7 +38,7 @@ def recover(
     export: Annotated[str | None, typer.Option(metavar="ID|latest", help="Print this kept write, unmasked.")] = None,
     prefer: Annotated[Prefer | None, typer.Option(help="The side that wins where both changed an object.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Take a file of another lineage.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the preview and change nothing.")] = False,
+    dry_run: DryRun = False,
     yes: Yes = False,
     soft_lock_id: SoftLockId = None,
     limit: Limit = PAGE,
@@ -72,6 +72,8 @@ def recover(
         view.finish(report)
     else:
         _list(work, view)
+    if dry_run:
+        output.note("This was a dry run. Nothing was changed.")
 
 
 class _View:
@@ -123,4 +125,4 @@ def _discard(work: Recoverer, write: KeptWrite, view: _View, *, yes: bool, dry_r
         output.confirm(f"Discard kept write {write.id}? Resources that only it records stay untracked.", yes=yes)
         work.discard(write)
         view.say(f"Discarded kept write {write.id}.")
-    view.finish({"state_name": work.name, "id": write.id, "discarded": not dry_run})
+    view.finish({"state_name": work.name, "id": write.id, "applied": not dry_run})

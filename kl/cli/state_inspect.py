@@ -7,7 +7,7 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from kl.cli import diff_view, output
-from kl.cli.options import Json, Server, State, open_context
+from kl.cli.options import Json, Prefix, PrefixArgument, Server, State, one_prefix, open_context
 from kl.cli.paging import PAGE, Cursor, Limit, show_page, working
 from kl.core.api import inspect
 from kl.core.api.endpoint import OfState
@@ -22,7 +22,8 @@ _CHANGES_SHOWN = 5
 
 
 def list_(
-    prefix: Annotated[str, typer.Argument(metavar="[PREFIX]", help="A tenant, or tenant/environment.")] = "",
+    under: PrefixArgument = "",
+    prefix: Prefix = "",
     deleted: Annotated[bool, typer.Option("--deleted", help="Include deleted states.")] = False,
     limit: Limit = PAGE,
     cursor: Cursor = None,
@@ -30,6 +31,7 @@ def list_(
     as_json: Json = False,
 ) -> None:
     """List the states, with their size, holders and last drift check."""
+    prefix = one_prefix(under, prefix)
     request = inspect.ListStates(prefix=prefix, deleted=deleted, cursor=cursor)
     page = stored.read_pages(open_context(server=server).api, inspect.STATES, request, limit)
     show_page(page, "states", as_json, lambda: _show_states(page.items, prefix))
@@ -95,9 +97,14 @@ def _facts(found: Status) -> list[tuple[str, object]]:
     hidden = " (unverified: OpenTofu encrypts this state, so counts and diffs are unavailable)"
     facts: list[tuple[str, object]] = [
         ("State", output.text(found.state_name + (" (deleted)" if found.deleted else ""), "bold")),
-        ("Version", f"{found.version} ({found.versions:,} stored, from {found.oldest_version})"),
+        (
+            "Version",
+            f"{found.version} ({found.versions:,} stored, from {found.oldest_version})"
+            if found.version
+            else "none yet",
+        ),
         ("Serial", found.serial),
-        ("Lineage", found.lineage),
+        ("Lineage", found.lineage or "-"),
         ("Written", f"{output.when(found.updated_at)} by {found.updated_by}{binary}" if found.version else "never"),
         ("Resources", _count(found) + (hidden if found.encrypted else "")),
         ("Largest", ", ".join(f"{unit.address} ({unit.resources:,})" for unit in found.largest) or "-"),

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from kl.cli import diff_view, output, quota_view
-from kl.cli.options import Json, Server, SoftLockId, State, Yes, open_context
+from kl.cli.options import DryRun, Json, Server, SoftLockId, State, Yes, open_context
 from kl.cli.paging import PAGE, Limit, working
 from kl.client.api import Api
 from kl.core.addresses import Address
@@ -16,8 +16,6 @@ from kl.core.text import plural
 from kl.workflows import repair as repairs
 from kl.workflows.context import Context
 from kl.workflows.repair import Repair
-
-DryRun = Annotated[bool, typer.Option("--dry-run", "-dry-run", help="Show the preview and change nothing.")]
 
 
 def rollback(

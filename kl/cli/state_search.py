@@ -10,19 +10,19 @@ import typer
 from rich.text import Text
 
 from kl.cli import output
-from kl.cli.options import Json, Server, State, open_context
+from kl.cli.options import Json, Prefix, Server, State, open_context
 from kl.cli.paging import PAGE, Cursor, Limit, show_page, working
 from kl.core.addresses import Address
 from kl.core.api import inspect
 from kl.core.api.inspect import Resource, Secret
 from kl.core.impact import Dependent
 from kl.core.impact import impact as dependents_of
+from kl.core.plan_text import single_line
 from kl.core.state_query import Query
 from kl.core.text import plural, printable
 from kl.errors import UsageError
 from kl.workflows import stored
 
-Prefix = Annotated[str, typer.Option("--prefix", metavar="PREFIX", help="Only this tenant, or tenant/environment.")]
 OneState = Annotated[str | None, typer.Option("--state", metavar="NAME", help="Only this state.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV: every result, unless --limit is given.")]
 SearchLimit = Annotated[
@@ -95,7 +95,10 @@ def _show_resources(found: list[Resource], columns: list[str], as_csv: bool) -> 
         rows = [[r.state_name, r.address, r.mode, r.type, r.module, r.provider, *more] for r, more in pairs]
         _write_csv([["state", "address", "mode", "type", "module", "provider", *columns], *rows])
     elif found:
-        rows = [[r.state_name, r.address, r.provider.partition("/")[2] or r.provider, *more] for r, more in pairs]
+        rows = [
+            [r.state_name, r.address, r.provider.partition("/")[2] or r.provider, *map(single_line, more)]
+            for r, more in pairs
+        ]
         output.show(output.table(["State", "Address", "Provider", *columns], rows))
     else:
         output.note("Nothing matches.")

@@ -11,9 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from kl.cli import output
-from kl.cli.options import Json, Server, SoftLockId, State, Yes, open_context
+from kl.cli.options import DryRun, Json, Server, SoftLockId, State, Yes, open_context
 from kl.cli.paging import PAGE, Limit, working
-from kl.cli.state_repair import DryRun, Session
+from kl.cli.state_repair import Session
 from kl.core import import_names, names
 from kl.core.text import plural
 from kl.errors import NotFoundError, UsageError
@@ -92,7 +92,8 @@ def _brief(item: Item) -> str:
 def _report(items: list[Item], dry_run: bool, as_json: bool) -> None:
     counts = Counter(item.status for item in items)
     if as_json:
-        output.show_json({"dry_run": dry_run, "counts": dict(counts), "files": [item.report() for item in items]})
+        files = [item.report() for item in items]
+        output.show_json({"applied": bool(counts["imported"]), "counts": dict(counts), "files": files})
     else:
         output.show(_table(items))
     for item in items:
@@ -118,7 +119,7 @@ def export(
     server: Server = None,
     as_json: Json = False,
 ) -> None:
-    """Give back any version, byte for byte. This is the one command that shows sensitive values."""
+    """Give back any version, byte for byte. Sensitive values are not masked."""
     if file and out:
         raise UsageError("Name one file, with or without --out.")
     context, target = open_context(server=server, state=state), file or out or "-"
@@ -162,12 +163,12 @@ def delete(
     head = stored.read_head(context.api, context.state_name)
     for line in repair.describe_deletion(head):
         say(line)
-    version = head.version
+    version = repair.delete(context.api, head, soft_lock_id, dry_run=True).version
     if dry_run:
         output.note("This was a dry run. Nothing was changed.")
     else:
         output.confirm(f"Delete {head.state_name}?", yes=yes)
-        version = repair.delete(context.api, head, soft_lock_id).version
+        version = repair.delete(context.api, head, soft_lock_id, dry_run=False).version
         say(f"Deleted, as version {version}. To undo it: kl state undelete --state {head.state_name}")
     if as_json:
         facts = {"applied": not dry_run, "previous_version": head.version, "version": version}

@@ -137,5 +137,5 @@ def describe_deletion(head: Head) -> list[str]:
     ]
 
 
-def delete(api: Api, head: Head, soft_lock_id: str | None) -> Written:
-    return api.call(states.DELETE, states.Delete(head.state_name, head.version, who(), soft_lock_id))
+def delete(api: Api, head: Head, soft_lock_id: str | None, *, dry_run: bool) -> Written:
+    return api.call(states.DELETE, states.Delete(head.state_name, head.version, who(), soft_lock_id, dry_run))

@@ -4,8 +4,9 @@ import stat
 import pytest
 
 from tests.support import tools
+from tests.support.access import new_token
 from tests.support.documents import document, thing
-from tests.support.remote import encrypted
+from tests.support.remote import Remote, encrypted
 from tests.support.runs import encryption
 from tests.support.stack import resources
 from tests.support.stored import put
@@ -138,3 +139,15 @@ def test_a_deleted_state_comes_back_byte_for_byte(stack, server, data):
     assert "kl state undelete" in stack.kl("state", "export", expect=1).stderr
     assert stack.kl("state", "undelete", "--yes", "--json").json["version"] == 3
     assert fetch(server, stack.state).content == data
+
+
+def test_a_dry_run_of_delete_is_judged_like_the_deletion(stack, server):
+    remote = Remote(server, stack.state)
+    remote.post(ONE)
+    remote.lock()
+    lesser = {"KL_TOKEN": new_token(server, "apply")}
+    assert "admin role" in stack.kl("state", "delete", "--dry-run", env=lesser, expect=6).stderr
+    stack.kl("state", "delete", "--dry-run", expect=4)
+    remote.unlock()
+    assert stack.kl("state", "delete", "--dry-run", "--json").json["applied"] is False
+    assert remote.get() == ONE

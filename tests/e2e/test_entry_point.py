@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.processes import KL, clean_env, run
-from tests.support.remote import Remote
+from tests.support.remote import Remote, block, document
 
 
 @pytest.fixture
@@ -25,3 +25,34 @@ def test_help_lists_the_commands(kl):
 def test_text_that_stdout_cannot_encode_is_spelled_out(kl, server, tenant):
     Remote(server, f"{tenant}/prod/app").soft_lock(who="Zoë")
     assert "Zo\\xeb" in kl("state", "locks", tenant, PYTHONIOENCODING="ascii").stdout
+
+
+@pytest.mark.parametrize(
+    ("args", "hint"),
+    [
+        ("validate", "kl exec -- validate"),
+        ("state pull", "kl exec -- state pull"),
+        ("state lst", "`kl state --help`"),
+        ("state status prod/app", "--state NAME"),
+        ("--json state list", "Options go after the command"),
+        ("state list a --prefix b", "Give one prefix"),
+    ],
+)
+def test_a_natural_mistake_gets_its_next_step(user, args, hint):
+    assert hint in user.kl(*args.split(), expect=64).stderr
+
+
+def test_help_is_a_command_too(user):
+    assert user.kl("help", "state", "lock").stdout.startswith("Usage: kl state lock")
+
+
+def test_lists_take_a_prefix_either_way_and_pad_no_piped_row(kl, server, tenant):
+    for environment in ("prod", "dev"):
+        remote = Remote(server, f"{tenant}/{environment}/app")
+        remote.post(document(1, block("r", value="two\nlines")))
+        remote.soft_lock()
+    for command in ("list", "locks"):
+        for prefix in ([f"{tenant}/dev"], ["--prefix", f"{tenant}/dev"]):
+            _, row = kl("state", command, *prefix).stdout.splitlines()
+            assert (row.split()[0], row) == (f"{tenant}/dev/app", row.rstrip())
+    assert kl("state", "query", "--prefix", f"{tenant}/dev", "--show", "input").stdout.endswith(" two\\nlines\n")

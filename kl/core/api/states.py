@@ -46,6 +46,7 @@ class Delete(OfState):
     expected_version: Count
     who: Text = ""
     soft_lock_id: Id | None = None
+    dry_run: bool = False
 
 
 class Written(Struct):

@@ -119,6 +119,8 @@ def delete(
         if request:
             require_free(change, None, request.soft_lock_id)
             require_version(change, request.expected_version)
+            if request.dry_run:
+                return Written(state.version, changed=False)
         else:
             require_free(change, lock, lock.soft_id if lock else None)
         gone = list(rows.entries(change.tx, state.id, state.version).values())
