@@ -1,19 +1,14 @@
 """What a real binary sends, and to whom, as seen by loopback backends that note each request's password."""
 
 import base64
-import datetime
-import ipaddress
-import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from kl.client import credentials
 from tests.support import tools
+from tests.support.certificates import self_signed
 
 OURS = "/v1/states/app"
 
@@ -116,25 +111,6 @@ def test_another_services_remote_state_gets_no_token(dev, listen):
         result = dev.kl("exec", "--", "plan", expect=1)  # The remote state is empty.
         assert (home.seen, foreign.seen) == ({at_home}, {""})
         assert ("not given kl's token" in result.stderr) == (not password)
-
-
-def self_signed(directory):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name = x509.Name.from_rfc4514_string("CN=kl test")
-    day = datetime.timedelta(days=1)
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    (directory / "ca.pem").write_bytes(certificate.public_bytes(pem))
-    (directory / "key.pem").write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(directory / "ca.pem", directory / "key.pem")
-    return tls, (directory / "ca.pem").read_text()
 
 
 @pytest.mark.parametrize("copies", [1, 400])

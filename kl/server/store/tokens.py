@@ -71,38 +71,41 @@ def add_first_admin(db: Database, secret: Callable[[], str]) -> bool:
 
 
 def authenticate(db: Database, secret: str, request_id: str = "") -> Caller:
-    refusal = UnauthenticatedError("The token is unknown, expired or revoked.", "Set KL_TOKEN, or run `kl login`.")
     with db.reading() as tx:
         token, now = tx.execute(_BY_DIGEST, {"digest": _digest(secret)}).first(), tx.now
         if token is None:
-            raise refusal
-        status, role, scope = _status(token, now), Role(token.role), token.scope
-        if status == "expired" and (applying := _unfinished_apply(tx, token)):
-            status, role, scope = "active", Role.APPLY, applying
-    caller = Caller(token.name, role, scope, token.id, token.expires_at, request_id, token.rule_id is not None)
-    if status != "active":
+            raise _refusal()
+        status = _status(token, now)
+        finishing = _unfinished_applies(tx, token) if status == "expired" else ()
+    role, scope = (Role.APPLY, finishing[0]) if finishing else (Role(token.role), token.scope)
+    caller = Caller(token.name, role, scope, token.id, token.expires_at, request_id, bool(token.rule_id), finishing)
+    if status != "active" and not finishing:
         audit.record_repeating(db, caller, "refused", scope, cause=f"token_{status}")
-        raise refusal
+        raise _refusal()
     if token.last_used_at is None or now - token.last_used_at > _LAST_USE_SECONDS:
         db.later.add(lambda tx: _note_use(tx, token.id, now))
     return caller
 
 
-def _unfinished_apply(tx: Tx, token: Any) -> str | None:
-    """The state that an expired token is still writing. To refuse it now would lose track of what it has built."""
+def _refusal() -> UnauthenticatedError:
+    return UnauthenticatedError("The token is unknown, expired or revoked.", "Set KL_TOKEN, or run `kl login`.")
+
+
+def _unfinished_applies(tx: Tx, token: Any) -> tuple[str, ...]:
+    """The states that an expired token is still writing. To refuse it now would lose track of what it has built."""
     if not Role(token.role).includes(Role.APPLY) or tx.now > token.expires_at + LONGEST_GRACE:
-        return None
-    query = select(states.c.name).join_from(holds, states).order_by(holds.c.number.desc()).limit(1)
+        return ()
+    held_until = func.coalesce(holds.c.ended_at, holds.c.expires_at, tx.now)
+    query = select(states.c.name).join_from(holds, states).distinct().order_by(states.c.name)
     query = query.where(
         under(states.c.name, token.scope),
         holds.c.actor == token.name,
         holds.c.kind.in_(("lock", "run")),
         holds.c.operation.not_in(PLAN_OPERATIONS),
         holds.c.created_at.between(token.created_at, token.expires_at),
-        func.coalesce(holds.c.ended_at, holds.c.expires_at, tx.now)
-        > max(tx.now - _AFTER_LOCK_SECONDS, token.expires_at),
+        held_until >= max(tx.now - _AFTER_LOCK_SECONDS, token.expires_at),
     )
-    return tx.execute(query).scalar()
+    return tuple(tx.execute(query).scalars())
 
 
 def _note_use(tx: Tx, token_id: str, now: float) -> None:

@@ -1,0 +1,114 @@
+import pytest
+
+from kl.core import trust
+from kl.core.api.access import Rule
+from kl.core.api.endpoint import Role
+from kl.core.trust import GITHUB, GITLAB
+from kl.errors import ForbiddenError, InvalidInputError
+
+OWN = "https://git.example.com"
+
+
+def rule(claims=None, role="plan", scope="acme"):
+    return Rule("id", f"{role} {scope}", OWN, "https://kl.example.com", claims or {}, Role(role), scope, 60, "", None)
+
+
+def claims_of(text):
+    return dict(pair.split("=") for pair in text.split())
+
+
+@pytest.mark.parametrize(
+    ("issuer", "claims"),
+    [
+        (GITHUB, "repository=acme/infra"),
+        (GITHUB, "repository=acme/* ref=*"),
+        (GITHUB, "repository_id=42"),
+        (GITHUB, "sub=repo:acme@12/infra@34:*"),
+        (GITHUB, "workflow_ref=acme/infra/.github/workflows/apply.yml@refs/heads/main"),
+        (GITLAB, "project_path=acme/team/*"),
+        (GITLAB, "namespace_path=acme"),
+        (GITLAB, "sub=project_path:acme/infra:ref_type:branch:ref:*"),
+        (OWN, "project_id=7"),
+        (OWN, "sub=system:serviceaccount:ci:deployer"),
+    ],
+)
+def test_a_rule_that_names_an_owner_is_taken(issuer, claims):
+    trust.require_owner(issuer, claims_of(claims))
+
+
+@pytest.mark.parametrize(
+    ("issuer", "claims"),
+    [
+        (GITHUB, ""),
+        (GITHUB, "ref=refs/heads/main environment=prod actor=ann"),
+        (GITHUB, "repository=*/infra"),
+        (GITHUB, "repository=acme*"),
+        (GITHUB, "repository=acme*/infra"),
+        (GITHUB, "repository_owner=acme*"),
+        (GITHUB, "repository_id=4*"),
+        (GITHUB, "sub=repo:*:ref:refs/heads/main"),
+        (GITHUB, "sub=*repo:acme/infra:*"),
+        (GITHUB, "sub=environment:prod"),
+        (GITHUB, "job_workflow_ref=acme/shared/.github/workflows/deploy.yml@refs/heads/main"),
+        (GITLAB, "ref=main ref_protected=true"),
+        (GITLAB, "namespace_path=acme*"),
+        (GITLAB, "sub=project_path:*"),
+        (GITLAB, "repository=acme/infra"),
+        (OWN, "sub=*"),
+        (OWN, "ref=main"),
+    ],
+)
+def test_a_rule_that_a_stranger_could_match_is_refused(issuer, claims):
+    with pytest.raises(InvalidInputError, match="names no owner"):
+        trust.require_owner(issuer, claims_of(claims))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "http://git.example.com",
+        "git.example.com",
+        "file:///keys",
+        "https://a:secret@example.com",
+        f"{OWN}?x",
+        f"{OWN}#",
+    ],
+)
+def test_an_issuer_is_a_plain_https_address(text):
+    with pytest.raises(InvalidInputError) as refusal:
+        trust.parse_issuer(text)
+    assert "secret" not in refusal.value.message
+    assert [trust.parse_issuer(good) for good in ("GitHub", "gitlab", f"{OWN}/")] == [GITHUB, GITLAB, OWN]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "value", "expected"),
+    [
+        ("acme/*", "acme/team/infra", True),
+        ("acme/*", "acme-evil/infra", False),
+        ("acme/infra", "acme/infra2", False),
+        ("acme/infra", "acme/infra\n", False),
+        ("acme/infra", "Acme/infra", False),
+        ("a.c", "abc", False),
+        ("a?c", "abc", False),
+        ("dependabot[bot]", "dependabot[bot]", True),
+        ("[ab]", "a", False),
+        ("1", 1, True),
+        ("true", True, True),
+        ("ops", ["dev", "ops"], True),
+        ("*", None, False),
+        ("*", {"a": "b"}, False),
+    ],
+)
+def test_only_a_star_is_special(pattern, value, expected):
+    claims = {"iss": OWN, "aud": ["other", "https://kl.example.com/"], "claim": value}
+    assert trust.matches(rule({"claim": pattern}), claims) is expected
+
+
+def test_the_highest_role_that_covers_the_state_wins():
+    plan, apply, foreign = rule(), rule(role="apply", scope="acme/dev"), rule(role="admin", scope="evil")
+    assert trust.choose([plan, apply, foreign], "acme/dev/app") is apply
+    assert trust.choose([plan, apply, foreign], "acme/prod/app") is plan
+    assert trust.choose([plan, apply], None) is apply
+    with pytest.raises(ForbiddenError, match="several tenants"):
+        trust.choose([plan, foreign], None)

@@ -1,0 +1,102 @@
+"""Every route, with who may call it and a well-formed request. It is kept by hand, as a check on the source."""
+
+import json
+
+from kl.core.api.slices import LINEAGE_PREFIX
+from kl.server.routing import all_routes
+from tests.support.remote import block, document
+
+ROUTES = {f"{route.method} {route.path}": route for route in all_routes()}
+STATE = "{state}"
+LOCK = {"ID": "hold", "Operation": "OperationTypePlan", "Info": "", "Who": "ann@laptop", "Version": "1.9.8"}
+SCOPE = {
+    "slice": {
+        "lineage": f"{LINEAGE_PREFIX}0123abcd",
+        "state_lineage": "main",
+        "version": 1,
+        "units": ["terraform_data.r"],
+    },
+    "reads": [],
+    "writes": ["terraform_data.r"],
+    "removes": [],
+}
+_RULE = {"name": "rule", "issuer": "github", "audience": "kl", "claims": {"repository": "a/b"}, "role": "read"}
+
+# The least role, how far the route reaches, and the fields beside the state's name.
+RULES = {
+    "GET /healthz": (None, "public", {}),
+    "GET /readyz": (None, "public", {}),
+    "GET /versionz": (None, "public", {}),
+    "GET /metrics": (None, "public", {}),
+    "GET /openapi.json": (None, "public", {}),
+    "POST /v1/oidc/exchange": (None, "public", {"id_token": "none"}),
+    "GET /v1/admin/whoami": ("outputs", "prefix", {}),
+    "GET /v1/outputs/{name}": ("outputs", "state", {}),
+    "GET /v1/states/{name}": ("read", "state", {}),
+    "GET /v1/slices/{name}": ("read", "state", {"run": "hold"}),
+    "GET /v1/admin/slices/graph": ("read", "state", {}),
+    "GET /v1/admin/states": ("read", "prefix", {"prefix": STATE}),
+    "GET /v1/admin/states/head": ("read", "state", {}),
+    "GET /v1/admin/states/document": ("read", "state", {"version": 1}),
+    "GET /v1/admin/states/status": ("read", "state", {}),
+    "GET /v1/admin/states/history": ("read", "state", {}),
+    "POST /v1/admin/states/query": ("read", "prefix", {"state": STATE, "show": ["*"]}),
+    "POST /v1/admin/states/secrets": ("read", "prefix", {"state": STATE}),
+    "GET /v1/admin/locks": ("read", "prefix", {"state_name": STATE}),
+    "GET /v1/admin/quota/remaining": ("read", "state", {}),
+    "GET /v1/admin/quota/limits": ("read", "prefix", {}),
+    "GET /v1/admin/kept": ("read", "state", {}),
+    "GET /v1/admin/kept/document": ("read", "state", {"id": 1}),
+    "GET /v1/admin/kept/preview": ("read", "state", {"id": 1}),
+    "LOCK /v1/states/{name}": ("plan", "state", {}),
+    "UNLOCK /v1/states/{name}": ("plan", "state", {}),
+    "POST /v1/state-lock/{name}": ("plan", "state", {}),
+    "POST /v1/state-unlock/{name}": ("plan", "state", {}),
+    "POST /v1/admin/runs/start": ("plan", "state", {"id": "hold", "operation": "plan", "scope": SCOPE}),
+    "POST /v1/admin/runs/renew": ("plan", "state", {"id": "hold"}),
+    "POST /v1/admin/runs/end": ("plan", "state", {"id": "hold"}),
+    "POST /v1/admin/quota/check": ("plan", "state", {"planned_resource_delta": 1}),
+    "POST /v1/admin/drift": ("plan", "state", {"status": "clean"}),
+    "POST /v1/states/{name}": ("apply", "state", {}),
+    "PUT /v1/states/{name}": ("apply", "state", {}),
+    "POST /v1/slices/{name}": ("apply", "state", {"run": "hold"}),
+    "PUT /v1/admin/states/document": ("apply", "state", {"expected_version": 1, "operation": "import"}),
+    "POST /v1/admin/soft-locks/take": ("apply", "state", {"id": "hold"}),
+    "POST /v1/admin/soft-locks/release": ("apply", "state", {"id": "hold"}),
+    "POST /v1/admin/locks/force-unlock": ("apply", "state", {"id": "hold"}),
+    "POST /v1/admin/quota/release": ("apply", "state", {"id": "hold"}),
+    "POST /v1/admin/kept/accept": ("apply", "state", {"id": 1}),
+    "POST /v1/admin/kept/discard": ("apply", "state", {"id": 1}),
+    "PUT /v1/admin/kept/file": ("apply", "state", {}),
+    "DELETE /v1/states/{name}": ("admin", "state", {}),
+    "POST /v1/admin/states/delete": ("admin", "state", {"expected_version": 1}),
+    "POST /v1/admin/quota/set": ("admin", "prefix", {"path": STATE, "hard": 100}),
+    "POST /v1/admin/quota/unset": ("admin", "prefix", {"path": STATE}),
+    "GET /v1/admin/tokens": ("admin", "prefix", {"all": True}),
+    "POST /v1/admin/tokens/create": ("admin", "prefix", {"name": "made", "role": "read", "scope": STATE}),
+    "POST /v1/admin/tokens/revoke": ("admin", "prefix", {"name": "made"}),
+    "GET /v1/admin/oidc/rules": ("admin", "prefix", {}),
+    "POST /v1/admin/oidc/rules/add": ("admin", "prefix", _RULE | {"scope": STATE}),
+    "POST /v1/admin/oidc/rules/remove": ("admin", "prefix", {"name": "rule"}),
+    "GET /v1/admin/audit": ("admin", "prefix", {"state": STATE}),
+    "GET /v1/api/platform/iac-versions": ("admin", "platform", {}),
+}
+CONTENT = document(2, block("r", 2), outputs={"o": "text"})
+
+
+def fields_of(key, state):
+    fields = {name: state if value == STATE else value for name, value in RULES[key][2].items()}
+    return fields | ({"state_name": state} if RULES[key][1] == "state" and ROUTES[key].endpoint else {})
+
+
+def send(server, token, key, state, fields=None, content=None):
+    """`fields` replaces the table's, and `content` the body."""
+    route, fields = ROUTES[key], fields_of(key, state) if fields is None else fields
+    usual = {"none": None, "lock": json.dumps(LOCK), "message": json.dumps(fields), "state": CONTENT}[route.body]
+    return server.http.request(
+        route.method,
+        route.path.replace("{name}", state),
+        params=None if route.body == "message" else fields,
+        content=usual if content is None else content,
+        auth=("kl", token) if token else None,
+    )
