@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 
 
@@ -12,6 +13,10 @@ def main() -> None:
     atexit.register(gc.freeze)
     # httpx does without its own command line, which would load Click and Pygments.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    # In this order each takes the closed descriptor's number, which a socket or a state file would get otherwise.
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     from kl.cli.main import run

@@ -68,7 +68,9 @@ def _usage_error(message: str, args: list[str], name: str) -> UsageError:
         return UsageError(f"`{typed}` is the binary's own command.", f"Run it as `kl exec -- {typed} ...`.")
     command = f"kl {name or args[0]}" if name or args[0] in GROUPS else "kl"
     hint = f"Run `{command} --help` for the usage."
-    if name.startswith("state ") and "extra argument" in message:
+    if "extra argument" in message and name in ("init", "destroy"):
+        hint = f"A directory is named with --chdir DIR. {hint}"
+    elif "extra argument" in message and name.startswith("state "):
         hint = f"A state is named with --state NAME. {hint}"
     elif not name and args[0].startswith("-"):
         hint = f"Options go after the command. {hint}"
@@ -103,6 +105,8 @@ def run(args: list[str]) -> int:
         failure: KlError = InterruptedRunError("Interrupted.")
     except KlError as error:
         failure = error
+    except UnicodeEncodeError:
+        failure = KlError("An argument or a file's name is not valid UTF-8.", "Type it again, or rename the file.")
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         failure = KlError(f"{place}{error.strerror or error}.", "Check the path, its permissions and the free space.")

@@ -1,5 +1,6 @@
 """Data to stdout, messages to stderr. Every string is shown as text, never as markup or terminal codes."""
 
+import json
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -66,9 +67,13 @@ def fail(error: KlError) -> None:
 
 def show_json(document: object) -> None:
     global _json_owed
+    try:
+        encoded = msgspec.json.format(msgspec.json.encode(document), indent=2)
+    except UnicodeEncodeError:  # A file's name need not be UTF-8.
+        encoded = json.dumps(msgspec.to_builtins(document), indent=2, ensure_ascii=False).encode(errors="replace")
     _json_owed = False
     sys.stdout.flush()
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(document), indent=2) + b"\n")
+    sys.stdout.buffer.write(encoded + b"\n")
     sys.stdout.buffer.flush()
 
 

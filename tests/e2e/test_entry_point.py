@@ -34,6 +34,7 @@ def test_text_that_stdout_cannot_encode_is_spelled_out(kl, server, tenant):
         ("state pull", "kl exec -- state pull"),
         ("state lst", "`kl state --help`"),
         ("state status prod/app", "--state NAME"),
+        ("destroy stacks/prod", "--chdir DIR"),
         ("--json state list", "Options go after the command"),
         ("state list a --prefix b", "Give one prefix"),
     ],
@@ -56,3 +57,13 @@ def test_lists_take_a_prefix_either_way_and_pad_no_piped_row(kl, server, tenant)
             _, row = kl("state", command, *prefix).stdout.splitlines()
             assert (row.split()[0], row) == (f"{tenant}/dev/app", row.rstrip())
     assert kl("state", "query", "--prefix", f"{tenant}/dev", "--show", "input").stdout.endswith(" two\\nlines\n")
+
+
+@pytest.mark.parametrize(("command", "message"), [("plan", "? is not a directory"), ("state query", "not valid UTF-8")])
+def test_an_argument_that_is_not_utf8_is_one_json_error(kl, command, message):
+    assert message in kl(*command.split(), "\udcff", "--json", expect=1).json["error"]["message"]
+
+
+def test_closed_streams_count_as_empty(tmp_path):
+    script = f'"{KL}" version >&- 2>&- && "{KL}" quota check --state a --tf-plan-json - <&-'
+    assert "is empty" in run(["sh", "-c", script], cwd=tmp_path, env=clean_env(tmp_path), expect=1).stderr
