@@ -48,10 +48,11 @@ KeyFile = Annotated[
 def locate(data_dir: Path | None, database_url: str | None) -> "URL":
     from kl.server.store import engines
 
-    if database_url == "" or (not database_url and not data_dir and os.environ.get("KL_DATABASE_URL") == ""):
+    inherited = os.environ.get("KL_DATA_DIR")
+    by_flag = data_dir is not None and not (inherited and data_dir == Path(inherited))
+    if database_url == "" or (not database_url and not by_flag and os.environ.get("KL_DATABASE_URL") == ""):
         # A secret that failed to arrive must not turn a replica into a new, empty SQLite store.
         raise UsageError("The database URL is empty.", "Set it, or unset KL_DATABASE_URL to use SQLite.")
-    by_flag = data_dir is not None and data_dir != Path(os.environ.get("KL_DATA_DIR", "\0"))
     if by_flag and database_url and database_url == os.environ.get("KL_DATABASE_URL"):
         raise UsageError("--data-dir and KL_DATABASE_URL name two different stores.", "Leave one of them out.")
     if database_url:

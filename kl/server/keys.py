@@ -37,8 +37,12 @@ def parse(text: str, source: str) -> list[bytes]:
 
 def load(file: Path | None) -> list[bytes]:
     """From the file or else the environment. With neither, there are none."""
+    if file is None and VARIABLE in os.environ:
+        return parse(os.environ[VARIABLE], VARIABLE)
     if file is None:
-        return parse(os.environ[VARIABLE], VARIABLE) if VARIABLE in os.environ else []
+        if os.environ.get(f"{VARIABLE}_FILE") == "":
+            raise InvalidInputError(f"{VARIABLE}_FILE is empty.", "Set it to the key file's path, or unset it.")
+        return []
     if os.environ.get(VARIABLE):
         raise UsageError(f"Keys are given both in {VARIABLE} and in a file.", "Put them all in one place.")
     try:

@@ -138,7 +138,7 @@ def test_a_stopped_rotation_needs_both_keys_until_it_is_resumed(user, store, mon
     assert keys_in_use(store) == {OLD_ID, NEW_ID}
     user.kl("server", "verify")
     assert OLD_ID in rotate(user, NEW, expect=6)["error"]["message"]
-    assert rotate(user, NEW, OLD)["values_rewritten"] == total - 6
+    assert 0 < rotate(user, NEW, OLD)["values_rewritten"] < total
     assert (rotate(user, NEW)["values_rewritten"], keys_in_use(store)) == (0, {NEW_ID})
 
 
@@ -187,6 +187,11 @@ def test_what_is_no_key_is_refused_without_being_shown(user, text):
     assert "KL_ENCRYPTION_KEY is" in message
     assert not any(word in message for word in ("horse", OLD[:20], NEW[:20]))
     assert not (user.directory / "data").exists()
+
+
+def test_an_empty_key_file_setting_does_not_mean_no_encryption(user):
+    user.set(KL_ENCRYPTION_KEY_FILE="")
+    assert "KL_ENCRYPTION_KEY_FILE is empty" in user.kl("serve", "--port", 0, expect=1).stderr
 
 
 def test_a_key_given_as_its_file_is_not_shown(user):

@@ -84,7 +84,7 @@ def test_a_mistyped_place_never_becomes_an_empty_store(user, postgres, command):
 def test_an_unclear_place_is_refused(user):
     user.set(KL_DATABASE_URL="sqlite:///one.db")
     assert "two different stores" in user.kl("server", "verify", "--data-dir", "two", expect=64).stderr
-    user.set(KL_DATABASE_URL="")
+    user.set(KL_DATABASE_URL="", KL_DATA_DIR="two")
     assert "URL is empty" in user.kl("serve", "--port", 0, expect=64).stderr
 
 

@@ -51,8 +51,8 @@ class Writers:
             while not stop.is_set():
                 try:
                     status = http.post(self.server.address(name), content=content(self.stored[name] + 1)).status_code
-                except httpx.TransportError as error:
-                    status = "refused" if isinstance(error, httpx.ConnectError) else "cut"
+                except httpx.TransportError:
+                    status = "no answer"
                 if status != 200:
                     return status
                 self.stored[name] += 1
@@ -103,8 +103,7 @@ def kill_during_writes(directory, database_url, kills):
             with writers.running():
                 time.sleep(chance.uniform(0, 0.1))
                 assert server.stop(signal.SIGKILL) == -signal.SIGKILL
-            assert set(writers.failures) <= {"cut", "refused"}, writers.failures
-            writers.figures["writes cut off"] += writers.failures.count("cut")
+            assert set(writers.failures) == {"no answer"}, writers.failures
             server.start()
             writers.check()
     return {"kills": kills, **writers.finish()}

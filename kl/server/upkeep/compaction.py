@@ -9,10 +9,13 @@ from kl.server.store.tables import metadata
 
 PATIENCE_SECONDS = 60.0
 _LOCK_NOT_AVAILABLE = "55P03"
-_OLDER_TRANSACTIONS = text(
-    "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
-    " AND age(backend_xmin) >= age(CAST(CAST(:mark AS xid8) AS xid))"
-)
+# A standby shows as a backend with no database, or as a slot. This query's own snapshot stands for other databases.
+_OLDER_TRANSACTIONS = text("""
+    SELECT count(*) FROM (
+        SELECT backend_xmin FROM pg_stat_activity WHERE datname IS NULL OR datname = current_database()
+        UNION ALL SELECT xmin FROM pg_replication_slots
+    ) AS horizons (oldest) WHERE age(oldest) >= age(CAST(CAST(:mark AS xid8) AS xid))
+""")
 
 
 def compact(db: Database) -> bool:
