@@ -75,7 +75,7 @@ def force_unlock(
     holders = context.api.call(holds.HOLDERS, holds.ListHolders(state_name=context.state_name)).holders
     holder = next((each for each in holders if each.id == lock_id and each.kind in ("lock", "run")), None)
     if holder:
-        output.console(stderr=True).print(_table([holder]))
+        output.show(_table([holder]), stderr=True)
         output.confirm("If this holder is still running, its writes will be refused. Break its lock?", yes=yes)
     elif any(each.id == lock_id and each.kind == "soft_lock" for each in holders):
         raise WrongLockError(f"{lock_id} is a soft lock.", "Release it with `kl state unlock`.")
@@ -126,9 +126,7 @@ def _table(holders: list[Holder]) -> Table:
         )
         for holder in holders
     ]
-    table = output.table(["State", "Kind", "Id", "Holder", "Age", "Ends in", "For"], rows)
-    table.columns[2].no_wrap = True  # An id is there to be copied.
-    return table
+    return output.table(["State", "Kind", "Id", "Holder", "Age", "Ends in", "For"], rows)
 
 
 def _time_left(holder: Holder) -> str:

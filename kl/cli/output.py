@@ -11,6 +11,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from kl.cli.tables import fitted
 from kl.core.text import printable
 from kl.errors import KlError, UsageError
 
@@ -35,18 +36,19 @@ def text(value: object, style: str = "") -> Text:
     return value if isinstance(value, Text) else Text(printable("" if value is None else str(value)), style)
 
 
-def show(item: RenderableType = "") -> None:
-    """Print data on stdout."""
+def show(item: RenderableType = "", *, stderr: bool = False) -> None:
+    """Print data, on stdout unless it is only a preview."""
+    screen = console(stderr=stderr)
     if isinstance(item, str | Text):
-        console().print(text(item), soft_wrap=True)
-    elif console().is_terminal:
-        console().print(item)
+        screen.print(text(item), soft_wrap=True)
+    elif screen.file.isatty():
+        screen.print(fitted(item, screen.width) if isinstance(item, Table) else item)
     else:
         # Padding after a row's last cell would end up in a script's variable.
-        with console().capture() as capture:
-            console().print(item)
-        sys.stdout.writelines(line.rstrip(" ") + "\n" for line in capture.get().split("\n")[:-1])
-        sys.stdout.flush()
+        with screen.capture() as capture:
+            screen.print(item)
+        screen.file.writelines(line.rstrip(" ") + "\n" for line in capture.get().split("\n")[:-1])
+        screen.file.flush()
 
 
 def note(message: str | Text, style: str = "") -> None:

@@ -65,7 +65,7 @@ def show_headroom(reply: QuotaReply, *, planned: bool = False) -> None:
 def show_verdict(reply: QuotaReply) -> None:
     """Print a preflight's result on stderr. A refusal's sentence is left to `quota_text.refusal`."""
     if any(level.soft_limit is not None or level.hard_limit is not None for _, level in reply.levels()):
-        output.console(stderr=True).print(_levels(reply, planned=True))
+        output.show(_levels(reply, planned=True), stderr=True)
     if reply.unverified:
         output.note(quota_text.UNVERIFIED, "yellow")
     show_sentence(reply)

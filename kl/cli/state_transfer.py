@@ -46,7 +46,7 @@ def import_(
         importer.examine(items, progress)
     if not dry_run and (pending := sum(item.pending for item in items)):
         if not yes:
-            output.console(stderr=True).print(_table(items))
+            output.show(_table(items), stderr=True)
         output.confirm(f"Import {plural(pending, 'state')}?", yes=yes)
         with working("Importing") as progress:
             importer.store(items, progress)
