@@ -1,9 +1,9 @@
 """Kept writes and clients' copies, on both databases."""
 
 import json
+import uuid
 
 import pytest
-from tests.support.access import new_token
 
 from kl.client.api import Api
 from kl.core.api import recovery
@@ -11,7 +11,9 @@ from kl.core.api.slices import Scope, Slice
 from kl.errors import ConflictError, LockedError, NotFoundError, QuotaExceededError
 from kl.server.store.kept import KEPT_PER_STATE
 from kl.workflows.recovery import ClientFile, Recoverer
+from tests.support.access import new_token
 from tests.support.remote import block, document, encrypted
+from tests.support.slices import Slices
 
 
 def work(remote, prefer=None, api=None):
@@ -178,3 +180,114 @@ def test_the_newest_few_are_kept_and_one_can_be_discarded(remote):
 def test_a_first_write_without_a_lineage_is_given_one(remote):
     assert accept(remote, document(0, 2, lineage="")).notes == []
     assert (remote.head().resources, len(remote.head().lineage)) == (2, 36)
+
+
+def made(name, by, value=""):
+    """An object whose id tells who created it."""
+    one = block(name, 1, value)
+    one["instances"][0]["attributes"]["id"] = by
+    return one
+
+
+def apply_with_no_write(remote):
+    remote.lock(lock := str(uuid.uuid4()))
+    remote.unlock(lock)
+
+
+def test_a_file_never_replaces_the_object_that_a_retry_created(remote):
+    remote.post(document(1, block("a")))
+    remote.post(document(2, block("a"), made("db", "retry")))
+    with pytest.raises(ConflictError, match=r"both sides changed terraform_data\.db"):
+        accept(remote, document(3, block("a"), made("db", "first try")))
+
+
+def test_making_the_same_update_is_no_proof_that_a_file_saw_what_came_before(remote):
+    remote.post(document(1, block("a")))
+    remote.post(document(2, block("a"), block("theirs")))
+    remote.post(document(3, block("a", 1, "new"), block("theirs")))
+    accept(remote, document(4, block("a", 1, "new"), block("mine")))
+    assert values(remote) == {"a": ["new"], "mine": [""], "theirs": [""]}
+
+
+def test_a_file_that_holds_a_newer_object_may_remove_an_older_one(remote):
+    for serial, names in enumerate(["a", "ab", "abc"], 1):
+        remote.post(document(serial, *map(block, names)))
+    remote.post(document(4, block("a", 1, "new"), block("b"), block("c")))
+    assert accept(remote, document(5, block("a", 1, "newer"), block("c"))).outcome == "exact"
+
+
+@pytest.mark.parametrize("write", [encrypted, lambda n: document(n, block("a", 1, str(n)))], ids=["encrypted", "clear"])
+def test_a_later_apply_with_no_changes_is_not_taken_for_a_files_own(remote, write):
+    remote.post(write(1))
+    apply_with_no_write(remote)
+    remote.post(write(2))
+    apply_with_no_write(remote)
+    with pytest.raises(ConflictError, match="both sides changed"):
+        accept(remote, write(5))
+
+
+def test_a_first_apply_that_took_over_a_rivals_lineage_has_not_seen_its_work(remote):
+    apply_with_no_write(remote)
+    remote.post(document(1, block("theirs")))
+    accept(remote, document(2, block("mine")))
+    assert set(values(remote)) == {"mine", "theirs"}
+
+
+def test_a_rivals_state_sent_back_by_a_first_apply_does_not_supersede_its_own_snapshot(remote):
+    remote.lock()
+    remote.request("UNLOCK")
+    remote.post(mine := document(1, block("mine"), lineage="own"), "one", 409)
+    remote.post(document(1, block("theirs")))
+    remote.post(document(1, block("theirs"), terraform_version="1.15.5"), "one", 409)
+    assert mine in map(work(remote).document, work(remote).kept())
+
+
+def test_a_slice_supersedes_only_its_own_runs_writes(remote):
+    state = Slices(remote.server, remote.name)
+    state.store({"@a": 1, "@b": 1})
+    with state.start("@a", removes="@a") as late:
+        pass
+    late.save({}, expect=409)
+    state.apply("@b", {}, removes="@b")
+    accept(remote)
+    assert state.values() == {}
+
+
+def test_one_runs_many_snapshots_do_not_push_out_anothers_write(remote):
+    remote.soft_lock()
+    remote.post(document(1, block("precious")), "lost", 423)
+    for serial in range(1, KEPT_PER_STATE + 1):
+        remote.post(document(serial, serial), expect=423)
+    found = work(remote).kept()
+    assert (len(found), work(remote).document(found[-1])) == (KEPT_PER_STATE, document(1, block("precious")))
+
+
+@pytest.mark.parametrize("status", [409, 423])
+def test_an_apply_without_a_lock_cannot_count_its_way_past_a_rival(remote, status):
+    remote.post(document(5, block("a")))
+    remote.lock()
+    remote.post(theirs := document(6, block("a"), block("theirs")), "one")
+    if status == 409:
+        remote.unlock()
+    remote.post(document(6, block("a"), block("mine")), expect=status)
+    remote.unlock()
+    for serial in (7, 8):
+        remote.post(document(serial, block("a"), block("mine"), block("more", serial)), expect=409)
+    assert remote.get() == theirs
+    remote.post(document(7, block("a"), made("mine", "a fresh apply")))
+
+
+def test_a_merge_warns_when_two_addresses_would_record_one_object(remote):
+    updated, moved = document(8, made("old", "i-1", "new")), document(8, made("renamed", "i-1"))
+    lose_lock_then(remote, document(7, made("old", "i-1")), updated, moved)
+    (note,) = work(remote, "current").preview(work(remote).choose("latest")).notes
+    assert "terraform_data.renamed[0] and terraform_data.old[0]" in note
+    assert accept(remote, prefer="kept").notes == []
+
+
+def test_a_deposed_object_goes_with_the_side_that_won_its_instance(remote):
+    replaced = made("a", "i-2")
+    replaced["instances"].append(made("a", "i-1")["instances"][0] | {"deposed": "0a1b2c3d"})
+    lose_lock_then(remote, document(7, made("a", "i-1")), document(8, made("a", "i-1", "new")), document(8, replaced))
+    accept(remote, prefer="current")
+    assert values(remote) == {"a": ["new"]}, "the next apply would destroy i-1, which is in use"

@@ -1,11 +1,13 @@
 """Refused writes, kept until someone accepts or discards them."""
 
+from collections import Counter
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, and_, false, or_, select
+from sqlalchemy import ColumnElement, and_, false, or_, select, true
 
 from kl.core.api.recovery import KeptWrite
+from kl.core.api.slices import LINEAGE_PREFIX
 from kl.core.holds import Hold, moment
 from kl.errors import KlError, NotFoundError
 from kl.server.store.database import Tx
@@ -32,7 +34,7 @@ def keep(
     same = select(kept_writes.c.id).filter_by(fingerprint=upload.fingerprint, writer=writer, serial=whole.serial)
     number = tx.execute(same.where(here)).scalar()
     if number is None:
-        tx.execute(kept_writes.delete().where(here, _earlier_snapshot(upload, writer)))
+        tx.execute(kept_writes.delete().where(here, _earlier_snapshot(upload, writer), _not_an_echo(change, upload)))
         values = {
             "state_id": change.state.id,
             "created_at": tx.now,
@@ -53,10 +55,24 @@ def keep(
         }
         number = tx.execute(kept_writes.insert().returning(kept_writes.c.id), values).scalar_one()
         change.audit("kept.add", id=number, cause=refusal.code, serial=whole.serial)
-        oldest = select(kept_writes.c.id).where(here).order_by(kept_writes.c.id.desc()).offset(KEPT_PER_STATE)
-        drop(change, kept_writes.c.id.in_(oldest), "kept.overflow")
+        _make_room(change)
     refusal.hint += f" The document is kept as write {number}: see `kl state recover`."
     refusal.details["kept_write"] = number
+
+
+def _make_room(change: Change) -> None:
+    """Once refused, an apply with no lock writes after each resource. It must not push out the writes of others."""
+    query = select(kept_writes.c.id, kept_writes.c.actor, kept_writes.c.writer).filter_by(state_id=change.state.id)
+    found = change.tx.execute(query.order_by(kept_writes.c.id)).all()
+    if len(found) > KEPT_PER_STATE:
+        sent = Counter(row[1:] for row in found)
+        drop(change, kept_writes.c.id == max(found, key=lambda row: sent[row[1:]]).id, "kept.overflow")
+
+
+def _not_an_echo(change: Change, upload: Upload) -> ColumnElement[bool]:
+    """A first apply that finds a rival's state sends that back, without what its own earlier snapshots held."""
+    lineage = upload.stamp.lineage
+    return kept_writes.c.lineage == lineage if lineage == change.state.lineage else true()
 
 
 def _earlier_snapshot(upload: Upload, writer: str | None) -> ColumnElement[bool]:
@@ -66,6 +82,9 @@ def _earlier_snapshot(upload: Upload, writer: str | None) -> ColumnElement[bool]
 
 def drop_superseded(change: Change, upload: Upload, writer: str | None) -> None:
     same_content = kept_writes.c.fingerprint == upload.fingerprint
+    if upload.stamp.lineage.startswith(LINEAGE_PREFIX):
+        # Slices of different parts can look alike: every one that was destroyed is empty.
+        same_content &= kept_writes.c.lineage == upload.stamp.lineage
     drop(change, or_(_earlier_snapshot(upload, writer), same_content), "kept.superseded")
 
 

@@ -28,6 +28,7 @@ from kl.server.store.versions import NewVersion, Origin
 
 _WHOLE = "(the whole state)"
 _OPAQUE = "The document or the state is encrypted by OpenTofu, so they cannot be compared or merged."
+_DOUBLE = "{} and {} have the same id. If they are one object, `kl state rm` one of them before the next apply."
 _NO_BASE = "What it descends from is unknown, so it removes nothing, and may bring back objects removed since."
 
 
@@ -116,7 +117,9 @@ def _propose(tx: Tx, caller: Caller, state: StoredState, source: _Source, prefer
             report.outcome = "clash" if order is admission.Succession.SLICE else whole[prefer]
     else:
         origin = current if unmoved else ancestry.content(tx, state, base)
-        _, report.changes, report.clashes = merged = merge.merge(origin, ours, current, prefer, source.covers)
+        merged = merge.merge(origin, ours, current, prefer, source.covers)
+        report.changes, report.clashes = merged.changes, merged.clashes
+        report.notes += [_DOUBLE.format(*map(one_line, pair)) for pair in merged.doubles]
         # A first write that failed early has no lineage, and one stored without would be guarded by none.
         if not (unmoved and (ours.lineage or state.exists)):
             report.outcome = "clash" if merged.clashes and not prefer else "merged" if merged.changes else "nothing"

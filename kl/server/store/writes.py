@@ -9,7 +9,7 @@ from kl.core.names import StateName
 from kl.core.text import one_line
 from kl.errors import ConflictError, LockedError, PolicyError, QuotaExceededError, WrongLockError
 from kl.server.caller import Caller
-from kl.server.store import holds, kept, rows, runs, tables, usage, versions
+from kl.server.store import ancestry, holds, kept, rows, runs, tables, usage, versions
 from kl.server.store.database import Database
 from kl.server.store.holds import Change, changing
 from kl.server.store.uploads import Upload
@@ -49,6 +49,8 @@ def post(db: Database, caller: Caller, name: StateName, upload: Upload, lock_id:
                 raise runs.lost(lock_id)
             overwrite = lock is not None and lock.operation in admission.MAY_OVERWRITE
             admission.require_successor(state.stamp, upload.stamp, overwrite=overwrite)
+            if not lock_id:
+                ancestry.require_no_fork(change, upload)
             usage.admit(change, new.resources - state.resources, lock, encrypted=new.encrypted)
         except (LockedError, WrongLockError, ConflictError, PolicyError, QuotaExceededError) as refusal:
             if not repeated and not _in_history(change, upload):
