@@ -13,6 +13,7 @@ from kl.core.text import one_line
 from kl.errors import LockedError
 
 PLAN_OPERATIONS = ("OperationTypePlan", "plan")
+APPLY_OPERATIONS = ("OperationTypeApply", "apply")
 _NAMED_HOLDERS = 3
 
 
@@ -99,19 +100,26 @@ def write_blockers(holds: Iterable[Hold], lock: Hold | None, soft_id: str | None
     return blockers((held for held in holds if held is not lock), writer)
 
 
-def reserved(holds: Iterable[Hold]) -> list[Hold]:
+def reserved(holds: Sequence[Hold]) -> list[Hold]:
     """The holds of one state whose promises add up. Of those that exclude each other, only the largest counts."""
     largest: dict[str | None, Hold] = {}
     for hold in holds:
         group = quota_group(hold)
+        if hold.kind == "soft_lock" and any(heir.outstanding >= hold.outstanding for heir in heirs(holds, hold.id)):
+            continue
         if hold.outstanding > (largest[group].outstanding if group in largest else 0):
             largest[group] = hold
     return list(largest.values())
 
 
+def heirs(holds: Iterable[Hold], soft_id: str | None) -> list[Hold]:
+    """The applies under a soft lock that have growth of their own."""
+    return [hold for hold in holds if soft_id and hold.soft_id == soft_id and hold.growth is not None]
+
+
 def quota_group(hold: Hold) -> str | None:
     """Whole-state plans are one group, as the first to write makes the others stale."""
-    return None if hold.scope is None else hold.soft_id or hold.id
+    return None if hold.scope is None else hold.id
 
 
 def moment(seconds: float) -> datetime:

@@ -9,6 +9,7 @@ from kl.core.api.endpoint import Empty
 from kl.errors import InvalidInputError, PolicyError, WrongLockError
 from tests.support.processes import wait_for
 from tests.support.remote import block, document, encrypted
+from tests.support.slices import Slices
 
 
 @pytest.fixture
@@ -23,14 +24,17 @@ def test_the_reply_has_the_contracts_fields(remote, limit):
     reply = remote.server.http.post("/v1/admin/quota/check", json=body).json()
     assert (reply["state_name"], reply["status"], reply["tenant"]["unlimited"]) == (remote.name, "soft_exceeded", True)
     assert reply["state"] == {
-        "current": 2, "reserved": 0, "planned_delta": 2, "projected": 4, "soft_limit": 3, "hard_limit": 5,
-
-            "remaining_soft": -1,
-            "remaining_hard": 1,
-            "unlimited": False,
-            "soft_exceeded": True,
-            "hard_exceeded": False
-        ,
+        "current": 2,
+        "reserved": 0,
+        "planned_delta": 2,
+        "projected": 4,
+        "soft_limit": 3,
+        "hard_limit": 5,
+        "remaining_soft": -1,
+        "remaining_hard": 1,
+        "unlimited": False,
+        "soft_exceeded": True,
+        "hard_exceeded": False,
     }
     with pytest.raises(InvalidInputError):
         remote.check()
@@ -195,3 +199,34 @@ def test_an_encrypted_state_counts_as_its_last_admitted_projection(remote, limit
     assert remote.head().kept_writes == 1
     remote.post(document(5, 2))
     assert (remote.remaining().state.current, remote.remaining().unverified) == (2, False)
+
+
+@pytest.mark.parametrize("planned", [False, True])
+def test_scoped_applies_under_one_soft_lock_are_not_promised_the_same_room(remote, limit, planned):
+    limit(hard=10)
+    state = Slices(remote.server, remote.name)
+    remote.soft_lock()
+    if planned:
+        remote.check(6, reserve=True, soft_lock_id="soft")
+    runs = [state.run(state.scope(name, writes=name), soft_lock_id="soft") for name in ("@a", "@b")]
+    verdicts = [remote.check(6, reserve=True, run_id=run.id, soft_lock_id="soft").status for run in runs]
+    assert verdicts == ["ok", "hard_exceeded"]
+    assert remote.sibling("rival").remaining().environment.reserved == 6
+    remote.check(4, reserve=True, run_id=runs[1].id, soft_lock_id="soft")
+    assert remote.sibling("rival").remaining().environment.reserved == 10
+
+
+@pytest.mark.parametrize("operation", ["state-push", "OperationTypeInvalid"])
+def test_only_an_apply_takes_up_a_reservation(remote, limit, operation):
+    limit(hard=3)
+    remote.check(1, reserve=True)
+    remote.lock(operation=operation)
+    remote.post(document(1, 4), "one", 402)
+
+
+@pytest.mark.parametrize(("growth", "left"), [(0, 0), (1, 1)], ids=["no changes", "failed early"])
+def test_a_reservation_outlasts_an_apply_only_if_its_growth_is_still_to_come(remote, growth, left):
+    remote.check(growth, reserve=True)
+    remote.lock()
+    remote.unlock()
+    assert len(remote.holders()) == left

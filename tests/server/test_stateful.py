@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
@@ -28,7 +28,7 @@ class Lock:
     id: str
     soft_id: str | None
     expires: float
-    reserved: bool
+    growth: int | None
     wrote: bool = False
 
 
@@ -37,7 +37,7 @@ class SoftLock:
     id: str
     sticky: bool
     expires: float
-    reserved: bool = False
+    growth: int | None = None
 
 
 def succeeds(error, action, *arguments):
@@ -58,11 +58,13 @@ class Team(RuleBasedStateMachine):
         self.on = (db, ADMIN, self.name)
         self.lock = self.soft = None
         self.believers, self.acknowledged, self.ids = [], [], map(str, itertools.count())
-        self.count, self.reservation = 0, False
+        self.count, self.reservation = 0, None
         limits.set_limit(db, ADMIN, SetLimit(self.name.environment_path, hard=HARD))
 
     def release(self):
         lock, self.lock = self.lock, None
+        if lock and lock.growth == 0:
+            self.reservation = None
         if lock and lock.wrote and self.soft and self.soft.id == lock.soft_id and not self.soft.sticky:
             self.soft = None
 
@@ -75,8 +77,8 @@ class Team(RuleBasedStateMachine):
         granted = succeeds(LockedError, locks.lock, *self.on, info, info.id, soft_id)
         assert granted == (self.lock is None and (self.soft is None or self.soft.id == soft_id))
         if granted:
-            reserved = self.reservation or bool(self.soft and self.soft.reserved)
-            self.lock = Lock(info.id, soft_id, self.clock[0] + LEASE if leased else float("inf"), reserved)
+            growth = self.soft.growth if self.soft and self.soft.growth is not None else self.reservation
+            self.lock = Lock(info.id, soft_id, self.clock[0] + LEASE if leased else float("inf"), growth)
             self.believers.append(info.id)
 
     @precondition(lambda self: self.believers)
@@ -101,7 +103,7 @@ class Team(RuleBasedStateMachine):
         assert granted == ((not old or old.id == soft_id) and (not self.lock or self.lock.soft_id == soft_id))
         if granted:
             self.soft = SoftLock(soft_id, sticky or bool(old and old.sticky), self.clock[0] + TTL)
-            self.soft.reserved = bool(old and old.reserved)
+            self.soft.growth = old and old.growth
 
     @rule(soft_id=SOFT_IDS)
     def release_soft_lock(self, soft_id):
@@ -116,9 +118,9 @@ class Team(RuleBasedStateMachine):
         reply = preflight.check(*self.on, request)
         assert bool(reply.reservation_id) == (growth == 0 or self.count + growth <= HARD)
         if reply.reservation_id and self.soft:
-            self.soft.reserved = True
+            self.soft.growth = growth
         elif reply.reservation_id:
-            self.reservation = True
+            self.reservation = growth
 
     @rule(seconds=st.sampled_from([4, LEASE, TTL]))
     def wait(self, seconds):
@@ -132,13 +134,15 @@ class Team(RuleBasedStateMachine):
     @rule(data=st.data(), count=st.integers(0, 2 * HARD))
     def write(self, data, count):
         lock_id, lock = data.draw(st.sampled_from([*self.believers[:-3:-1], None])), self.lock
-        body = document(len(self.acknowledged) + 1, block("r", count), outputs={"unique": next(self.ids)})
+        body = document(
+            len(self.acknowledged) + 1, block(f"r{next(self.ids)}", count), outputs={"unique": next(self.ids)}
+        )
         if (lock and lock.id) != lock_id or (self.soft and (not lock or lock.soft_id != self.soft.id)):
             expected = "not the writer"
         elif count <= max(HARD, self.count):
             expected = "stored"
         else:
-            expected = "peak" if lock and lock.reserved else "over quota"
+            expected = "peak" if lock and lock.growth is not None else "over quota"
         try:
             writes.post(*self.on, Upload(self.db, body), lock_id)
         except (LockedError, WrongLockError, QuotaExceededError) as refusal:
@@ -153,9 +157,9 @@ class Team(RuleBasedStateMachine):
             return
         assert expected in ("stored", "peak")
         self.acknowledged.append(body)
-        self.count, self.reservation = count, False
+        self.count, self.reservation = count, None
         if self.soft:
-            self.soft.reserved = False
+            self.soft.growth = None
         if lock:
             lock.wrote, lock.expires = True, max(lock.expires, self.clock[0] + LEASE)
 
@@ -177,7 +181,7 @@ class Team(RuleBasedStateMachine):
 def test_never_two_writers_and_never_a_lost_write(database_url):
     clock, numbers, seen = [0.0], itertools.count(), set()
     with Database(engines.parse_url(database_url), clock=lambda: clock[0]) as db:
-        run_state_machine_as_test(
-            lambda: Team(db, clock, next(numbers), seen), settings=settings(max_examples=25, stateful_step_count=40)
-        )
+        # Shrinking a failed walk takes minutes.
+        walks = settings(max_examples=25, stateful_step_count=40, phases=[Phase.generate])
+        run_state_machine_as_test(lambda: Team(db, clock, next(numbers), seen), settings=walks)
     assert seen == {"stored", "peak", "over quota", "not the writer", "lease ran out"}

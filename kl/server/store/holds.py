@@ -122,6 +122,10 @@ class Change:
             totals = {"locks": counted.c.locks + 1}
             totals["locked_seconds"] = counted.c.locked_seconds + max(0.0, ended_at - hold.created_at)
             self.tx.execute(counted.update().filter_by(id=self.state.id).values(totals))
+        if hold.is_whole_lock and (applied or hold.growth == 0):
+            # No write will end the reservation of a plan with no changes, and the next apply could peak under it.
+            for spent in [each for each in self.holds if each.kind == "reservation" and each.actor == hold.actor]:
+                self.end(spent)
         soft_lock = self.find("soft_lock", hold.soft_id)
         if soft_lock and not soft_lock.sticky and (hold.wrote or applied):
             self.end(soft_lock, "soft_lock.applied")

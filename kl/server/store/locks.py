@@ -4,7 +4,7 @@ import msgspec
 
 from kl.core.api.endpoint import Role
 from kl.core.api.holds import Released
-from kl.core.holds import PLAN_OPERATIONS, Hold, as_holder, blockers, describe, locked
+from kl.core.holds import APPLY_OPERATIONS, PLAN_OPERATIONS, Hold, as_holder, blockers, describe, locked
 from kl.core.names import StateName
 from kl.core.text import one_line
 from kl.errors import WrongLockError
@@ -37,7 +37,7 @@ def acquire(change: Change, wanted: Hold) -> Hold:
         change.refuse(locked(change.name, in_the_way, change.tx.now, wanted))
     if waiter:
         change.end(waiter)
-    if wanted.is_lock and not wanted.is_plan:
+    if wanted.operation in APPLY_OPERATIONS:
         wanted.growth = usage.promised(change.holds, change.caller, wanted.soft_id, scoped=wanted.scope is not None)
     change.audit(f"{wanted.kind}.take", id=wanted.id, who=wanted.who, operation=wanted.operation, reason=wanted.reason)
     return change.add(wanted)

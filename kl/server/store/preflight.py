@@ -51,6 +51,7 @@ def _judge(tx: Tx, caller: Caller, state: StoredState, held: list[Hold], request
         hold for hold in held if (hold.kind, hold.id) in (("run", request.run_id), ("soft_lock", request.soft_lock_id))
     ]
     growth = usage.promised(held, caller, request.soft_lock_id, scoped=any(hold.scope for hold in own))
+    growth = next((hold.growth for hold in own if hold.kind == "run" and hold.growth is not None), growth)
     allowance = None if growth is None else Allowance(growth)
     groups = {None, *map(quota_group, own)}
     return usage.assess(tx, caller, state, delta, groups, allowance, encrypted=request.encrypted)

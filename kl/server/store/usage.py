@@ -1,13 +1,13 @@
 """What is in use and what is promised, read from counters and put before the one judge."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import bindparam, case, func, select
 
 from kl.core import quota_text
 from kl.core.api.quota import QuotaReply, Reservation
-from kl.core.holds import Hold, moment, quota_group, reserved
+from kl.core.holds import Hold, heirs, moment, quota_group, reserved
 from kl.core.names import StateName
 from kl.core.quota import Allowance, Level, judge
 from kl.errors import PolicyError
@@ -76,8 +76,10 @@ def _promises(tx: Tx, name: StateName, own_groups: Collection[str | None]) -> li
     ]
 
 
-def promised(held: Iterable[Hold], caller: Caller, soft_id: str | None, *, scoped: bool) -> int | None:
+def promised(held: Sequence[Hold], caller: Caller, soft_id: str | None, *, scoped: bool) -> int | None:
     """The growth that an apply inherits: its soft lock's, or else what the same token reserved for this state."""
+    if heirs(held, soft_id):
+        return None
     found = {
         hold.kind: hold.growth
         for hold in held
@@ -92,7 +94,7 @@ def admit(change: Change, delta: int, lock: Hold | None, *, encrypted: bool, ove
     if delta > 0:
         change.tx.serialize(f"quota {change.state.name.tenant}")
     allowance = Allowance(lock.growth, lock.used, may_peak=True) if lock and lock.growth is not None else None
-    own = {None, quota_group(lock) if lock else None}
+    own = {None, quota_group(lock), lock.soft_id} if lock else {None}
     reply = assess(change.tx, change.caller, change.state, delta, own, allowance, encrypted=encrypted)
     if reply.status == "hard_exceeded" and not over_limit:
         raise quota_text.refusal(reply)
