@@ -67,6 +67,9 @@ def _plan_once(job: Job, out: Path | None) -> Review:
         else:
             soft_lock = job.soft_lock(None) if lock_id else None
             run = stack.enter_context(job.run("plan", ticket=ticket)) if job.arguments.lock else None
+            # An earlier plan's apply, which this run may have waited for, ends the soft lock of that id.
+            if lock_id and run and not holds.is_soft_locked(context, lock_id):
+                soft_lock = job.soft_lock(None)
             route = wiring.whole_state(backend, ticket, lock_id)
         if backend:
             head = run.started.head if run else context.api.call(states.HEAD, OfState(context.state_name))

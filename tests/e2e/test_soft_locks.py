@@ -7,7 +7,9 @@ import pytest
 
 from kl.core.api import quota
 from kl.core.api.endpoint import OfState
-from tests.support.runs import every_family, every_style, holders
+from tests.support.processes import KL
+from tests.support.remote import Remote, document
+from tests.support.runs import every_family, every_style, holders, read_until
 from tests.support.server import Server
 from tests.support.stack import resources
 
@@ -107,6 +109,19 @@ def test_a_rival_waits_for_a_soft_lock_to_expire_and_the_plan_is_then_stale(make
     stack.kl("plan", "--out=plan.out", "--soft-lock-id=pr", "--soft-lock-ttl=8s")
     stack.kl("apply", "--auto-approve", "--lock-timeout=1m")
     stack.kl("apply", "plan.out", expect=5)
+
+
+def test_a_plan_that_waited_for_the_last_plans_apply_takes_the_soft_lock_anew(make_stack, server):
+    stack = make_stack(resources(1))
+    earlier = Remote(server, stack.state)
+    earlier.soft_lock("pr", for_plan=True)
+    earlier.lock(soft_lock_id="pr")
+    earlier.post(document(1), "one")
+    with stack.spawn(KL, "plan", "--out=plan.out", "--soft-lock-id=pr", "--lock-timeout=1m") as process:
+        read_until(process, "Waiting up to")
+        earlier.unlock()
+        output = process.communicate()[0]
+    assert (process.returncode, held(stack)) == (0, [("soft_lock", "pr")]), output
 
 
 def test_a_soft_lock_survives_a_server_restart(make_stack, tmp_path):
