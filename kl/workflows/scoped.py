@@ -1,7 +1,6 @@
 """Choosing how a targeted run is made: on a slice of the configuration and the state, or on all of both."""
 
 import os
-import re
 import uuid
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -19,14 +18,12 @@ from kl.core.outline import is_resource, is_stored
 from kl.core.plan import Plan
 from kl.errors import InvalidInputError, UsageError
 from kl.iac.backend import data_directory
-from kl.iac.binary import Binary
 from kl.iac.config_files import SETTINGS
 from kl.iac.modules import Tree
 from kl.iac.shadow import shadow, shows_in, would_show
 from kl.workflows.context import Context
 from kl.workflows.file_targets import Selection, select_files
-
-_WIDENING_FLAG = re.compile(r"""(?:^|[\s"'])--?(target|target-file|exclude|exclude-file|destroy|invoke)(?![\w-])""")
+from kl.workflows.planning import since
 
 
 class _Habits(NamedTuple):
@@ -78,8 +75,8 @@ class Cut:
             for name in downstream.passing_order_on(root, downstream.changed_units(plan), self._kept):
                 return f"{name} passes create_before_destroy on to something that changes"
         if self._habits.drops_unchanged and downstream.may_skip_a_change(plan, targets, self.scope(plan).reads):
-            name = downstream.holder(root, map(unit_of, self.targets), self._kept)
-            return name and f"{name} decides whether the binary applies a change to a dependency"
+            holder = downstream.holder(root, map(unit_of, self.targets), self._kept)
+            return holder and f"{holder} decides whether the binary applies a change to a dependency"
         return None
 
     def scope(self, plan: Plan) -> Scope:
@@ -91,12 +88,8 @@ def select(context: Context, targets: Sequence[str], files: Sequence[str | Path]
     return _select(_tree(context), targets, files)
 
 
-def _release(binary: Binary) -> tuple[int, ...]:
-    return tuple(int(part) for part in binary.version.split(".")[:2])
-
-
 def _tree(context: Context) -> Tree:
-    tofu_files = context.binary.family == "tofu" and _release(context.binary) >= (1, 8)
+    tofu_files = context.binary.family == "tofu" and since(context.binary, 1, 8)
     return Tree(context.directory, data_directory(context.directory, os.environ), tofu_files=tofu_files)
 
 
@@ -108,26 +101,16 @@ def _select(tree: Tree, targets: Sequence[str], files: Sequence[str | Path]) -> 
     return Selection(list(dict.fromkeys(named + found.targets)), found.notes)
 
 
-def choose(
-    context: Context,
-    targets: Sequence[str],
-    files: Sequence[str | Path] = (),
-    destroy: bool = False,
-    extra_args: Sequence[str] = (),
-) -> Cut | Fallback:
-    """`extra_args` are the user's other arguments for the binary's `plan`."""
+def choose(context: Context, targets: Sequence[str], files: Sequence[str | Path], destroy: bool) -> Cut | Fallback:
+    """For a directory whose backend is KiloLock's."""
     tree = _tree(context)
     addresses, notes = _select(tree, targets, files)
-    backend = context.backend
-    if backend is None or not backend.is_ours:
-        return Fallback("the backend is not KiloLock's", addresses, notes)
-    passed_on = " ".join([*extra_args, *(os.environ.get(name, "") for name in ("TF_CLI_ARGS", "TF_CLI_ARGS_plan"))])
-    if flag := _WIDENING_FLAG.search(passed_on):
-        return Fallback(f"-{flag[1]} goes straight to the binary", addresses, notes)
     graph = context.api.call(GRAPH, OfState(context.state_name))
     try:
-        if graph.encrypted or _encrypts(context, tree):
+        if graph.encrypted:
             return Fallback("the state is encrypted", addresses, notes)
+        if _encrypts(context, tree):
+            return Fallback("OpenTofu's encryption is on", addresses, notes)
         return _cut(context, tree, graph, Selection(addresses, notes), destroy)
     except InvalidInputError as error:
         reason = error.message.removesuffix(".").replace("The module", "the module", 1)
@@ -138,8 +121,8 @@ def choose(
 
 def _cut(context: Context, tree: Tree, graph: Graph, selection: Selection, destroy: bool) -> Cut:
     root, notes = tree.root, list(selection.notes)
-    is_tofu, release = context.binary.family == "tofu", _release(context.binary)
-    habits = _Habits(not is_tofu and release > (1, 9), is_tofu or release < (1, 15))
+    binary, is_tofu = context.binary, context.binary.family == "tofu"
+    habits = _Habits(not is_tofu and since(binary, 1, 10), is_tofu or not since(binary, 1, 15))
     named = list(dict.fromkeys(map(unit_of, selection.targets)))
     kept = close(
         root,

@@ -6,6 +6,7 @@ from kl.core.closure import close
 from tests.support.hcl_text import block, call, expand, forget, local, moved, output, r, variable
 from tests.support.trees import make_tree
 
+FIRST = block("lifecycle", create_before_destroy="true")
 MODULE = variable("v") + r("in", "var.v") + output("made", "@in.id") + output("echo", "var.v")
 
 
@@ -101,6 +102,16 @@ def test_destroy_takes_dependents_and_their_dependencies_only(kept):
 )
 def test_an_output_stays_when_the_binary_could_evaluate_it(kept, value, extra):
     assert kept(r("a") + r("b") + call("m", v="@a.id") + output("o", value)) == {"a"} | extra
+
+
+@pytest.mark.parametrize(("value", "extra"), [("[@a.id, @b.id]", {"output.o", "b"}), ("[@a.id, local.x]", set())])
+def test_an_output_that_the_apply_may_rewrite_stays_with_its_inputs(kept, value, extra):
+    assert kept(r("a") + r("b") + local(x="@b.id") + output("o", value), rewrites_outputs=True) == {"a"} | extra
+
+
+def test_a_dependent_that_passes_create_before_destroy_on_stays_however_far_it_is(kept):
+    config = r("a") + r("plain", "@a.id") + local(x="@a.id") + r("far", "local.x", FIRST) + r("apart", 1, FIRST)
+    assert kept(config, inherits_order=True) == {"a", "local.x", "far"}
 
 
 def test_an_overridden_output_may_no_longer_read_outside(kept):

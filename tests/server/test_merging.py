@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from kl.core.api import states
+from kl.core.api import recovery, states
 from kl.core.api.endpoint import OfState
 from kl.errors import LockedError, StalePlanError
 from tests.support.slices import Slices, as_document
@@ -139,6 +139,20 @@ def test_a_write_without_the_right_to_merge_changes_nothing_and_is_kept(slices, 
         run.end()
     reply = slices.server.http.post(slices.address if fault == "whole state" else run.address, content=body)
     assert (reply.status_code, slices.values(), kept_writes(slices)) == (409, {"@old": 1}, 1)
+
+
+@pytest.mark.parametrize("route", ["slice", "whole state"])
+def test_recovering_a_late_snapshot_removes_nothing_that_its_slice_lacked(slices, route):
+    slices.store({"@old": 1, "@b": 1, "output.o": 1})
+    with slices.start("@a @b @c", writes="@a @c") as run:
+        run.save({"@b": 1, "@c": 1})
+    slices.apply("@b", {"@b": 2}, writes="@b")
+    body = as_document({"@a": 1, "@b": 1, "@c": 1}, serial=3, lineage=run.lineage)
+    reply = slices.server.http.post(run.address if route == "slice" else slices.address, content=body)
+    accept = recovery.Accept(slices.state, id=reply.json()["error"]["details"]["kept_write"], prefer="current")
+    slices.server.api.call(recovery.ACCEPT, accept)
+    assert slices.values() == {"@old": 1, "@a": 1, "@b": 2, "@c": 1, "output.o": 1}
+    assert slices.stored()["lineage"] == "lineage-1"
 
 
 @pytest.mark.parametrize("seed", range(2))

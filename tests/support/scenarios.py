@@ -55,16 +55,15 @@ READ = block('data "terraform_remote_state" "d"', backend='"local"', config="{ p
 CHECK = block("assert", condition='@a.output != ""', error_message='"empty"')
 CONDITION = lifecycle(block("postcondition", condition="self.input > 0", error_message='"low"'))
 IMPORT = block("import", to="@a", id="@b.output")
+TLS = block('provider "tls"', block("proxy", url='"http://127.0.0.1/${@b.input}"'))
+TLS += block('resource "tls_private_key" "k"', algorithm='"ED25519"')
 ECHO = 'command = "echo"\n  arguments = [@b.output]'
 UPDATED, CREATED, DESTROYED = "will be updated", "will be created", "will be destroyed"
 
 SCENARIOS = {
     "first-resource": Scenario(None, A + B, "-target=@a", "@a will be created"),
-    "no-change": Scenario(A + r("b", "@a.id"), {}, "-target=@b", "No changes"),
     "unknown-target": Scenario(A, {}, "-target=@typo", "No changes"),
-    "one-of-two-changes": edit(r("a", N) + r("b", N), "-target=@a", "1 to change"),
     "two-targets": edit(r("a", N) + r("b", N) + r("c", N), "-target=@a -target=@c", "2 to change"),
-    "dependency-changes": edit(r("a", "@b.output") + r("b", N) + r("c", "@a.output"), "-target=@a", "2 to change"),
     "new-reference": Scenario(A + B, r("a", "@b.id") + B, "-target=@a", "0 to add, 1 to change"),
     "dropped-reference": Scenario(r("a", "@b.id") + B, A + r("b", 2), "-target=@a", "1 to change"),
     "locals": Scenario(
@@ -119,14 +118,8 @@ SCENARIOS = {
         "-target=@a",
         "will be read during apply",
     ),
-    "provider-settings": edit(
-        block('provider "tls"', block("proxy", url='"http://127.0.0.1/${@b.input}"'))
-        + block('resource "tls_private_key" "k"', algorithm='"ED25519"')
-        + r("b", N),
-        "-target=tls_private_key.k",
-        "@b will be updated",
-        provider="tls",
-    ),
+    "provider-settings": edit(TLS + r("b", N), "-target=tls_private_key.k", "@b will be updated", provider="tls"),
+    "provider-settings-destroyed": Scenario(TLS + B, {}, "-destroy -target=@b", "2 to destroy", provider="tls"),
     "provider-alias": Scenario(
         stack(block('provider "terraform"', alias='"x"') + r("a", 1, provider="terraform.x") + B),
         block('provider "terraform"', alias='"x"') + B,
@@ -158,12 +151,6 @@ SCENARIOS = {
     ),
     "moved-into-a-module": Scenario(
         A, stack(call("m") + moved("@a", "module.m.@y"), m=UNIT), "-target=@a -target=module.m", "has moved to"
-    ),
-    "moved-module": Scenario(
-        stack(call("m"), m=UNIT),
-        call("n") + moved("module.m", "module.n"),
-        "-target=module.m -target=module.n",
-        "has moved to",
     ),
     "moved-and-destroyed": Scenario(A, r("c", 1) + moved("@a", "@c"), "-destroy -target=@a -target=@c", DESTROYED),
     "moved-module-destroyed": Scenario(

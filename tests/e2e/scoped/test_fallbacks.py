@@ -34,6 +34,7 @@ def test_no_slice_runs_plain_target_and_its_plan_suits_the_bare_binary(make_stac
     ("args", "text", "reason", "code"),
     [
         (["-refresh-only"], "", "-refresh-only needs the whole state", 0),
+        (["-generate-config-out=new.tf"], "", "-generate-config-out needs the whole state", 0),
         ([], 'resource "terraform_data" "b" {\n  input = \n}\n', "x.tf cannot be parsed near line", 1),
         (["--target=module.m"], 'module "m" {\n  source = "./m"\n}\n', "the module m is not installed", 1),
     ],
@@ -47,21 +48,30 @@ def test_the_reason_takes_one_line_and_the_binary_has_the_last_word(make_stack, 
     assert ("failed to plan" in done.stderr) == bool(code)
 
 
+def test_a_plan_without_a_lock_is_sliced_when_it_can_be_and_never_refused(make_stack):
+    stack = make_stack(r("a"))
+    assert stack.kl("plan", TARGET, "-lock=false", "--json").json["scope"]["sliced"]
+    lock = {"ID": "someone", "Operation": "OperationTypeApply"}
+    stack.server.http.request("LOCK", f"/v1/states/{stack.state}", json=lock).raise_for_status()
+    stack.kl("plan", TARGET, expect=4)
+    assert "-lock=false" in reasons(stack.kl("plan", TARGET, "-lock=false"))[0]
+
+
 def test_an_encrypted_state_is_never_sliced_not_even_before_its_first_write(make_stack):
     stack = make_stack(binary=tools.TOFU)
     stack.env["TF_ENCRYPTION"] = encryption("state")
     stack.write("main.tf", r("a") + r("b"))
     stack.init()
-    for target in (TARGET, "--target=terraform_data.b"):
+    for target, reason in [(TARGET, "encryption is on"), ("--target=terraform_data.b", "the state is encrypted")]:
         (line,) = reasons(stack.kl("apply", "--auto-approve", target))
-        assert "the state is encrypted" in line
+        assert reason in line
     assert "encrypted_data" in stack.stored()
     stack.tf("plan", "-detailed-exitcode")
 
 
 def test_encryption_set_in_the_code_counts_too(make_stack):
     stack = make_stack(f"terraform {{\nencryption {{{encryption('state')}}}\n}}\n" + r("a"), binary=tools.TOFU)
-    assert "the state is encrypted" in reasons(stack.kl("plan", TARGET))[0]
+    assert "encryption is on" in reasons(stack.kl("plan", TARGET))[0]
 
 
 def test_file_works_on_any_backend(make_stack):
