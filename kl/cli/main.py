@@ -92,6 +92,9 @@ def _dispatch(args: list[str]) -> int:
         raise _usage_error(error.format_message(), args, named[0] if named else "") from None
     except typer.Abort:
         raise InterruptedRunError("Interrupted.") from None
+    # Typer turns Ctrl-C into this code, with no word and no JSON. From `exec` it is the binary's own.
+    if result == InterruptedRunError.exit_code and named[:1] != ["exec"]:
+        raise InterruptedRunError("Interrupted.")
     return result if isinstance(result, int) else 0
 
 

@@ -2,18 +2,17 @@
 
 import base64
 import hashlib
-import ipaddress
 import os
 import ssl
 import time
 from collections.abc import Callable
 from typing import Any, cast
-from urllib.parse import urlsplit
 
 import httpx
 import msgspec
 
 from kl.core.api.endpoint import Endpoint, ReplyT, RequestT
+from kl.core.hosts import is_loopback
 from kl.core.text import one_line
 from kl.errors import (
     ForbiddenError,
@@ -148,11 +147,3 @@ class _Error(msgspec.Struct):
 
 class _ErrorReply(msgspec.Struct):
     error: _Error
-
-
-def is_loopback(url: str) -> bool:
-    try:
-        host = urlsplit(url).hostname or ""
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

@@ -1,5 +1,9 @@
 """What every command shares."""
 
+import json
+import signal
+import subprocess
+
 import pytest
 
 from tests.support.processes import KL, clean_env, run
@@ -67,3 +71,17 @@ def test_an_argument_that_is_not_utf8_is_one_json_error(kl, command, message):
 def test_closed_streams_count_as_empty(tmp_path):
     script = f'"{KL}" version >&- 2>&- && "{KL}" quota check --state a --tf-plan-json - <&-'
     assert "is empty" in run(["sh", "-c", script], cwd=tmp_path, env=clean_env(tmp_path), expect=1).stderr
+
+
+def test_ctrl_c_at_a_question_is_130_and_one_json_document(tmp_path, server, tenant):
+    remote = Remote(server, f"{tenant}/prod/app")
+    remote.lock()
+    command = [KL, "state", "force-unlock", "one", "--state", remote.name, "--server", server.url, "--json"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, env=clean_env(tmp_path, KL_TOKEN=server.token), text=True, **pipes) as process:
+        asked = ""
+        while "go on: " not in asked:
+            asked += process.stderr.read(1) or pytest.fail(asked)
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(), json.load(process.stdout)["error"]["code"]) == (130, "interrupted")
+    assert remote.holders() == [("lock", "one")]

@@ -13,6 +13,7 @@ from kl.server.store.locks import LockInfo
 from kl.server.store.uploads import Upload
 
 _STATE = "/v1/states/{name}"
+_ID, _HOLDS = ("ID",), (TICKET_PARAM, SOFT_LOCK_PARAM)
 
 
 def get(call: Call) -> Response:
@@ -59,11 +60,11 @@ def unlock(call: Call) -> Response:
 
 ROUTES = [
     Route("GET", _STATE, Role.READ, "state", "Read a state", get),
-    Route("POST", _STATE, Role.APPLY, "state", "Write a state", post, "state"),
-    Route("PUT", _STATE, Role.APPLY, "state", "Write a state", post, "state"),
-    Route("DELETE", _STATE, Role.ADMIN, "state", "Delete a state", delete),
-    Route("LOCK", _STATE, Role.PLAN, "state", "Lock a state", lock, "lock"),
-    Route("UNLOCK", _STATE, Role.PLAN, "state", "Unlock a state", unlock, "lock"),
-    Route("POST", "/v1/state-lock/{name}", Role.PLAN, "state", "Lock a state", lock, "lock"),
-    Route("POST", "/v1/state-unlock/{name}", Role.PLAN, "state", "Unlock a state", unlock, "lock"),
+    Route("POST", _STATE, Role.APPLY, "state", "Write a state", post, "state", parameters=_ID),
+    Route("PUT", _STATE, Role.APPLY, "state", "Write a state", post, "state", parameters=_ID),
+    Route("DELETE", _STATE, Role.ADMIN, "state", "Delete a state", delete, parameters=_ID),
+    Route("LOCK", _STATE, Role.PLAN, "state", "Lock a state", lock, "lock", parameters=_HOLDS),
+    Route("UNLOCK", _STATE, Role.PLAN, "state", "Unlock a state", unlock, "lock", parameters=_ID),
+    Route("POST", "/v1/state-lock/{name}", Role.PLAN, "state", "Lock a state", lock, "lock", parameters=_HOLDS),
+    Route("POST", "/v1/state-unlock/{name}", Role.PLAN, "state", "Unlock a state", unlock, "lock", parameters=_ID),
 ]

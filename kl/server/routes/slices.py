@@ -9,6 +9,8 @@ from kl.server.routing import JSON, Call, Route, api
 from kl.server.store import merging, slices
 from kl.server.store.uploads import Upload
 
+_SLICE = BACKEND_PATH + "{name}"
+
 
 @api(GRAPH)
 def graph(call: Call, _: OfState) -> Graph:
@@ -27,6 +29,6 @@ def post(call: Call) -> Response:
 
 ROUTES = [
     graph,
-    Route("GET", BACKEND_PATH + "{name}", Role.READ, "state", "Read a scoped run's slice", get),
-    Route("POST", BACKEND_PATH + "{name}", Role.APPLY, "state", "Merge a scoped run's snapshot", post, "state"),
+    Route("GET", _SLICE, Role.READ, "state", "Read a scoped run's slice", get, parameters=(RUN_PARAM,)),
+    Route("POST", _SLICE, Role.APPLY, "state", "Merge a scoped run's snapshot", post, "state", parameters=(RUN_PARAM,)),
 ]
