@@ -41,7 +41,7 @@ def _show(events: list[access.Event]) -> None:
 
 def audit(
     state: options.State = None,
-    prefix: Annotated[str, typer.Option("--prefix", metavar="PREFIX", help="Only under tenant[/environment].")] = "",
+    prefix: options.Prefix = "",
     actor: Annotated[str | None, typer.Option(metavar="NAME", help="Only this token, by name or id.")] = None,
     action: Annotated[str | None, typer.Option(metavar="NAME", help="Like state.write, token or refused.")] = None,
     request_id: Annotated[str | None, typer.Option(metavar="ID", help="Only this request, as in the log.")] = None,

@@ -81,7 +81,7 @@ def list_(
 
 
 def revoke(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The token's name or id.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Its name or id, or the token itself.")],
     server: options.Server = None,
     json: options.Json = False,
 ) -> None:

@@ -104,7 +104,7 @@ def _token(context: Context) -> Iterator[Finding]:
     yield Finding("ok", f"{me.name}: {me.role} on {me.scope or 'everything'}, from {source}.")
     if not me.role.includes(Role.APPLY):
         yield Finding("warning", f"The {me.role} role cannot apply.", "Ask an admin if you need to.")
-    if me.expires_at and me.expires_at - datetime.now(UTC) < _SOON:
+    if me.expires_at and me.expires_at - datetime.now(UTC) < _SOON and not source.startswith("OIDC"):
         yield Finding("warning", f"It expires at {me.expires_at:%Y-%m-%d %H:%M} UTC.", "Get a new one.")
     if os.name == "posix" and os.path.isabs(source) and Path(source).stat().st_mode & 0o077:
         yield Finding("warning", f"Other users can read {source}.", "Set its mode to 600.")

@@ -30,7 +30,7 @@ def test_a_token_works_until_it_is_revoked(any_server, tenant, user):
     assert [(t["name"], bool(t["last_used_at"])) for t in listed.json["tokens"]] == [("ci", True), ("boss", True)]
     assert secret not in listed.stdout + user.kl("token", "list").stdout
 
-    user.kl("token", "revoke", "ci")
+    assert user.kl("token", "revoke", secret).stdout.startswith("Revoked ci ")
     user.kl("token", "revoke", "ci")
     with pytest.raises(UnauthenticatedError):
         call_as(any_server, secret, platform.WHOAMI, Empty())
@@ -50,8 +50,8 @@ def test_an_admin_never_makes_sees_or_revokes_a_wider_token(any_server, tenant):
         wider = any_server.api.call(access.CREATE_TOKEN, CreateToken(f"{tenant}-{len(scope)}", Role.READ, scope))
         with pytest.raises(ForbiddenError):
             call_as(any_server, boss, access.CREATE_TOKEN, CreateToken("mine", Role.READ, scope))
-        for name in (wider.id, wider.name):
-            with pytest.raises(NotFoundError):
+        for name in (wider.id, wider.name, wider.token):
+            with pytest.raises(NotFoundError, match="no such token"):
                 call_as(any_server, boss, access.REVOKE_TOKEN, Named(name))
     assert call_as(any_server, boss, access.CREATE_TOKEN, CreateToken("mine", Role.ADMIN)).scope == f"{tenant}/prod"
     assert [t.name for t in call_as(any_server, boss, access.TOKENS, ListTokens(all=True)).items] == ["mine", "boss"]

@@ -190,10 +190,12 @@ def revoke(db: Database, caller: Caller, name: str) -> Token:
     with db.writing() as tx:
         tx.serialize(TURN)
         newest = select(func.max(tokens.c.created_at)).where(tokens.c.name == name, under(tokens.c.scope, caller.scope))
-        token = named(tx, caller, tokens, name, _active(tx))
+        # Whoever finds a leaked token may know nothing else about it.
+        token = tx.execute(_BY_DIGEST.where(under(tokens.c.scope, caller.scope)), {"digest": _digest(name)}).first()
+        token = token or named(tx, caller, tokens, name, _active(tx))
         token = token or named(tx, caller, tokens, name, tokens.c.created_at == tx.execute(newest).scalar())
         if token is None:
-            raise NotFoundError(f"There is no token {name} in your scope.", "`kl token list` shows them.")
+            raise NotFoundError("There is no such token in your scope.", "`kl token list` shows them.")
         if token.revoked_at is None:
             keys = select(tokens.c.id).filter_by(role=Role.ADMIN.value, scope="", rule_id=None).where(_active(tx))
             if tx.execute(keys.limit(2)).scalars().all() == [token.id]:
