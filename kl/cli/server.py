@@ -11,7 +11,7 @@ import typer
 
 from kl.cli import output
 from kl.cli.database import NOT_COMPACTED, DatabaseUrl, DataDir, KeyFile, load_keys, locate, open_store
-from kl.cli.options import Json, Yes
+from kl.cli.options import DryRun, Json, Prefix, Yes
 from kl.client.identity import who
 from kl.core.api.endpoint import Role
 from kl.core.durations import parse_duration
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from kl.server.upkeep.backups import Contents
     from kl.server.upkeep.pruning import Pruning
 
-Prefix = Annotated[str, typer.Option("--prefix", metavar="PREFIX", help="Only states under this name prefix.")]
 Compact = Annotated[
     bool, typer.Option("--compact", help="Then rewrite the database's files. Requests wait while that runs.")
 ]
@@ -48,7 +47,7 @@ def _report(contents: "Contents", done: str, *, as_json: bool) -> None:
 
 def backup(
     file: Annotated[str, typer.Argument(metavar="FILE", help="The file to write, or - for stdout.")],
-    force: Annotated[bool, typer.Option("--force", help="Replace an earlier backup of that name.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier backup of that name.")] = False,
     data_dir: DataDir = None,
     database_url: DatabaseUrl = None,
     as_json: Json = False,
@@ -60,7 +59,7 @@ def backup(
     if file == "-" and (as_json or sys.stdout.isatty()):
         raise UsageError("A backup on stdout needs a pipe or a file there, and no --json.", "Give a file name.")
     url = locate(data_dir, database_url)
-    target = nullcontext(sys.stdout.buffer) if file == "-" else backups.new_file(Path(file), replace=force)
+    target = nullcontext(sys.stdout.buffer) if file == "-" else backups.new_file(Path(file), replace=overwrite)
     with open_store(url) as db, target as stream:
         contents = backups.backup(db, _operator(), stream)
     _report(contents, f"Backed up {shown(url)}", as_json=as_json)
@@ -131,7 +130,7 @@ def prune(
     ] = None,
     prefix: Prefix = "",
     compact: Compact = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the preview and stop.")] = False,
+    dry_run: DryRun = False,
     yes: Yes = False,
     data_dir: DataDir = None,
     database_url: DatabaseUrl = None,

@@ -126,10 +126,10 @@ def test_a_backup_replaces_only_a_backup_and_only_when_told(user, sample):
     user.set(KL_DATA_DIR="data")
     user.kl("server", "restore", sample.path)
     user.kl("server", "backup", "copy.klb")
-    assert "--force" in user.kl("server", "backup", "copy.klb", expect=1).stderr
-    user.kl("server", "backup", "copy.klb", "--force")
+    assert "--overwrite" in user.kl("server", "backup", "copy.klb", expect=1).stderr
+    user.kl("server", "backup", "copy.klb", "--overwrite")
     for path in ("data/kilolock.db", "data"):
-        assert "not a backup" in user.kl("server", "backup", path, "--force", expect=1).stderr
+        assert "not a backup" in user.kl("server", "backup", path, "--overwrite", expect=1).stderr
     assert "no folder" in user.kl("server", "backup", "missing/copy.klb", expect=1).stderr
     user.kl("server", "backup", "-", "--json", expect=64)
 
@@ -139,5 +139,5 @@ def test_a_failed_backup_leaves_the_earlier_one_and_no_part(user, sample):
     user.kl("server", "restore", sample.path)
     earlier = user.write("out/copy.klb", sample.path.read_bytes())
     sql("sqlite:///data/kilolock.db", "DROP TABLE units")
-    assert "no such table: units" in user.kl("server", "backup", earlier, "--force", expect=6).stderr
+    assert "no such table: units" in user.kl("server", "backup", earlier, "--overwrite", expect=6).stderr
     assert [path.read_bytes() for path in earlier.parent.iterdir()] == [sample.path.read_bytes()]

@@ -49,7 +49,7 @@ def new_file(path: Path, *, replace: bool) -> Iterator[IO[bytes]]:
         if not path.is_file() or not _is_backup(path):
             raise KlError(f"{path} exists and is not a backup.", "Give the name of a new file, or - for stdout.")
         if not replace:
-            raise KlError(f"{path} exists.", "Give another name, or add --force to replace it.")
+            raise KlError(f"{path} exists.", "Give another name, or add --overwrite to replace it.")
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".kl-backup-", delete=False) as stream:
         try:
             yield stream
