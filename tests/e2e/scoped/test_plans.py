@@ -123,3 +123,14 @@ def test_quota_counts_the_whole_state_and_what_scoped_plans_reserve(make_stack, 
     apply(stack, "c")
     stack.kl("apply", "a.plan")
     assert (stack.count(), holders(stack)) == (10, [])
+
+
+@every_family
+def test_a_failed_apply_records_what_it_built_and_uses_up_its_plan(make_stack, binary):
+    failing = 'provisioner "local-exec" { command = "false" }'
+    stack = make_stack(r("base") + r("a", "@base.id", failing), binary=binary)
+    plan(stack, "a")
+    stack.kl("apply", "a.plan", expect=1)
+    statuses = {row["name"]: row["instances"][0].get("status") for row in stack.stored()["resources"]}
+    assert statuses == {"a": "tainted", "base": None}
+    refused_as_stale(stack, "a", "applied already")
