@@ -98,6 +98,7 @@ def test_a_file_that_follows_the_newest_version_is_stored_as_it_is(remote):
     assert accept(remote, body := document(3, block("a", 1, "3"))).outcome == "exact"
     assert remote.get() == body
     assert accept(remote, body).outcome == "nothing"
+    assert (accept(remote, document(4, block("a", 1, "3"))).outcome, remote.head().version) == ("nothing", 3)
 
 
 @pytest.mark.parametrize(("prefer", "winner"), [("kept", "mine"), ("current", "theirs")])
@@ -291,3 +292,11 @@ def test_a_deposed_object_goes_with_the_side_that_won_its_instance(remote):
     lose_lock_then(remote, document(7, made("a", "i-1")), document(8, made("a", "i-1", "new")), document(8, replaced))
     accept(remote, prefer="current")
     assert values(remote) == {"a": ["new"]}, "the next apply would destroy i-1, which is in use"
+
+
+def test_the_file_of_a_first_write_is_known_by_the_lineage_of_its_last_try(remote):
+    remote.post(document(1, block("theirs")))
+    for lineage in ("snapshot", "final"):
+        remote.post(late := document(1, block("mine"), lineage=lineage), "lost", 409)
+    accept(remote, late)
+    assert (set(values(remote)), remote.head().kept_writes) == ({"mine", "theirs"}, 0)

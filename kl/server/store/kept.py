@@ -32,7 +32,7 @@ def keep(
     """Store the document, and say so in the refusal."""
     tx, whole, here = change.tx, upload.document, kept_writes.c.state_id == change.state.id
     same = select(kept_writes.c.id).filter_by(fingerprint=upload.fingerprint, writer=writer, serial=whole.serial)
-    number = tx.execute(same.where(here)).scalar()
+    number = tx.execute(same.where(here).filter_by(lineage=whole.lineage)).scalar()
     if number is None:
         tx.execute(kept_writes.delete().where(here, _earlier_snapshot(upload, writer), _not_an_echo(change, upload)))
         values = {

@@ -115,6 +115,8 @@ def _propose(tx: Tx, caller: Caller, state: StoredState, source: _Source, prefer
             report.clashes = [_WHOLE]
             whole: dict[Side | None, Outcome] = {"kept": "exact", "current": "nothing", None: "clash"}
             report.outcome = "clash" if order is admission.Succession.SLICE else whole[prefer]
+    elif state.exists and ours.holds_the_same_as(current) and order is not admission.Succession.SLICE:
+        report.outcome = "nothing"
     else:
         origin = current if unmoved else ancestry.content(tx, state, base)
         merged = merge.merge(origin, ours, current, prefer, source.covers)
