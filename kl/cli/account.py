@@ -18,7 +18,7 @@ from kl.errors import UsageError
 from kl.workflows import exports
 from kl.workflows.context import Context
 
-Url = Annotated[str | None, typer.Argument(metavar="[URL]", help="The server's address, like --server.")]
+Url = Annotated[str | None, typer.Argument(metavar="URL", help="The server's address, like --server.")]
 _MAX_INPUT = 16_384
 
 

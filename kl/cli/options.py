@@ -15,8 +15,8 @@ DryRun = Annotated[bool, typer.Option("--dry-run", "-dry-run", help="Show the pr
 Server = Annotated[str | None, typer.Option("--server", metavar="URL", help="The server's address.")]
 State = Annotated[str | None, typer.Option("--state", metavar="NAME", help="The state: [[tenant/]environment/]name.")]
 Prefix = Annotated[str, typer.Option("--prefix", metavar="PREFIX", help="Only this tenant, or tenant/environment.")]
-PrefixArgument = Annotated[str, typer.Argument(metavar="[PREFIX]", help="As --prefix.")]
-Directory = Annotated[str | None, typer.Argument(metavar="[DIR]", help="The configuration's directory.")]
+PrefixArgument = Annotated[str, typer.Argument(metavar="PREFIX", help="As --prefix.")]
+Directory = Annotated[str | None, typer.Argument(metavar="DIR", help="The configuration's directory.")]
 TerraformBin = Annotated[str | None, typer.Option("--terraform-bin", metavar="NAME", help="A binary's name or path.")]
 IacVersion = Annotated[
     str | None, typer.Option("--iac-version", metavar="VERSION", help="Exact, a series like 1.9, or a constraint.")

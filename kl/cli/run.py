@@ -13,7 +13,7 @@ from kl.workflows import applying, planning
 from kl.workflows.context import Context
 from kl.workflows.job import Request
 
-PlanFile = Annotated[str | None, typer.Argument(metavar="[PLAN]", help="A saved plan. It is applied without asking.")]
+PlanFile = Annotated[str | None, typer.Argument(metavar="PLAN", help="A saved plan. It is applied without asking.")]
 
 
 def _open(

@@ -171,8 +171,8 @@ def _changes(version: Version) -> list[Text]:
 
 
 def diff(
-    first: Annotated[str | None, typer.Argument(metavar="[A]", help="A version. Default: the one before B.")] = None,
-    second: Annotated[str, typer.Argument(metavar="[B]", help="A number, latest, previous or latest~N.")] = "latest",
+    first: Annotated[str | None, typer.Argument(metavar="A", help="A version. Default: the one before B.")] = None,
+    second: Annotated[str, typer.Argument(metavar="B", help="A number, latest, previous or latest~N.")] = "latest",
     address: Annotated[str | None, typer.Option("--address", metavar="ADDR", help="Only this address.")] = None,
     full: Annotated[bool, typer.Option("--full", help="List the attributes of added and removed objects.")] = False,
     limit: Limit = PAGE,

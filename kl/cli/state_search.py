@@ -38,7 +38,7 @@ class Mode(StrEnum):
 
 
 def query(
-    address: Annotated[str | None, typer.Argument(metavar="[PATTERN]", help="An address, with * and ?.")] = None,
+    address: Annotated[str | None, typer.Argument(metavar="PATTERN", help="An address, with * and ?.")] = None,
     types: Annotated[list[str] | None, typer.Option("--type", metavar="PATTERN", help="Any of these types.")] = None,
     module: Annotated[str | None, typer.Option("--module", metavar="PATTERN", help="In this module, or root.")] = None,
     provider: Annotated[str | None, typer.Option("--provider", metavar="NAME", help="Like aws or aws.alias.")] = None,

@@ -107,7 +107,7 @@ def _report(items: list[Item], dry_run: bool, as_json: bool) -> None:
 
 
 def export(
-    file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="As --out.")] = None,
+    file: Annotated[str | None, typer.Argument(metavar="FILE", help="As --out.")] = None,
     out: Annotated[
         str | None, typer.Option("--out", "-o", metavar="PATH", help="Write here, with mode 0600. Default: stdout.")
     ] = None,

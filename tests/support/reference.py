@@ -17,7 +17,7 @@ SHARED = ("--json", "--server", "--state", "--yes", "--terraform-bin", "--iac-ve
 
 
 def _cell(text):
-    return " ".join(text.split()).replace("|", "\\|").replace("<", "&lt;")
+    return " ".join(text.removesuffix(" <str>").split()).replace("|", "\\|")
 
 
 def _table(rows):
@@ -30,7 +30,7 @@ def _command(name):
         command = command.commands[word]
     context = command.context_class(command, info_name=f"kl {name}")
     records = [record for parameter in command.params if (record := parameter.get_help_record(context))]
-    usage = " ".join([f"kl {name}", *command.collect_usage_pieces(context)])
+    usage = " ".join([f"kl {name}", *command.collect_usage_pieces(context)]).replace("{", "").replace("}", "")
     return usage, " ".join(command.help.split()), records
 
 
