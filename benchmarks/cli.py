@@ -3,10 +3,14 @@
 import itertools
 import sys
 import tempfile
+import threading
+import uuid
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 from benchmarks.big_stack import Shape, write_stack
 from benchmarks.measure import Ratio, medians
+from tests.support import tools
 from tests.support.postgres import Postgres
 from tests.support.processes import run
 from tests.support.server import Server
@@ -20,20 +24,26 @@ def ratios():
     with tempfile.TemporaryDirectory(prefix="kl-bench-") as name, Postgres() as postgres:
         root, database = Path(name), postgres.new_database()
         with Server(root / "sqlite") as small, Server(root / "postgres", "--database-url", database) as large:
-            ours = {"SQLite": _stack(root / "a", small), "PostgreSQL": _stack(root / "b", large)}
-            theirs = _stack(root / "c", small, pg=postgres.new_database())
-            yield _start_up(ours["SQLite"])
-            yield _plan(ours["SQLite"])
-            yield from _against_pg(ours, theirs)
+            for binary in tools.LATEST:
+                ours = {"SQLite": _stack(root, small, binary), "PostgreSQL": _stack(root, large, binary)}
+                if binary == tools.TERRAFORM:
+                    yield _start_up(ours["SQLite"])
+                yield _plan(ours["SQLite"])
+                pg = f'"pg" {{\nconn_str = "{postgres.new_database()}?sslmode=disable"\n}}'
+                yield from _against_pg(ours, _stack(root, small, binary, pg))
+                yield _against_memory(root, ours["SQLite"])
 
 
-def _stack(directory, server, pg=None):
+def _stack(root, server, binary, backend=None, seed=True):
+    directory = root / uuid.uuid4().hex
     write_stack(directory, SHAPE)
     (directory / "terraform.tfstate").rename(directory / "seed.json")
-    stack = Stack(directory, server, f"bench/cli/{directory.name}")
-    if pg:
-        stack.write("backend.tf", f'terraform {{\n  backend "pg" {{\n    conn_str = "{pg}?sslmode=disable"\n  }}\n}}\n')
-    stack.init().tf("state", "push", "-force", "seed.json")
+    stack = Stack(directory, server, f"bench/cli/{directory.name}", binary)
+    if backend:
+        stack.write("backend.tf", f"terraform {{\nbackend {backend}\n}}\n")
+    stack.init()
+    if seed:
+        stack.tf("state", "push", "-force", "seed.json")
     return stack
 
 
@@ -55,23 +65,49 @@ def _plan(stack):
         stack.tf("show", "-json", "bare.out")
 
     ours, floor = medians(lambda: stack.kl("plan", change), bare, rounds=3)
-    return Ratio("`kl plan`, against bare `plan -out` plus `show -json`", ours, floor, at_most=1.1)
+    return Ratio(f"`kl plan`, against bare `plan -out` plus `show -json`, {stack.release}", ours, floor, at_most=1.1)
+
+
+def _pull(stack):
+    return lambda: stack.tf("state", "pull")
+
+
+def _apply(stack):
+    """Ten instances change on each turn."""
+    values = itertools.cycle(["m0007", ""])
+
+    def work():
+        assert "10 changed" in stack.tf("apply", "-auto-approve", f"-var=changed_module={next(values)}").stdout
+
+    return work
 
 
 def _against_pg(ours, theirs):
-    def pull(stack):
-        return lambda: stack.tf("state", "pull")
-
-    def apply(stack):
-        """Ten instances change on each turn."""
-        values = itertools.cycle(["m0007", ""])
-
-        def work():
-            assert "10 changed" in stack.tf("apply", "-auto-approve", f"-var=changed_module={next(values)}").stdout
-
-        return work
-
-    for label, work, rounds in [("`state pull`", pull, 15), ("apply of a small change", apply, 5)]:
+    for label, work, rounds in [("`state pull`", _pull, 15), ("apply of a small change", _apply, 5)]:
         *times, floor = medians(*map(work, [*ours.values(), theirs]), rounds=rounds)
         for database, seconds in zip(ours, times, strict=True):
-            yield Ratio(f"Plain {label}, {database}, against the `pg` backend", seconds, floor, at_most=1.0)
+            title = f"Plain {label}, {database}, against the `pg` backend, {theirs.release}"
+            yield Ratio(title, seconds, floor, at_most=1.0)
+
+
+def _against_memory(root, ours):
+    """The least that any `http` backend can cost: one that only sends bytes that it has ready."""
+    stored = ours.server.http.get(f"/v1/states/{ours.state}")
+
+    class Ready(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            for name in ("Content-Length", "Content-MD5"):
+                self.send_header(name, stored.headers[name])
+            self.end_headers()
+            self.wfile.write(stored.content)
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Ready) as ready:
+        threading.Thread(target=ready.serve_forever, daemon=True).start()
+        backend = f'"http" {{\naddress = "http://127.0.0.1:{ready.server_port}"\n}}'
+        times = medians(_pull(ours), _pull(_stack(root, ours.server, ours.release, backend, seed=False)), rounds=15)
+        ready.shutdown()
+    return Ratio(f"Plain `state pull`, SQLite, against an `http` backend in memory, {ours.release}", *times)

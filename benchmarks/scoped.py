@@ -67,9 +67,8 @@ def _one_module(stack, size):
     def one_step(*args):
         return stack.tf("apply", "-auto-approve", *args)
 
-    # The plain runs take minutes, so each is run once, between runs of ours.
-    first, plain, second, quick, third = map(timed, (sliced, two_steps, sliced, one_step, sliced))
-    ours = statistics.median((first, second, third))
+    samples = [[timed(apply) for apply in (sliced, two_steps, one_step)] for _ in range(3)]
+    ours, plain, quick = map(statistics.median, zip(*samples, strict=True))
     where = f"against `kl apply --target`, {size:,} instances, {stack.release}"
     yield Ratio(f"Plain `-target` plan plus apply {where}", plain, ours, at_least=AT_LEAST.get(size))
     yield Ratio(f"One-step plain `apply -target` {where}", quick, ours)
@@ -120,7 +119,7 @@ def _read_and_merge(slices, number):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, argument_default=argparse.SUPPRESS)
-    parser.add_argument("--sizes", type=int, nargs="*", help="instances: multiples of 100, at least 500")
+    parser.add_argument("--sizes", type=int, nargs="*", help="instances: multiples of 100, at least 900")
     parser.add_argument("--server-sizes", type=int, nargs=2)
     parser.add_argument("--sleep", type=int)
     parser.add_argument("--binaries", nargs="*", choices=tools.MATRIX)

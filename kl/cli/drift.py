@@ -35,7 +35,7 @@ _STATUS = {
 
 def drift(
     directories: Annotated[
-        list[str] | None, typer.Argument(metavar="DIR", help="Initialised stacks. Default: this directory.")
+        list[str] | None, typer.Argument(metavar="DIR...", help="Initialised stacks. Default: this directory.")
     ] = None,
     accept: Annotated[bool, typer.Option("--accept", help="Write what changed outside into the state.")] = False,
     yes: options.Yes = False,

@@ -74,7 +74,7 @@ def _usage_error(message: str, args: list[str], name: str) -> UsageError:
         hint = f"A state is named with --state NAME. {hint}"
     elif not name and args[0].startswith("-"):
         hint = f"Options go after the command. {hint}"
-    return UsageError(message.replace("Value error, ", ""), hint)
+    return UsageError(message, hint)
 
 
 def _dispatch(args: list[str]) -> int:

@@ -70,7 +70,9 @@ def init(
 
 
 def exec_(
-    words: Annotated[list[str] | None, typer.Argument(metavar="ARGS", help="The binary's arguments, after --.")] = None,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="ARGS...", help="The binary's arguments, after --.")
+    ] = None,
     terraform_bin: options.TerraformBin = None,
     iac_version: options.IacVersion = None,
 ) -> int:

@@ -40,7 +40,7 @@ def rollback(
 
 
 def rm(
-    address: Annotated[list[str], typer.Argument(metavar="ADDR", help="Resources, instances or modules.")],
+    address: Annotated[list[str], typer.Argument(metavar="ADDR...", help="Resources, instances or modules.")],
     dry_run: DryRun = False,
     yes: Yes = False,
     soft_lock_id: SoftLockId = None,

@@ -1,5 +1,6 @@
 """Write docs/cli.md from the commands themselves."""
 
+import re
 from pathlib import Path
 
 import typer
@@ -17,7 +18,7 @@ SHARED = ("--json", "--server", "--state", "--yes", "--terraform-bin", "--iac-ve
 
 
 def _cell(text):
-    return " ".join(text.removesuffix(" <str>").split()).replace("|", "\\|")
+    return " ".join(re.sub(r" <(list\[)?str\]?>$", "", text).split()).replace("|", "\\|")
 
 
 def _table(rows):
