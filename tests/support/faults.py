@@ -63,10 +63,15 @@ class Writers:
     def running(self, until_failure=True):
         """The body causes the fault, once every writer is under way. `failures` then holds how each one ended."""
         before, stop = dict(self.stored), Event()
+
+        def under_way():
+            assert [writer.result() for writer in writers if writer.done()] == [], "a write failed before the fault"
+            return all(self.stored[name] > serial for name, serial in before.items())
+
         with ThreadPoolExecutor(len(before)) as pool:
             writers = [pool.submit(self._write, name, stop) for name in before]
             try:
-                wait_for(lambda: all(self.stored[name] > serial for name, serial in before.items()), "the writers")
+                wait_for(under_way, "the writers")
                 yield
                 if not until_failure:
                     stop.set()
