@@ -15,6 +15,7 @@ from kl.cli.tables import fitted
 from kl.core.text import printable
 from kl.errors import KlError, UsageError
 
+DRY_RUN = "This was a dry run. Nothing was changed."
 _PIPE_WIDTH = 10_000
 _json_owed = False
 
@@ -86,6 +87,11 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, right: Se
     for row in rows:
         grid.add_row(*map(text, row))
     return grid
+
+
+def left_out(count: int) -> str:
+    """The last line of a preview that --limit cut short."""
+    return f"... and {count:,} more, which --limit 0 shows."
 
 
 def when(moment: datetime | None, missing: str = "-") -> str:

@@ -73,7 +73,7 @@ def recover(
     else:
         _list(work, view)
     if dry_run:
-        output.note("This was a dry run. Nothing was changed.")
+        output.note(output.DRY_RUN)
 
 
 class _View:
@@ -94,7 +94,7 @@ class _View:
         for line in lines[: self.limit or None]:
             self.say(line)
         if 0 < self.limit < len(lines):
-            self.say(f"  ... and {len(lines) - self.limit:,} more, which --limit 0 shows.")
+            self.say(f"  {output.left_out(len(lines) - self.limit)}")
         for note in [*report.notes, _OUTCOMES[report.outcome]]:
             self.say(f"  {note}")
         if report.quota and report.quota.status != "ok":

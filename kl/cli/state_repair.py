@@ -95,7 +95,7 @@ class Session:
         if verdict.quota:
             quota_view.show_verdict(verdict.quota)
         if self.dry_run:
-            output.note("This was a dry run. Nothing was changed.")
+            output.note(output.DRY_RUN)
             return self._report(repair, verdict, applied=False)
         output.confirm(f"Store this as a new version of {name}?", yes=self.yes)
         with working(f"Storing {name}"):
@@ -115,7 +115,7 @@ class Session:
         for line in diff_view.change_lines(shown):
             self.say(line)
         if len(shown) < len(changes):
-            self.say(f"... and {len(changes) - len(shown):,} more, which --limit 0 shows.")
+            self.say(output.left_out(len(changes) - len(shown)))
         if changes:
             self.say(f"In all: {diff_view.totals(tally(changes))}.")
         if unlinked:

@@ -101,7 +101,7 @@ def _report(items: list[Item], dry_run: bool, as_json: bool) -> None:
             cause = item.detail if item.detail.startswith(f"{item.file} ") else f"{item.file}: {item.detail}"
             output.note(Text.assemble(("Error: ", "bold red"), output.text(cause)))
     summary = ", ".join(f"{count:,} {status}" for status, count in counts.items())
-    output.note(f"{summary}." + (" This was a dry run. Nothing was changed." if dry_run else ""))
+    output.note(f"{summary}. {output.DRY_RUN}" if dry_run else f"{summary}.")
     if counts["imported"]:
         output.note("Each was read back and matches its file. Next, in each stack: kl init --state NAME -reconfigure")
 
@@ -165,7 +165,7 @@ def delete(
         say(line)
     version = repair.delete(context.api, head, soft_lock_id, dry_run=True).version
     if dry_run:
-        output.note("This was a dry run. Nothing was changed.")
+        output.note(output.DRY_RUN)
     else:
         output.confirm(f"Delete {head.state_name}?", yes=yes)
         version = repair.delete(context.api, head, soft_lock_id, dry_run=False).version
