@@ -1,21 +1,17 @@
 """The API client: one call for every declared endpoint, with failures turned into `kl.errors`."""
 
-import base64
-import hashlib
 import os
-import ssl
 import time
-import weakref
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
+from urllib.parse import urlsplit
 
-import httpx
 import msgspec
 
-from kl.client import proxies, tls
+from kl.client import proxies
+from kl.client.connection import Connection, NoReplyError, Reply, Request
 from kl.core import urls
 from kl.core.api.endpoint import Endpoint, ReplyT, RequestT
-from kl.core.api.quota import GO_SERVER_PATHS
 from kl.core.hosts import ConnectionOptions
 from kl.core.text import one_line
 from kl.errors import (
@@ -26,6 +22,9 @@ from kl.errors import (
     UnavailableError,
     error_class,
 )
+
+if TYPE_CHECKING:
+    import httpx
 
 _RETRY_PAUSES = (0.2, 1.0)
 _BUSY = (429, 502, 503, 504)
@@ -41,7 +40,10 @@ class UnknownRouteError(UnavailableError):
 
 
 class Api:
-    """`url` is the server's base, without credentials. The token goes to that address only: no redirect is followed."""
+    """`url` is the server's base, without credentials. The token goes to that address only: no redirect is followed.
+
+    A client for `few_requests` starts much sooner, but opens a connection for each of them.
+    """
 
     def __init__(
         self,
@@ -51,8 +53,9 @@ class Api:
         ca_bundle: str | None = None,
         options: ConnectionOptions = _NO_OPTIONS,
         environ: Mapping[str, str] | None = None,
-        transport: httpx.BaseTransport | None = None,
+        transport: "httpx.BaseTransport | None" = None,
         sleep: Callable[[float], None] = time.sleep,
+        few_requests: bool = False,
     ) -> None:
         self.url = url.rstrip("/")
         self._has_token = bool(token)
@@ -60,23 +63,27 @@ class Api:
         if token and not (token.isascii() and token.isprintable()):
             raise UnauthenticatedError("The token holds characters that no token has.", "Copy it again.")
         environ = os.environ if environ is None else environ
-        headers = httpx.Headers(_checked(options.headers))
+        self._headers = _checked(options.headers) | {"content-type": "application/json"}
         if token:
-            headers["Authorization"] = f"Bearer {token.strip()}"
+            self._headers["authorization"] = f"Bearer {token.strip()}"
+        trust = None
         if self.url.startswith("https:"):
+            from kl.client import tls
+
             trust = tls.client_context(options, ca_bundle, environ)
-        else:
-            # Loading the trust store is a large part of a short command, and plain HTTP never uses it.
-            trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._proxy = proxies.proxy_for(self.url, environ)
-        self._http = httpx.Client(
-            headers=headers, verify=trust, transport=transport, proxy=self._proxy, trust_env=False
-        )
-        # A client that nobody closes must not leave its connections open in a program that runs on.
-        weakref.finalize(self, self._http.close).atexit = False
+        self._connection: Connection
+        if few_requests and not (self._proxy or transport):
+            from kl.client.socket_connection import SocketConnection
+
+            self._connection = SocketConnection(trust)
+        else:
+            from kl.client.httpx_connection import HttpxConnection
+
+            self._connection = HttpxConnection(trust, self._proxy, transport)
 
     def close(self) -> None:
-        self._http.close()
+        self._connection.close()
 
     def __enter__(self) -> "Api":
         return self
@@ -94,43 +101,43 @@ class Api:
         retry: bool = True,
     ) -> ReplyT:
         """Send one request. Pass `retry=False` where a repeat does harm, as it would make a second token."""
-        options: dict[str, Any] = {"headers": {"Content-Type": "application/json"}}
+        sent = Request(endpoint.method, self.url + endpoint.path, {}, self._headers, None, timeout)
         if endpoint.uses_query:
             fields = msgspec.to_builtins(request)
-            options["params"] = {name: value for name, value in fields.items() if value is not None}
+            sent = sent._replace(query={name: value for name, value in fields.items() if value is not None})
         else:
-            options["content"] = msgspec.json.encode(request)
+            sent = sent._replace(content=msgspec.json.encode(request))
         if body is not None:
-            options["content"] = body
-            options["headers"]["Content-MD5"] = base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest())
-        options["timeout"] = httpx.Timeout(timeout, connect=min(timeout, 5.0))
-        response = self._send(endpoint.method, endpoint.path, _RETRY_PAUSES if retry else (), options)
-        if response.status_code in (404, 405) and endpoint.path in GO_SERVER_PATHS:
-            response = self._send(endpoint.method, GO_SERVER_PATHS[endpoint.path], (), options)
-        if response.status_code != 200:
-            raise self._refusal(response)
+            sent = sent._replace(content=body, headers=self._headers | {"content-md5": _md5(body)})
+        reply = self._send(sent, _RETRY_PAUSES if retry else ())
+        if reply.status in (404, 405):
+            from kl.core.api.quota import GO_SERVER_PATHS
+
+            if endpoint.path in GO_SERVER_PATHS:
+                sent = sent._replace(url=self.url + GO_SERVER_PATHS[endpoint.path])
+                reply = self._send(sent, ())
+        if reply.status != 200:
+            raise self._refusal(sent, reply)
         if endpoint.reply is bytes:
-            return cast(ReplyT, response.content)
+            return cast(ReplyT, reply.content)
         try:
-            return msgspec.json.decode(response.content, type=endpoint.reply)
+            return msgspec.json.decode(reply.content, type=endpoint.reply)
         except msgspec.DecodeError:
             error = self._not_kilolock(f"gave a reply to {endpoint.path} that kl cannot read")
             raise UnreadableReplyError(error.message, error.hint) from None
 
-    def _send(self, method: str, path: str, pauses: tuple[float, ...], options: dict[str, Any]) -> httpx.Response:
+    def _send(self, request: Request, pauses: tuple[float, ...]) -> Reply:
         try:
-            response = self._http.request(method, self.url + path, **options)
-            if not pauses or response.status_code not in _BUSY:
-                return response
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
-            if not pauses or untrusted or isinstance(error, httpx.TimeoutException | httpx.InvalidURL):
-                raise self._unreachable(error) from None
+            reply = self._connection.send(request)
+            if not pauses or reply.status not in _BUSY:
+                return reply
+        except NoReplyError as error:
+            if not (pauses and error.may_retry):
+                raise self._unreachable(error.cause) from None
         self._sleep(pauses[0])
-        return self._send(method, path, pauses[1:], options)
+        return self._send(request, pauses[1:])
 
-    def _unreachable(self, error: Exception) -> UnavailableError:
-        cause = str(error) or type(error).__name__
+    def _unreachable(self, cause: str) -> UnavailableError:
         way, hint = "", "Check the address and that `kl serve` is running; `kl doctor` tests both."
         if self._proxy:
             way = f" through the proxy {urls.shown(self._proxy)}"
@@ -141,19 +148,20 @@ class Api:
             hint = "It wants a client certificate. Set the backend's client_certificate_pem and client_private_key_pem."
         return UnavailableError(f"Cannot reach the KiloLock server at {self.url}{way}: {cause}.", hint)
 
-    def _refusal(self, response: httpx.Response) -> KlError:
-        if response.status_code == 401:
+    def _refusal(self, request: Request, reply: Reply) -> KlError:
+        if reply.status == 401:
             cause = "refused the token: it is unknown, expired or revoked" if self._has_token else "needs a token"
             return UnauthenticatedError(f"The server at {self.url} {cause}.", "Set KL_TOKEN, or run `kl login`.")
         try:
-            error = msgspec.json.decode(response.content, type=_ErrorReply).error
+            error = msgspec.json.decode(reply.content, type=_ErrorReply).error
         except msgspec.DecodeError:
-            if response.status_code == 403:
+            if reply.status == 403:
                 return ForbiddenError(f"The server at {self.url} refused access.", "Check the token's grants.")
-            return self._not_kilolock(f"answered {response.status_code} {one_line(response.reason_phrase)}")
+            return self._not_kilolock(f"answered {reply.status} {one_line(reply.reason)}")
         if error.message == "No such route.":
+            route = urlsplit(request.url).path
             return UnknownRouteError(
-                f"The server at {self.url} has no route {response.request.url.path}, so it may be older than this kl.",
+                f"The server at {self.url} has no route {route}, so it may be older than this kl.",
                 "Upgrade the server first, or use the kl of its release. If it is up to date, check the address.",
             )
         return error_class(error.code)(error.message, error.hint, error.details)
@@ -165,12 +173,19 @@ class Api:
         )
 
 
-def _checked(headers: Mapping[str, str]) -> Mapping[str, str]:
-    """The HTTP library's own complaint would quote the value, which may be a secret."""
+def _md5(body: bytes) -> str:
+    import base64
+    import hashlib
+
+    return base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
+
+
+def _checked(headers: Mapping[str, str]) -> dict[str, str]:
+    """With names in lower case. The HTTP library's own complaint would quote the value, which may be a secret."""
     for name, value in headers.items():
         if not ((name + value).isascii() and (name + value).isprintable()):
             raise InvalidInputError(f"The backend's header {one_line(name)} holds a character that no header can.")
-    return {name: value.strip() for name, value in headers.items()}
+    return {name.lower(): value.strip() for name, value in headers.items()}
 
 
 class _Error(msgspec.Struct):

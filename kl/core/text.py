@@ -1,10 +1,8 @@
 """Text as people save it, and text that is safe to show."""
 
 import codecs
-import gzip
 import io
 import re
-import zlib
 
 from kl.errors import InvalidInputError, TooLargeError
 
@@ -41,6 +39,9 @@ def to_utf8(data: bytes, source: str) -> bytes:
 
 
 def _gunzip(data: bytes, source: str) -> bytes:
+    import gzip
+    import zlib
+
     limit = min(max(_GZIP_ALWAYS_ALLOWED, len(data) * _GZIP_BEST_RATIO), _GZIP_LARGEST)
     try:
         # Measure first, keeping nothing: a few megabytes can unpack to more than the machine's memory.

@@ -2,11 +2,12 @@
 
 import operator
 import re
-from typing import Literal, NamedTuple
-
-from packaging.version import InvalidVersion, Version
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from kl.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from packaging.version import Version
 
 Family = Literal["terraform", "tofu"]
 FAMILIES: tuple[Family, ...] = ("terraform", "tofu")
@@ -41,15 +42,22 @@ class Release(NamedTuple):
         return cls(tuple(map(int, match["numbers"].split("."))), match["label"] or "") if match else None
 
     @property
-    def core(self) -> Version:
-        return Version(".".join(map(str, self.numbers)))
+    def core(self) -> tuple[int, ...]:
+        """The numbers without zeros at the end, so that 1.9 and 1.9.0 compare as equal."""
+        numbers = self.numbers
+        while numbers[-1:] == (0,):
+            numbers = numbers[:-1]
+        return numbers
 
     @property
-    def order(self) -> Version:
+    def order(self) -> "Version":
+        from packaging.version import InvalidVersion, Version
+
+        final = Version(str(Release(self.numbers)))
         try:
-            return min(Version(str(self)), self.core)
+            return min(Version(str(self)), final)
         except InvalidVersion:
-            return Version(f"{self.core}.dev0")
+            return Version(f"{final}.dev0")
 
     def __str__(self) -> str:
         return ".".join(map(str, self.numbers)) + (f"-{self.label}" if self.label else "")
@@ -92,7 +100,7 @@ class Constraint(NamedTuple):
             if bound.label:
                 raise InvalidInputError(
                     f"{text[:80]!r} in {source} has a prerelease label, which a constraint cannot hold.",
-                    f"A prerelease is matched by its numbers, so write {bound.core}. "
+                    f"A prerelease is matched by its numbers, so write {Release(bound.numbers)}. "
                     "To run a prerelease, give its exact version to --iac-version.",
                 )
             clauses.append(Clause(match[1], bound))

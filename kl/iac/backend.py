@@ -1,6 +1,5 @@
 """Which backend a directory uses, however it was configured."""
 
-import base64
 import os
 import re
 from collections.abc import Mapping
@@ -212,6 +211,8 @@ def _token_in(headers: Mapping[str, str]) -> str | None:
     scheme, _, secret = value.strip().partition(" ")
     if scheme.lower() != "basic":
         return secret or None
+    import base64
+
     try:
         return base64.b64decode(secret).decode().partition(":")[2] or None
     except ValueError:

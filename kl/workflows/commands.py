@@ -7,12 +7,12 @@ from pathlib import Path
 from kl.core.api.endpoint import Role
 from kl.core.api.run_tokens import IssueRunToken
 from kl.iac import backend as backends
-from kl.iac import runner, streams, workdir
+from kl.iac import command_line, runner, streams, workdir
 from kl.iac.backend import Backend
+from kl.iac.command_line import split, working_directory
 from kl.workflows import run_access
 from kl.workflows.context import Context
 
-_WITHOUT_STATE = ("", "fmt", "get", "login", "logout", "metadata", "modules", "validate", "version", "workspace show")
 # Any other command may lock or write.
 _ROLES = {
     **dict.fromkeys(("graph", "output", "providers", "show", "test"), Role.READ),
@@ -27,16 +27,6 @@ _EVALUATING = ("apply", "console", "destroy", "import", "plan", "query", "refres
 _OPERATIONS = {"plan": "OperationTypePlan", "apply": "OperationTypeApply", "destroy": "OperationTypeApply"}
 
 
-def split(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
-    """The options before the command, and the rest."""
-    start = next((index for index, word in enumerate(words) if not word.startswith("-")), len(words))
-    return words[:start], words[start:]
-
-
-def working_directory(words: Sequence[str]) -> str | None:
-    return next((word.partition("=")[2] for word in reversed(split(words)[0]) if word.startswith("-chdir=")), None)
-
-
 def execute(context: Context, words: Sequence[str], *, stdout_to_stderr: bool = False) -> int:
     """`context` is that of the -chdir among the words, if there is one. For `init`, see `project`."""
     with runner.signals(), _environment(context, split(words)[1]) as env:
@@ -49,10 +39,9 @@ def read_quickly(context: Context, words: Sequence[str]) -> bool:
     Getting a run token would double the time of `kl output`. These commands evaluate nothing and start no provider, so
     only the backend sees the token. A failed try prints nothing: with a run token, kl can say why the server refused.
     """
-    command = split(words)[1]
-    is_a_read = " ".join(command[:1]) in _STATE_READS or " ".join(command[:2]) in _STATE_READS
+    is_a_read = command_line.name(split(words)[1]) in _STATE_READS
     # A variable file may be a pipe, which a failed try would leave empty for the second.
-    reads_a_file = any("-var-file" in word for word in command)
+    reads_a_file = any("-var-file" in word for word in words)
     if reads_a_file or not (is_a_read and context.our_backend):
         return False
     with run_access.environment(context, evaluates=False, required=False, own_token=True) as env:
@@ -71,15 +60,14 @@ def start(context: Context, words: Sequence[str], env: Mapping[str, str], *, std
 
 
 def _environment(context: Context, words: Sequence[str]) -> AbstractContextManager[dict[str, str]]:
-    first = words[0] if words else ""
-    command = " ".join(words[:2]) if first in ("state", "workspace") else first
-    if command in _WITHOUT_STATE:
+    command = command_line.name(words)
+    if not command_line.opens_backend(words):
         return nullcontext(dict(context.environ))
     request = IssueRunToken(operation=_OPERATIONS.get(command, command.replace(" ", "-")))
     backend = context.backend
     if command == "apply":
         backend = _backend_of_plan(context, context.directory / words[-1], request) or backend
-    if backend and backend.cloud and first == "workspace":
+    if backend and backend.cloud and words[0] == "workspace":
         request.prefix = backend.cloud.organization
     return run_access.environment(
         context,

@@ -23,7 +23,10 @@ DEFAULT_SERVER = "http://127.0.0.1:8080"
 
 
 class Context:
-    """Workflows read the environment from `environ` alone, so one process can hold many contexts that differ."""
+    """Workflows read the environment from `environ` alone, so one process can hold many contexts that differ.
+
+    `few_requests` is for a command that asks the server next to nothing. `Api` says what it changes.
+    """
 
     def __init__(
         self,
@@ -35,6 +38,7 @@ class Context:
         iac_version: str | None = None,
         warn: Callable[[str], None] = lambda _: None,
         environ: Mapping[str, str] | None = None,
+        few_requests: bool = False,
     ) -> None:
         self.environ: Mapping[str, str] = backends.without_outer_address(os.environ if environ is None else environ)
         self.directory = Path(os.path.abspath(directory))
@@ -46,6 +50,7 @@ class Context:
             "--terraform-bin": terraform_bin,
             "--iac-version": iac_version,
         }
+        self._few_requests = few_requests
         self._show_warning = warn
         self._warned: set[str] = set()
         self._tokens: dict[str, Setting | None] = {}
@@ -295,11 +300,17 @@ class Context:
         return self._client(url, token, ConnectionOptions())
 
     def _client(self, url: str, token: str | None, options: ConnectionOptions) -> "Api":
-
         from kl.client.api import Api
 
         bundle = self.settings.ca_bundle
-        return Api(url, token, ca_bundle=bundle.value if bundle else None, options=options, environ=self.environ)
+        return Api(
+            url,
+            token,
+            ca_bundle=bundle.value if bundle else None,
+            options=options,
+            environ=self.environ,
+            few_requests=self._few_requests,
+        )
 
     def warn_if_in_clear(self, url: str) -> None:
         if url.lower().startswith("http:") and not is_loopback(url):

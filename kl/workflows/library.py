@@ -3,6 +3,7 @@
 import logging
 import os
 from pathlib import Path
+from typing import Any
 
 from kl.core.api.endpoint import OfState
 from kl.core.api.quota import RELEASE, REMAINING, QuotaReply, Release
@@ -15,7 +16,7 @@ PathLike = str | os.PathLike[str]
 _log = logging.getLogger("kl")
 
 
-def _open(directory: PathLike, **settings: str | None) -> Context:
+def _open(directory: PathLike, **settings: Any) -> Context:
     return Context(Path(directory), warn=_log.warning, environ=os.environ, **settings)
 
 

@@ -15,7 +15,7 @@ from kl.core.text import decode_text
 from kl.core.workspaces import state_of
 from kl.errors import BinaryFailedError, ForbiddenError, InvalidInputError, KlError
 from kl.iac import backend as backends
-from kl.iac import init_backends, runner
+from kl.iac import command_line, init_backends, runner
 from kl.iac.backend import Backend, Cloud
 from kl.iac.config.backend_block import BackendBlock, backend_block
 from kl.iac.init_backends import InitFlags
@@ -25,7 +25,7 @@ from kl.workflows.context import Context
 
 def execute(context: Context, words: Sequence[str], *, stdout_to_stderr: bool = False) -> int:
     """Any command of the binary, exactly as typed. `context` is that of its -chdir, if it has one."""
-    if "init" not in commands.split(words)[1][:1]:
+    if "init" not in command_line.split(words)[1][:1]:
         return commands.execute(context, words, stdout_to_stderr=stdout_to_stderr)
     return _run_init(context, words, stdout_to_stderr=stdout_to_stderr, as_typed=True)
 
@@ -63,7 +63,7 @@ def _called(context: Context, flags: InitFlags) -> list[Backend]:
 
 
 def _run_init(context: Context, words: Sequence[str], *, stdout_to_stderr: bool, as_typed: bool) -> int:
-    flags = init_backends.read_flags(commands.split(words)[1][1:], context.environ)
+    flags = init_backends.read_flags(command_line.split(words)[1][1:], context.environ)
     called = _called(context, flags)
     context.backend = called[0] if called else None
     context.require_backend_agrees()

@@ -10,8 +10,9 @@ from typer.core import TyperCommand
 from kl.cli import options
 from kl.cli.terminal import output
 from kl.errors import UsageError
+from kl.iac import command_line
 from kl.iac.init_backends import SWITCHES, VALUE_FLAGS
-from kl.workflows import commands, project
+from kl.workflows import project
 
 _BINARY_WORDS = "kl.binary_words"
 _OWN_VALUES = ("--state", "--server", "--terraform-bin", "--iac-version")
@@ -92,7 +93,7 @@ def exec_(
     """Run any command of the binary, with your token, and exit as it does. There is no quota preflight."""
     if not words:
         raise UsageError("There is nothing to run.", "Write it like: kl exec -- state list")
-    directory = commands.working_directory(words)
+    directory = command_line.working_directory(words)
     return project.execute(options.open_context(directory, terraform_bin=terraform_bin, iac_version=iac_version), words)
 
 

@@ -8,7 +8,7 @@ from kl.cli import chdir, failures
 from kl.cli.stand_in import pass_through
 from kl.core.versions import Family
 from kl.errors import InterruptedRunError, KlError, UsageError
-from kl.iac import terragrunt
+from kl.iac import command_line
 from kl.iac.binaries.probe import PROBE_ANSWER, PROBE_VARIABLE
 from kl.workflows.context import Context
 
@@ -31,19 +31,21 @@ def _with_the_binarys_exit_codes(family: Family, args: list[str]) -> int:
 
 
 def _dispatch(family: Family, args: list[str]) -> int:
-    start = next((index for index, word in enumerate(args) if not word.startswith("-")), len(args))
-    global_flags, words = args[:start], args[start:]
+    global_flags, words = map(list, command_line.split(args))
     directories = [flag.removeprefix("-chdir=") for flag in global_flags if flag.startswith("-chdir=")]
     directory = directories[0] if directories else "."
     # With anything else before the command, or no such directory, the binary prints its usage, version or an error.
     if len(global_flags) > len(directories[:1]) or not os.path.isdir(directory):
         context = open_context(family, directory if os.path.isdir(directory) else ".")
         return pass_through.without_token(context, args, replace_process=True)
-    command = "" if not words or pass_through.only_prints_usage(words) else words[0]
+    command = "" if not words or command_line.only_prints_usage(words) else words[0]
     if command not in ("init", *_GUARDED):
-        return pass_through.execute(open_context(family, directory), global_flags, words, replace_process=True)
+        context = open_context(family, directory, few_requests=True)
+        return pass_through.execute(context, global_flags, words, replace_process=True)
     if directories:
         chdir.enter(directory)
+    from kl.iac import terragrunt
+
     if command == "plan" and os.environ.get(terragrunt.DESCRIBE_VARIABLE):
         return _describe_plan(family, words[1:])
     context = open_context(family, ".")
@@ -58,6 +60,8 @@ def _dispatch(family: Family, args: list[str]) -> int:
 
 def _describe_plan(family: Family, flags: list[str]) -> int:
     """`kl drift` has started Terragrunt only to learn how it would plan."""
+    from kl.iac import terragrunt
+
     environ = dict(os.environ)
     del environ[terragrunt.DESCRIBE_VARIABLE]
     environ["KL_IAC_BIN"] = str(open_context(family, ".").binary.path)
@@ -65,12 +69,12 @@ def _describe_plan(family: Family, flags: list[str]) -> int:
     return 0
 
 
-def open_context(family: Family, directory: str) -> Context:
+def open_context(family: Family, directory: str, *, few_requests: bool = False) -> Context:
     """The stand-in's name decides the family. A binary that the settings name is used only if it is of that family."""
     from kl.iac.binaries.resolve import Finder
 
-    context = Context(Path(directory), warn=failures.warn)
+    context = Context(Path(directory), warn=failures.warn, few_requests=few_requests)
     named = context.settings.bin
     if named and Finder(context.directory, context.environ, failures.warn).family_of(named.value) == family:
         return context
-    return Context(Path(directory), terraform_bin=family, warn=failures.warn)
+    return Context(Path(directory), terraform_bin=family, warn=failures.warn, few_requests=few_requests)

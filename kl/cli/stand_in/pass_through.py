@@ -6,12 +6,12 @@ People run these many times a minute, so this path loads neither Typer nor Rich.
 import os
 import signal
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kl.cli import chdir, failures
 from kl.errors import UsageError
+from kl.iac import command_line
 
 if TYPE_CHECKING:
     from kl.workflows.context import Context
@@ -21,9 +21,6 @@ COMMANDS = (
     *("refresh", "show", "taint", "test", "untaint", "validate", "workspace"),
     *("state pull", "state push", "state replace-provider", "state show"),
 )
-# These never open the backend, so they get no token, and work while the server is down.
-_WITHOUT_STATE = ("", "fmt", "get", "login", "logout", "metadata", "modules", "validate", "version")
-_HELP_AND_VERSION = {"-h", "-help", "--help", "-v", "-version", "--version"}
 _BINARY_OPTIONS = ("--terraform-bin", "--iac-version")
 
 
@@ -33,7 +30,7 @@ def is_wanted(args: list[str]) -> bool:
         _, words = chdir.split(args)
     except UsageError:
         return False
-    return " ".join(words[:1]) in COMMANDS or " ".join(words[:2]) in COMMANDS
+    return " ".join(words[:1]) in COMMANDS or command_line.name(words) in COMMANDS
 
 
 def run(args: list[str], *, replace_process: bool = False) -> int:
@@ -47,6 +44,7 @@ def run(args: list[str], *, replace_process: bool = False) -> int:
         terraform_bin=chosen.get("--terraform-bin"),
         iac_version=chosen.get("--iac-version"),
         warn=failures.warn,
+        few_requests=True,
     )
     global_flags = [f"-chdir={directory}"] if directory else []
     return execute(context, global_flags, words, replace_process=replace_process)
@@ -73,14 +71,8 @@ def _take_options(words: list[str]) -> tuple[dict[str, str], list[str]]:
     return chosen, rest
 
 
-def only_prints_usage(words: Sequence[str]) -> bool:
-    """The binary answers -help or -version wherever it stands, and does nothing else."""
-    own = words[: words.index("--")] if "--" in words else words
-    return not _HELP_AND_VERSION.isdisjoint(own)
-
-
 def execute(context: "Context", global_flags: list[str], words: list[str], *, replace_process: bool) -> int:
-    if (words[0] if words else "") in _WITHOUT_STATE or only_prints_usage(words):
+    if not command_line.opens_backend(words):
         return without_token(context, [*global_flags, *words], replace_process=replace_process)
     from kl.workflows import commands
 

@@ -4,11 +4,9 @@ Only a real binary's answer is cached. A version manager's shim starts another r
 """
 
 import contextlib
-import hashlib
-import mmap
 import os
 import re
-import subprocess
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -55,6 +53,8 @@ def probe(path: Path, directory: Path, environ: Mapping[str, str]) -> Binary:
 
 
 def _ask(path: Path, directory: Path, environ: Mapping[str, str]) -> re.Match[str]:
+    import subprocess
+
     env = {name: value for name, value in environ.items() if not name.startswith(("TF_CLI_ARGS", "TF_LOG"))}
     try:
         done = subprocess.run(
@@ -79,6 +79,8 @@ def _ask(path: Path, directory: Path, environ: Mapping[str, str]) -> re.Match[st
 
 
 def _is_real(path: Path) -> bool:
+    import mmap
+
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             return content[:2] != b"#!" and any(content.rfind(package) >= 0 for package in _MAIN_PACKAGES)
@@ -88,8 +90,9 @@ def _is_real(path: Path) -> bool:
 
 def _cache_entry(path: Path) -> Path:
     status = path.stat()
-    identity = (os.path.realpath(path), status.st_ino, status.st_size, status.st_mtime_ns)
-    name = hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+    # Some file systems number no inodes, and some package managers give every file one time. So the path counts too.
+    place = zlib.crc32(os.fsencode(os.path.realpath(path)))
+    name = f"{place:x}-{status.st_ino:x}-{status.st_size:x}-{status.st_mtime_ns:x}"
     return platformdirs.user_cache_path("kilolock", appauthor=False) / "versions" / name
 
 

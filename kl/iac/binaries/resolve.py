@@ -14,7 +14,7 @@ from kl.iac.binaries import candidates, managers
 from kl.iac.binaries.binary import Binary
 from kl.iac.binaries.candidates import Candidate
 from kl.iac.binaries.probe import STAND_INS, IsStandInError, probe
-from kl.iac.config.modules import installed_modules
+from kl.iac.config.listing import installed_modules
 from kl.iac.config.terraform_block import compatible_tofu_versions, module_folders, own_versions
 
 FAMILY_OF: dict[str, Family] = {"terraform": "terraform", "tofu": "tofu", "opentofu": "tofu"}

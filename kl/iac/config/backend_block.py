@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kl.iac.config import hcl
-from kl.iac.config.files import config_names
+from kl.iac.config.listing import config_names
 from kl.iac.config.terraform_block import json_objects, terraform_blocks
 
 _HEREDOC = re.compile(r"<<(?P<indented>-?)(?P<mark>[\w-]+)\r?\n(?P<text>.*\n)\s*(?P=mark)\s*", re.DOTALL)

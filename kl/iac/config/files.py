@@ -1,7 +1,6 @@
 """The configuration files of a directory, each split into the parts that a cut keeps or drops."""
 
 import json
-import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from kl.core.addresses import Address
 from kl.core.slicing.outline import Reference
 from kl.errors import InvalidInputError
 from kl.iac.config import hcl
+from kl.iac.config.listing import read_source
 
 SETTINGS = "settings.terraform"
 # The arguments by which a notice names other blocks.
@@ -119,27 +119,6 @@ class ConfigFile:
             pieces += [self.source[position : edit.start], edit.text]
             position = edit.end
         return b"".join([*pieces, self.source[position:]])
-
-
-def is_config_name(name: str, *, tofu_files: bool) -> bool:
-    suffixes = (".tf", ".tf.json", ".tofu", ".tofu.json") if tofu_files else (".tf", ".tf.json")
-    return name.endswith(suffixes) and not name.startswith(".")
-
-
-def config_names(directory: Path, *, tofu_files: bool) -> list[str]:
-    """The files that the binary loads. OpenTofu takes x.tofu in place of x.tf."""
-    with os.scandir(directory) as entries:
-        names = {e.name for e in entries if is_config_name(e.name, tofu_files=tofu_files) and not e.is_dir()}
-    replaced = {
-        re.sub(r"\.tofu(\.json)?\Z", r".tf\1", name) for name in names if name.endswith((".tofu", ".tofu.json"))
-    }
-    return sorted(names - replaced)
-
-
-def read_source(directory: Path, name: str) -> bytes:
-    # For a thousand small files, Path.read_bytes takes three times as long.
-    with open(f"{directory}/{name}", "rb", buffering=0) as file:
-        return file.read()
 
 
 def read_config(directory: Path, name: str) -> ConfigFile:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kl.errors import InvalidInputError
 from kl.iac.config import hcl
-from kl.iac.config.files import config_names, read_source
+from kl.iac.config.listing import config_names, read_source
 from kl.iac.config.terraform_block import json_objects
 
 _LOADED_BY_ITSELF = ("terraform.tfvars", "terraform.tfvars.json", "*.auto.tfvars", "*.auto.tfvars.json")

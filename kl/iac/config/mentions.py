@@ -1,13 +1,12 @@
 """A quick search of a configuration's text, its modules included, with no parser."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
-_SUFFIXES = (".tf", ".tofu", ".tf.json", ".tofu.json")
+from kl.iac.config.listing import installed_modules, is_config_name, read_source
+
 _LOCAL_SOURCE = re.compile(rb'source"?\s*[=:]\s*"(\.\.?/[^"\0]*)"')
 _COMMENT_LINE = re.compile(rb"(?m)^[ \t]*(?:#|//)(?!.*\$\{).*")
 # `http`, `remote`, or anything that is computed.
@@ -29,7 +28,8 @@ def reads_remote_state(directory: Path, data_dir: Path) -> bool:
 
 def _sources(directory: Path, data_dir: Path) -> Iterator[tuple[str, bytes]]:
     """A stack may call one folder a thousand times, so this keeps to strings and resolves each spelling once."""
-    pending = [str(directory), *_installed(directory, data_dir)]
+    installed = dict.fromkeys(installed_modules(data_dir).values())
+    pending = [str(directory), *(os.path.join(directory, place) for place in installed)]
     spellings = set[str]()
     seen = set[str]()
     for folder in pending:
@@ -41,16 +41,8 @@ def _sources(directory: Path, data_dir: Path) -> Iterator[tuple[str, bytes]]:
             continue
         seen.add(real)
         with os.scandir(real) as entries:
-            named = [each for each in entries if each.name.endswith(_SUFFIXES) and not each.name.startswith(".")]
-        for path in sorted(each.path for each in named if each.is_file()):
-            with open(path, "rb", buffering=0) as file:
-                source = file.read()
+            named = [each for each in entries if is_config_name(each.name, tofu_files=True)]
+        for name in sorted(each.name for each in named if each.is_file()):
+            source = read_source(real, name)
             pending += [f"{real}/{os.fsdecode(found)}" for found in _LOCAL_SOURCE.findall(source)]
-            yield path, source
-
-
-def _installed(directory: Path, data_dir: Path) -> list[str]:
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        modules = json.loads((data_dir / "modules" / "modules.json").read_bytes())["Modules"]
-        return [os.path.join(directory, place) for place in dict.fromkeys(each["Dir"] for each in modules)]
-    return []
+            yield f"{real}/{name}", source

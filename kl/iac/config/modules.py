@@ -7,37 +7,18 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-import msgspec
-
 from kl.core.slicing.graph import BlockGraph
 from kl.core.slicing.outline import Reference
 from kl.core.slicing.units import ModulePath, Unit
 from kl.errors import InvalidInputError
 from kl.iac.config import hcl
-from kl.iac.config.files import SETTINGS, Part, config_names, json_strings, read_config
+from kl.iac.config.files import SETTINGS, Part, json_strings, read_config
+from kl.iac.config.listing import config_names, installed_modules
 
 # Dropping one of these would break the module's caller, or leave a deleted block without its provider.
 _ALWAYS_LOADED = ("variable", "provider")
 _NAME = re.compile(r"[^\W\d][\w-]*")
 _SOURCE = re.compile(r'source"?\s*[=:]\s*"(?:[^"]*/)?([^"/]+)"')
-
-
-class _Installed(msgspec.Struct, rename="pascal"):
-    key: str
-    dir: str
-
-
-class _Manifest(msgspec.Struct, rename="pascal"):
-    modules: list[_Installed] = []
-
-
-def installed_modules(data_dir: Path) -> dict[str, str]:
-    """The folder of each module call, by a key such as `network.subnets`."""
-    try:
-        manifest = msgspec.json.decode((data_dir / "modules" / "modules.json").read_bytes(), type=_Manifest)
-    except (OSError, msgspec.DecodeError):
-        return {}
-    return {each.key: each.dir for each in manifest.modules}
 
 
 class Tree:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kl.iac.config import hcl
-from kl.iac.config.files import config_names, read_source
+from kl.iac.config.listing import config_names, read_source
 
 _OVERRIDE = re.compile(r"(^|_)override\.(tf|tofu)(\.json)?\Z")
 

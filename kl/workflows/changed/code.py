@@ -1,6 +1,5 @@
 """A configuration as `--changed` reads it: each block's syntax, the variables' values and the locked providers."""
 
-import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +8,8 @@ from kl.core.changed.syntax import Node, UnreadableError, from_json, parse_body
 from kl.core.slicing.units import ModulePath, Unit
 from kl.errors import InvalidInputError
 from kl.iac import workdir
-from kl.iac.config.files import ConfigFile, Part, config_names
+from kl.iac.config.files import ConfigFile, Part
+from kl.iac.config.listing import config_names, read_source
 from kl.iac.config.modules import Module, Tree
 from kl.workflows.changed import variables
 from kl.workflows.changed.files import Files
@@ -113,12 +113,7 @@ class Code:
     def _is_as_read(self, module: Module) -> bool:
         if config_names(module.directory, tofu_files=self.tree.tofu_files) != [file.name for file in module.files]:
             return False
-        return all(_content(module.directory, file.name) == file.source for file in module.files)
-
-
-def _content(directory: Path, name: str) -> bytes:
-    with open(os.path.join(directory, name), "rb", buffering=0) as file:
-        return file.read()
+        return all(read_source(module.directory, file.name) == file.source for file in module.files)
 
 
 def _is_override(file: ConfigFile) -> bool:

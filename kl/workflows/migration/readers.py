@@ -13,7 +13,7 @@ from kl.core.api.inspect import OUTPUTS_PATH
 from kl.core.names import DEFAULT, StateName
 from kl.core.workspaces import ENVIRONMENT_SEPARATOR, stack_of
 from kl.iac.config import hcl, objects
-from kl.iac.config.files import config_names
+from kl.iac.config.listing import config_names
 from kl.iac.config.terraform_block import json_objects
 from kl.workflows.binary_variables import hostname_of
 from kl.workflows.migration import locations

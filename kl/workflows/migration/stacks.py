@@ -10,7 +10,7 @@ from kl.errors import UsageError
 from kl.iac import backend as backends
 from kl.iac import terragrunt
 from kl.iac.config.backend_block import backend_block
-from kl.iac.config.files import config_names
+from kl.iac.config.listing import config_names
 
 DEFAULT_TEMPLATE = f"{WORKSPACE}/{{dir}}"
 _PLACEHOLDERS = (WORKSPACE, "{dir}", "{parent}")

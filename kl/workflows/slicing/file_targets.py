@@ -8,7 +8,8 @@ from typing import NamedTuple
 from kl.core.addresses import Address
 from kl.core.slicing.units import Unit
 from kl.errors import InvalidInputError
-from kl.iac.config.files import SETTINGS, ConfigFile, config_names, read_config
+from kl.iac.config.files import SETTINGS, ConfigFile, read_config
+from kl.iac.config.listing import config_names
 from kl.iac.config.modules import Tree
 
 _TARGETABLE = ("resource", "data", "ephemeral", "module")

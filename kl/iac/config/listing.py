@@ -1,0 +1,36 @@
+"""Which files and folders make up a configuration. Every command needs this, so it loads no parser."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+
+def is_config_name(name: str, *, tofu_files: bool) -> bool:
+    suffixes = (".tf", ".tf.json", ".tofu", ".tofu.json") if tofu_files else (".tf", ".tf.json")
+    return name.endswith(suffixes) and not name.startswith(".")
+
+
+def config_names(directory: Path, *, tofu_files: bool) -> list[str]:
+    """The files that the binary loads. OpenTofu takes x.tofu in place of x.tf."""
+    with os.scandir(directory) as entries:
+        names = {e.name for e in entries if is_config_name(e.name, tofu_files=tofu_files) and not e.is_dir()}
+    replaced = {
+        re.sub(r"\.tofu(\.json)?\Z", r".tf\1", name) for name in names if name.endswith((".tofu", ".tofu.json"))
+    }
+    return sorted(names - replaced)
+
+
+def read_source(directory: Path | str, name: str) -> bytes:
+    # For a thousand small files, Path.read_bytes takes three times as long.
+    with open(f"{directory}/{name}", "rb", buffering=0) as file:
+        return file.read()
+
+
+def installed_modules(data_dir: Path) -> dict[str, str]:
+    """The folder of each module call, by a key such as `network.subnets`. Empty if `init` has recorded none."""
+    try:
+        modules = json.loads((data_dir / "modules" / "modules.json").read_bytes())["Modules"]
+        return {str(each["Key"]): str(each["Dir"]) for each in modules}
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return {}
