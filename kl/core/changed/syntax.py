@@ -89,6 +89,13 @@ def string(text: str) -> Node:
     return Node("template", QUOTED, (Node("text", text),) if text else ())
 
 
+def plain_string(node: Node | None) -> str | None:
+    """The text of a string that interpolates nothing."""
+    if node is None or node.kind != "template" or any(each.kind != "text" for each in node.children):
+        return None
+    return "".join(each.text for each in node.children)
+
+
 def parse_body(source: str) -> Node:
     return _parse(source.removeprefix("\ufeff"), _Parser.body)
 

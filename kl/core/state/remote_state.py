@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from kl.core import urls, workspaces
 from kl.core.api.inspect import OUTPUTS_PATH
@@ -47,25 +48,32 @@ def remote_reads(blocks: Iterable[Block]) -> Iterator[RemoteRead]:
             outputs = _mapping(_mapping(attributes.get("outputs")).get("value"))
             defaults = _mapping(_mapping(attributes.get("defaults")).get("value"))
             defaulted = frozenset(name for name in outputs if name in defaults and defaults[name] == outputs[name])
-            yield RemoteRead(block.address_of(instance), _source(attributes), outputs, defaulted)
+            source = source_of(attributes)
+            yield RemoteRead(block.address_of(instance), str(source) if source else None, outputs, defaulted)
 
 
 def _mapping(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _source(attributes: dict[str, Any]) -> str | None:
-    """By name alone. A server has many addresses behind proxies, and cannot tell which are its own."""
+def source_of(attributes: dict[str, Any], *, on_server: str | None = None) -> StateName | None:
+    """The KiloLock state that was read. With `on_server`, only one that was read at that address.
+
+    A server has many addresses behind proxies, and cannot tell by itself which are its own.
+    """
     config = _mapping(_mapping(attributes.get("config")).get("value"))
-    name: StateName | None = None
     try:
         if attributes.get("backend") == "http" and isinstance(address := config.get("address"), str):
-            _, name = urls.split_address(address.replace(OUTPUTS_PATH, urls.STATES_PATH)) or ("", None)
+            found = urls.split_address(address.replace(OUTPUTS_PATH, urls.STATES_PATH))
+            if found and (on_server is None or urls.same_server(found[0], on_server)):
+                return found[1]
         elif attributes.get("backend") in ("remote", "cloud") and config.get("hostname") not in _HCP_HOSTS:
-            name = _workspace_state(config, attributes.get("workspace"))
+            host = str(config["hostname"]).lower()
+            if on_server is None or host == urlsplit(on_server).netloc.lower():
+                return _workspace_state(config, attributes.get("workspace"))
     except InvalidInputError:
-        return None
-    return str(name) if name else None
+        pass
+    return None
 
 
 def _workspace_state(config: dict[str, Any], workspace: Any) -> StateName | None:

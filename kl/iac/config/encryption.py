@@ -3,11 +3,10 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kl.iac.config import hcl
+from kl.iac.config import hcl, inputs
 from kl.iac.config.listing import config_names
 from kl.iac.config.terraform_block import json_objects, terraform_blocks
 
@@ -28,18 +27,8 @@ def encrypts_state(directory: Path, environ: Mapping[str, str]) -> bool:
 
 def variables_as_environment(flags: Sequence[str], directory: Path) -> dict[str, str]:
     """The strings that -var and -var-file flags set, for releases that refuse those flags beside a saved plan."""
-    values: dict[str, object] = {}
-    for flag, _, value in (each.partition("=") for each in flags):
-        if flag == "-var":
-            name, _, text = value.partition("=")
-            values[name] = text
-        elif value.endswith(".json"):
-            with suppress(ValueError, TypeError):
-                values.update(json.loads((directory / value).read_bytes()))
-        else:
-            attributes = hcl.parse_file(directory / value, strict=False).attributes()
-            values |= {name: attribute.string for name, attribute in attributes.items()}
-    return {f"TF_VAR_{name}": text for name, text in values.items() if isinstance(text, str) and "\0" not in text}
+    values = inputs.given_values(flags, directory, strict=False)
+    return {f"TF_VAR_{name}": text for name, text in values.items() if text is not None and "\0" not in text}
 
 
 def key_variables(directory: Path, environ: Mapping[str, str]) -> set[str]:

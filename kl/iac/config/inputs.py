@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from kl.errors import InvalidInputError
 from kl.iac.config import hcl
-from kl.iac.config.listing import config_names, read_source
+from kl.iac.config.listing import automatic_variable_files, config_names, read_source
 from kl.iac.config.terraform_block import json_objects
 
-_LOADED_BY_ITSELF = ("terraform.tfvars", "terraform.tfvars.json", "*.auto.tfvars", "*.auto.tfvars.json")
 _DECLARES = re.compile(rb'(?m)^[ \t\xef\xbb\xbf]*variable\b|"variable"\s*:')
 
 
@@ -32,7 +31,7 @@ def without_value(directory: Path, flags: Sequence[str], environ: Mapping[str, s
         if not required:
             return []
         given = set(given_values(flags, directory))
-        for path in (path for pattern in _LOADED_BY_ITSELF for path in directory.glob(pattern)):
+        for path in automatic_variable_files(directory):
             if not path.is_file():  # Reading a pipe would take its content away from the binary.
                 return []
             given.update(_file_values(path))
@@ -41,10 +40,11 @@ def without_value(directory: Path, flags: Sequence[str], environ: Mapping[str, s
     return [required[name] for name in sorted(required.keys() - given)]
 
 
-def given_values(flags: Sequence[str], directory: Path) -> dict[str, str | None]:
+def given_values(flags: Sequence[str], directory: Path, *, strict: bool = True) -> dict[str, str | None]:
     """What repeatable flags set, the last one winning. A value from a file is None unless it is a plain string.
 
     Raises OSError, ValueError or InvalidInputError if a file cannot be read.
+    Without `strict`, bad syntax is skipped.
     """
     values: dict[str, str | None] = {}
     for flag in flags:
@@ -52,17 +52,20 @@ def given_values(flags: Sequence[str], directory: Path) -> dict[str, str | None]
             name, _, text = flag.removeprefix("-var=").partition("=")
             values[name] = text
         else:
-            values |= _file_values(directory / flag.removeprefix("-var-file="))
+            values |= _file_values(directory / flag.removeprefix("-var-file="), strict=strict)
     return values
 
 
-def _file_values(path: Path) -> dict[str, str | None]:
-    if path.suffix == ".json":
+def _file_values(path: Path, *, strict: bool = True) -> dict[str, str | None]:
+    if path.suffix != ".json":
+        return {name: each.string for name, each in hcl.parse_file(path, strict=strict).attributes().items()}
+    try:
         members = json.loads(path.read_bytes())
-        if not isinstance(members, dict):
-            raise ValueError("not an object")
         return {name: value if isinstance(value, str) else None for name, value in members.items()}
-    return {name: attribute.string for name, attribute in hcl.parse_file(path).attributes().items()}
+    except (ValueError, AttributeError):
+        if strict:
+            raise ValueError("not a JSON object") from None
+        return {}
 
 
 def _declared(directory: Path, tofu: bool) -> Iterator[Input]:

@@ -21,6 +21,14 @@ def config_names(directory: Path, *, tofu_files: bool) -> list[str]:
     return sorted(names - replaced)
 
 
+def automatic_variable_files(directory: Path) -> list[Path]:
+    """Those that the binary reads with no flag, in its order."""
+    names = sorted(os.listdir(directory), key=os.fsencode)
+    fixed = [name for name in ("terraform.tfvars", "terraform.tfvars.json") if name in names]
+    automatic = [name for name in names if name.endswith((".auto.tfvars", ".auto.tfvars.json"))]
+    return [directory / name for name in fixed + automatic]
+
+
 def read_source(directory: Path | str, name: str) -> bytes:
     # For a thousand small files, Path.read_bytes takes three times as long.
     with open(f"{directory}/{name}", "rb", buffering=0) as file:

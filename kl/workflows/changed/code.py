@@ -9,7 +9,7 @@ from kl.core.slicing.units import ModulePath, Unit
 from kl.errors import InvalidInputError
 from kl.iac import workdir
 from kl.iac.config.files import ConfigFile, Part
-from kl.iac.config.listing import config_names, read_source
+from kl.iac.config.listing import automatic_variable_files, config_names, read_source
 from kl.iac.config.modules import Module, Tree
 from kl.workflows.changed import variables
 from kl.workflows.changed.files import Files
@@ -30,7 +30,7 @@ class Code:
         self._bodies: dict[tuple[str, str], list[Node]] = {}
         self._parsed: dict[int, Node] = {}
         self._contents: dict[Path, bytes] = {}
-        self._automatic = variables.automatic_files(tree.directory)
+        self._automatic = automatic_variable_files(tree.directory)
         if pipes := [path.name for path in self._automatic if not path.is_file()]:
             # Reading a pipe would take its content away from the binary.
             raise InvalidInputError(f"{pipes[0]} is not a regular file.")
@@ -104,7 +104,7 @@ class Code:
         try:
             return (
                 all(map(self._is_as_read, {module.place: module for module in self._modules.values()}.values()))
-                and variables.automatic_files(self.tree.directory) == self._automatic
+                and automatic_variable_files(self.tree.directory) == self._automatic
                 and all(path.read_bytes() == content for path, content in self._contents.items())
             )
         except OSError:

@@ -22,10 +22,10 @@ from kl.core.changed.syntax import UnreadableError, parse_body
 from kl.core.slicing.units import ModulePath, Unit
 from kl.iac.binaries.binary import Binary
 from kl.iac.config import hcl
+from kl.iac.config.listing import automatic_variable_files
 from kl.iac.variables import through_environment
 from kl.workflows.changed.code import Code
 from kl.workflows.changed.files import Lookup
-from kl.workflows.changed.variables import automatic_files
 
 _DECLARATION = ("type", "default", "nullable", "sensitive", "ephemeral")
 _SURROUNDINGS = re.compile(r"(?<![\w.-])(?:(path\.module)|(?:terraform|tofu)\.workspace)(?![\w-])")
@@ -160,7 +160,7 @@ def _declaration(code: Code, unit: Unit) -> str:
 def _link(code: Code, root: Path, lookups: Iterable[Lookup]) -> None:
     """Put the files of variables, and the folders that hold the files that are read, where the binary looks."""
     real = code.tree.directory
-    for path in automatic_files(real):
+    for path in automatic_variable_files(real):
         (root / path.name).symlink_to(path)
     for lookup in lookups:
         if os.path.isabs(lookup.path) or lookup.path.startswith("~"):

@@ -15,10 +15,11 @@ from kl.core.changed import providers
 from kl.core.changed.facts import Facts, facts_of
 from kl.core.changed.ordering import in_dependency_order
 from kl.core.changed.stored import WHOLE, digest
-from kl.core.changed.syntax import NULL, Node
+from kl.core.changed.syntax import NULL, Node, plain_string
 from kl.core.slicing.units import NOTICES, ModulePath, Unit
 from kl.errors import InvalidInputError
 from kl.iac.config.files import SETTINGS
+from kl.workflows.changed import aws_profile
 from kl.workflows.changed.code import Code
 from kl.workflows.changed.files import Lookup
 from kl.workflows.changed.paths import Found, Paths
@@ -278,8 +279,20 @@ class _Builder:
         # A provider that goes by another name may be any of them. The built-in one is not locked.
         for source in own if own or type_ == "terraform" else locked:
             parts.append(digest(source.encode(), locked[source]))
-        parts += map(os.fsencode, providers.settings_in(self.code.environ, type_))
+        parts += map(os.fsencode, self._settings_from_outside(unit, type_))
         return digest(*sorted(parts))
+
+    def _settings_from_outside(self, unit: Unit, type_: str) -> list[str]:
+        bodies = self.code.bodies(unit)
+        if unit.module and not bodies and type_ in aws_profile.PROVIDERS:
+            return []  # It is inherited, so its caller's key has these.
+        environments = [self.code.environ]
+        if type_ in aws_profile.PROVIDERS:
+            for body in bodies or [NULL]:
+                if not body.argument("region"):
+                    profile = plain_string(body.argument("profile"))
+                    environments.append(aws_profile.with_region(self.code.environ, profile))
+        return sorted({setting for environ in environments for setting in providers.settings_in(environ, type_)})
 
     def _add_stored(self, value: _Value, block: Unit, written: Iterable[Facts]) -> None:
         attributes = set()

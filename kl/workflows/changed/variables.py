@@ -1,25 +1,17 @@
 """The value of each root variable, from whichever source the binary would take it."""
 
 import json
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from kl.core.changed.syntax import Node, UnreadableError, from_json, parse_body, parse_expression, string
 from kl.errors import InvalidInputError
+from kl.iac.config.listing import automatic_variable_files
 
 # JSON writes a type as a string.
 _PRIMITIVE = {node for name in ("string", "number", "bool") for node in (Node("name", name), string(name))}
 _SAME_AS_TEXT = re.compile(r"0|[1-9]\d{0,14}|true|false")
-
-
-def automatic_files(directory: Path) -> list[Path]:
-    """In the order in which the binary reads them."""
-    names = sorted(os.listdir(directory), key=os.fsencode)
-    fixed = [name for name in ("terraform.tfvars", "terraform.tfvars.json") if name in names]
-    automatic = [name for name in names if name.endswith((".auto.tfvars", ".auto.tfvars.json"))]
-    return [directory / name for name in fixed + automatic]
 
 
 def given_values(
@@ -31,7 +23,7 @@ def given_values(
 ) -> dict[str, Node]:
     """`declared` has the bodies of each variable's blocks. `flags` are `-var=...` and `-var-file=...`, in order."""
     found: dict[str, Node | str] = {name: environ[f"TF_VAR_{name}"] for name in declared if f"TF_VAR_{name}" in environ}
-    for path in automatic_files(directory):
+    for path in automatic_variable_files(directory):
         found |= _file_values(path, read(path))
     for flag in flags:
         kind, _, rest = flag.partition("=")

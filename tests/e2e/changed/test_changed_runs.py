@@ -275,6 +275,28 @@ def test_the_stand_in_prints_what_a_wrapper_expects_when_nothing_has_changed(mak
     assert "module.web" not in done.stdout
 
 
+def test_each_workspace_has_its_own_baseline(make_stack):
+    stack = applied(make_stack(style="remote"), TWO_MODULES | {"here.tf": r("here", "terraform.workspace")})
+    dev = {"TF_WORKSPACE": "dev"}
+    assert "no baseline" in changed(stack, "apply", env=dev).json["changed"]["everything"]
+    write_files(stack.directory, {"db.tf": call("db", v='"2"')})
+    assert addresses(changed(stack, "apply", env=dev)) == "module.db.@a module.db.@b"
+    assert changed(stack, "plan", env=dev).json["changed"]["planned"] == {}
+    assert addresses(changed(stack, "apply")) == "module.db.@a module.db.@b"
+    assert full_plan(stack) == full_plan(stack, env=dev) == set()
+
+
+def test_a_changed_plan_waits_for_approval(make_stack, server, tenant):
+    stack = applied(make_stack(), TWO_MODULES)
+    stack.kl("rule", "set", "--state", stack.state, "--require-approval")
+    write_files(stack.directory, {"db.tf": call("db", v='"2"')})
+    review = changed(stack, "plan", "--out=saved").json["review_id"]
+    stack.kl("apply", "saved", expect=7)
+    stack.kl("review", "approve", review, "--yes", env={"KL_TOKEN": new_token(server, "apply", tenant)})
+    assert addresses(stack.kl("apply", "saved", "--json")) == "module.db.@a module.db.@b"
+    assert changed(stack, "apply").json["changed"]["planned"] == {}
+
+
 def test_a_baseline_that_cannot_be_recorded_does_not_fail_the_apply(make_stack, user, monkeypatch):
     stack = make_stack(r("a"))
     user.set(**stack.env)

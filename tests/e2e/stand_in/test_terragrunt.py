@@ -47,7 +47,9 @@ def test_a_tree_gets_kls_guards(tmp_path, server, tenant):
     assert service.head().resources == 2
 
     tree.edit("= 4", "= 3")
-    tree.run_all("plan", "-out=saved", "-detailed-exitcode", env={"KL_SOFT_LOCK_ID": "pr-7"}, expect=2)
+    pull_request = {"KL_SOFT_LOCK_ID": "pr-7", "KL_CHANGED": "1"}
+    planned = tree.run_all("plan", "-out=saved", "-detailed-exitcode", env=pull_request, expect=2)
+    assert planned.stderr.count("Nothing has changed") == 1
     assert (network.holders(), service.holders()) == ([], [("soft_lock", "pr-7")])
     assert "pr-7" in tree.kl("state", "rm", "terraform_data.server", "--yes", expect=4).stderr
     tree.run_all("apply", "saved")
