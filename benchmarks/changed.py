@@ -7,7 +7,9 @@ import argparse
 import itertools
 import json
 import os
+import re
 import resource
+import signal
 import statistics
 import sys
 import tempfile
@@ -30,8 +32,22 @@ from tests.support.stack import Stack
 
 ROUNDS = 5
 APPLY_TARGETS = {10_000: 10, 100_000: 100}
-# The same kl, with the step that takes the keys left out. No baseline is then recorded.
-WITHOUT_BASELINE = "from kl.workflows.run import changed_runs\nchanged_runs._snapshot = lambda job: (None, '')\n"
+# A plain run of 100,000 instances takes most of an hour. Unless told otherwise, stop it at this multiple of the target.
+STOP_FACTOR = 1.25
+# Makes kl report the time that it spends on the baseline. Two whole applies differ by more than that from noise alone.
+TIMING_THE_BASELINE = """
+import sys, time
+from kl.workflows.run import changed_runs
+def timed(step):
+    def run(*args):
+        start = time.perf_counter()
+        result = step(*args)
+        print("baseline step", time.perf_counter() - start, file=sys.stderr)
+        return result
+    return run
+for name in ("_snapshot", "pending_baseline", "record_baseline"):
+    setattr(changed_runs, name, timed(getattr(changed_runs, name)))
+"""
 
 
 class Cost(NamedTuple):
@@ -42,7 +58,7 @@ class Cost(NamedTuple):
     megabytes: float = 0
 
 
-def ratios(sizes=(10_000, 100_000), aws=1000, binaries=tools.LATEST, plain=True):
+def ratios(sizes=(10_000, 100_000), aws=1000, binaries=tools.LATEST, plain="stopped"):
     with tempfile.TemporaryDirectory(prefix="kl-bench-") as name, Server(Path(name, "server")) as server:
         for size in sizes:
             for binary in binaries:
@@ -66,19 +82,34 @@ def _at_size(root, server, size, binary, plain):
     )
     peak = max(cost.megabytes for cost in itertools.chain(idle, *edits))
     yield Ratio(f"kl's own peak memory in these runs, {where}", peak, MEMORY_LIMIT_MB, "MB", at_most=1)
-    if not plain:
+    if plain == "none":
         return
+    may_stop = size > 10_000 and plain == "stopped"
     work = f"Plain `plan` against `kl plan --changed`, nothing changed, {where}"
-    full = _plain(flat, "plan", saying="No changes")
-    yield from _both(work, full, _median(idle), at_least=200 if size == 100_000 else None)
+    target = 200 if size == 100_000 else None
+    yield from _against_plain(work, flat, ["plan"], "No changes", _median(idle), target, may_stop=may_stop)
     _edit(flat, f"{next(modules)}.tf")
     work = f"Plain one-step `apply` against `kl apply --changed`, one module edited, {where}"
-    full = _plain(flat, "apply", "-auto-approve", saying="0 added, 10 changed")
-    yield from _both(work, full, on_flat, at_least=APPLY_TARGETS.get(size))
+    words, target = ["apply", "-auto-approve"], APPLY_TARGETS.get(size)
+    yield from _against_plain(work, flat, words, "0 added, 10 changed", on_flat, target, may_stop=may_stop)
     if size <= 10_000:
         yield from _one_key(root, server, size, binary)
         with Server(root / f"recording-{size}-{binary}") as empty:
             yield from _recording(make_stack(empty.directory, empty, size, "flat", binary), where)
+
+
+def _against_plain(work, stack, words, saying, ours, target, *, may_stop):
+    """A plain run that is stopped gives a lower bound for the ratio."""
+    if not (may_stop and target):
+        yield from _both(work, _plain(stack, *words, saying=saying), ours, at_least=target)
+        return
+    # With no lock, a killed binary leaves none behind.
+    command = ["timeout", "--foreground", "--signal=KILL", STOP_FACTOR * target * ours.seconds, stack.binary, *words]
+    cost, done = _timed(stack, [*command, "-no-color", "-lock=false"], "Refreshing state", expect=None)
+    if saying not in done.output:
+        assert done.returncode == 128 + signal.SIGKILL, done.output[-3000:]
+        work += f", STOPPED after refreshing {done.stdout.count('Refreshing state'):,} instances"
+    yield from _both(work, cost, ours, at_least=target)
 
 
 def _edit(stack, name):
@@ -114,13 +145,14 @@ def _one_key(root, server, size, binary):
 
 def _recording(stack, where):
     """A state's first baseline costs most, as every row is read."""
-    costs = []
-    for name, prologue in [("m0000", WITHOUT_BASELINE), ("m0001", "")]:
-        _edit(stack, f"{name}.tf")
-        costs.append(_kl(stack, "apply", "--auto-approve", saying="0 added, 10 changed", prologue=prologue))
+    _edit(stack, "m0000.tf")
+    command = [sys.executable, "-c", TIMING_THE_BASELINE + MEASURED_KL, "apply", "--auto-approve"]
+    whole, done = _timed(stack, command, "0 added, 10 changed")
+    steps = [float(each) for each in re.findall(r"baseline step (\S+)", done.stderr)]
+    assert len(steps) == 3, done.stderr
     _kl(stack, "plan", "--changed", saying="Nothing has changed")
-    work = f"A whole `kl apply` that records the first baseline, against one that does not, {where}"
-    yield from _both(work, costs[1], costs[0], at_most=1.05)
+    work = f"A whole `kl apply` that records the first baseline, against its time without that work, {where}"
+    yield Ratio(work, whole.seconds, whole.seconds - sum(steps), at_most=1.05)
 
 
 _SERVICE = """
@@ -196,8 +228,8 @@ def _calls(moto):
     return moto.log.read_text().count(" HTTP/1.1")
 
 
-def _kl(stack, *words, saying, prologue=""):
-    cost, done = _timed(stack, [sys.executable, "-c", prologue + MEASURED_KL, *words], saying)
+def _kl(stack, *words, saying):
+    cost, done = _timed(stack, [sys.executable, "-c", MEASURED_KL, *words], saying)
     assert ", because" not in done.output, done.output
     return cost._replace(megabytes=float(done.stderr.split()[-1]))
 
@@ -206,14 +238,14 @@ def _plain(stack, *words, saying):
     return _timed(stack, [stack.binary, *words, "-no-color"], saying)[0]
 
 
-def _timed(stack, command, saying):
+def _timed(stack, command, saying, expect=0):
     def cpu_seconds():
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
         ticks = Path(f"/proc/{stack.server.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
         return children.ru_utime + children.ru_stime + sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
     start, used = time.perf_counter(), cpu_seconds()
-    done = run(command, cwd=stack.directory, env=stack.env)
+    done = run(command, cwd=stack.directory, env=stack.env, expect=expect)
     cost = Cost(time.perf_counter() - start, cpu_seconds() - used)
     assert saying in done.output, done.output[-3000:]
     return cost, done
@@ -233,7 +265,9 @@ if __name__ == "__main__":
     parser.add_argument("--sizes", type=int, nargs="*", help="instances: multiples of 100, at least 600")
     parser.add_argument("--aws", type=int, help="resources: a multiple of 10, at least 20; or 0 for none")
     parser.add_argument("--binaries", nargs="*", choices=tools.MATRIX)
-    parser.add_argument("--no-plain", dest="plain", action="store_false", help="time only kl, on the generated stacks")
+    parser.add_argument(
+        "--plain", choices=["stopped", "whole", "none"], help="plain runs; the largest are stopped early"
+    )
     options = vars(parser.parse_args())
     print(HEADER)
     for ratio in ratios(**options):
