@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support import processes, tools  # noqa: E402
+from tests.support import forked_kl, processes, tools  # noqa: E402
 from tests.support.moto import Moto  # noqa: E402
 from tests.support.postgres import Postgres  # noqa: E402
 from tests.support.remote import Remote  # noqa: E402
@@ -42,11 +42,14 @@ def pytest_itemcollected(item):
 def pytest_runtest_setup(item):
     tools.forbidden = item.get_closest_marker("slow") is None
     # Collecting garbage less often saves the binaries and their providers a fifth of their CPU time.
-    processes.extra_env = {"GOGC": "400"} | (processes.COVERAGE_ENV if _measures_kl(item) else {})
+    processes.extra_env = {"GOGC": "400"} | (processes.COVERAGE_ENV if _starts_kl_afresh(item) else {})
+    processes.may_fork = not tools.forbidden and not _starts_kl_afresh(item)
+    if processes.may_fork:
+        forked_kl.start()
 
 
-def _measures_kl(item):
-    """Measuring coverage doubles the cost of a `kl` process, so that is done in the first case of every other test."""
+def _starts_kl_afresh(item):
+    """The first case of every other test starts `kl` as a user does, and measures its coverage. That costs a second."""
     is_first_case = not hasattr(item, "callspec") or not any(item.callspec.indices.values())
     return is_first_case and zlib.crc32(item.originalname.encode()) % 2 == 0
 

@@ -8,11 +8,15 @@ import sys
 import time
 from pathlib import Path
 
+from tests.support import forked_kl
+
 KL = str(Path(sys.executable).with_name("kl"))
 # Under `make test`, these make a Python process measure its own coverage.
 COVERAGE_ENV = {name: value for name, value in os.environ.items() if name.startswith("COVERAGE_")}
 # What conftest.py adds to the environment for the test that is running. Benchmarks add nothing.
 extra_env = {}
+# Whether that test may have a forked `kl`. A benchmark never does.
+may_fork = False
 
 
 def free_port():
@@ -45,10 +49,23 @@ class Result(subprocess.CompletedProcess):
         return json.loads(self.stdout)
 
 
+def _is_usual_kl(command, env):
+    """Python reads its own settings and the locale only as it starts, so a forked process would miss them."""
+    folder, name = os.path.split(command[0])
+    is_ours = folder == os.path.dirname(KL) and name in forked_kl.ENTRY_POINTS
+    return (
+        is_ours and env.get("LANG") == "C.UTF-8" and not any(each.startswith(("PYTHON", "LC_", "TZ")) for each in env)
+    )
+
+
 def run(command, *, cwd, env, expect=0, input=""):
     """Run to the end and check the exit code, unless `expect` is None. A None in `env` unsets the variable."""
     env = {name: str(value) for name, value in env.items() if value is not None}
-    done = subprocess.run([*map(str, command)], cwd=cwd, env=env, input=input, capture_output=True, text=True)
+    command = [*map(str, command)]
+    if may_fork and _is_usual_kl(command, env):
+        done = forked_kl.run(command, cwd, env, input)
+    else:
+        done = subprocess.run(command, cwd=cwd, env=env, input=input, capture_output=True, text=True)
     result = Result(done.args, done.returncode, done.stdout, done.stderr)
     assert "Traceback (most recent" not in result.stderr, result.output
     assert expect in (None, result.returncode), f"{command} exited {result.returncode}:\n{result.output}"
