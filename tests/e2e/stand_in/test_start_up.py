@@ -1,0 +1,19 @@
+"""A passed-through command must add little time, and nearly all that it adds is spent importing."""
+
+import pytest
+
+from tests.support.stack import resources
+from tests.support.stand_in import stand_in
+
+SLOW_TO_LOAD = {"httpx", "ssl", "typer", "rich", "packaging", "kl.iac.config.modules", "kl.core.api.quota"}
+
+
+@pytest.mark.parametrize("style", ["hcl", "cloud"])
+def test_a_passed_through_command_loads_no_large_library(make_stack, style):
+    stack = make_stack('terraform {\n  required_version = ">= 1.5"\n}\n' + resources(1), style=style)
+    stack.tf("apply", "-auto-approve")
+    env = {"PYTHONPROFILEIMPORTTIME": "1", "COVERAGE_PROCESS_START": None}
+    for done in (stack.kl("validate", env=env), stack.kl("show", env=env), stand_in(stack, "refresh", env=env)):
+        loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+        assert "kl.workflows.context" in loaded
+        assert not SLOW_TO_LOAD & loaded
