@@ -8,6 +8,7 @@ from kl.core.changed.facts import Facts, facts_of
 from kl.core.changed.stored import digest
 from kl.core.changed.syntax import NULL, Node
 from kl.core.slicing.units import NOTICES, Unit
+from kl.iac.config.modules import Module
 from kl.workflows.changed.code import Code
 
 
@@ -88,6 +89,7 @@ class WrittenCode:
             chosen = (each for body in bodies for each in (body.argument("provider") or NULL).walk())
             also_reads += [f"provider.{each.text}" for each in chosen if each.kind == "name"]
         can_be_narrowed = kind == "module" or (bool(type_) and kind != "ephemeral")
+        can_be_narrowed = can_be_narrowed and module.is_exact(unit.name)
         return Written(
             kind=kind,
             facts=facts,
@@ -95,11 +97,17 @@ class WrittenCode:
             hash=digest((kind if kind in NOTICES else unit.name).encode(), facts.code),
             also_reads=also_reads,
             is_repeated=module.is_repeated(unit.name),
-            has_for_each=bool(for_each) and can_be_narrowed and module.is_exact(unit.name),
+            has_for_each=bool(for_each) and can_be_narrowed and not _needs_every_instance(module, unit),
             type=type_,
             has_path_argument=any(providers.may_be_a_path(name) for name, _ in facts.arguments),
             never_settled=providers.why_never_settled(type_, is_data=kind == "data") if type_ else "",
         )
+
+
+def _needs_every_instance(module: Module, unit: Unit) -> bool:
+    """The binary fails if `replace_triggered_by` names an instance that -target has left out of the plan."""
+    triggered = module.mentioning("replace_triggered_by") if unit.is_resource else ()
+    return any(reference.name == unit.name for name in triggered for reference in module.references(name))
 
 
 def _of_values(name: str, values: Sequence[Node]) -> Written:

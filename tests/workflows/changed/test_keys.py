@@ -352,6 +352,18 @@ def test_a_for_each_is_kept_out_of_the_key_only_where_the_binary_can_work_it_out
 
 
 @pytest.mark.parametrize(
+    "reader",
+    [
+        {"b.tf": r("b", None, block("lifecycle", replace_triggered_by='[@a["k"]]'))},
+        {"b.tf.json": '{"resource": {"terraform_data": {"b": {"lifecycle": {"replace_triggered_by": ["@a"]}}}}}'},
+    ],
+)
+def test_a_resource_that_triggers_a_replacement_is_planned_in_all_of_its_instances(tmp_path, reader):
+    config = variable("s", "{}") + r("a", for_each="var.s") + r("other", for_each="var.s")
+    assert list(keys(tmp_path, {"main.tf": config} | reader).repeated_by) == [expand("@other")]
+
+
+@pytest.mark.parametrize(
     ("files", "flags", "message"),
     [
         (block('variable "v"') + TWO, [], "No value is given for var.v"),
