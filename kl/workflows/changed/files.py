@@ -48,6 +48,12 @@ class Files:
                 self._hashes[lookup] = self._content(self._real(lookup.path))
         return self._hashes[lookup]
 
+    def modes(self, path: str) -> bytes:
+        """A hash of the permissions of a file, or of the files in a folder. Call it only for what has a `hash`."""
+        real = self._real(path)
+        files = [os.path.join(real, name) for name in sorted(self._walk(real))] or [real]
+        return digest(*(b"%o" % os.stat(file).st_mode for file in files if os.path.isfile(file)))
+
     def text(self, path: str) -> str | None:
         """None if it is no regular file."""
         real = self._real(path)
@@ -118,5 +124,5 @@ def _file_hash(path: str) -> bytes:
     if not stat.S_ISREG(status.st_mode) or status.st_size > _MOST_BYTES:
         raise _TooMuchError
     with open(path, "rb") as file:
-        # An archive records the mode. Git keeps only whether a file can be run, so only that is the same everywhere.
+        # Of the mode, Git keeps only whether a file can be run, so only that is the same everywhere.
         return hashlib.file_digest(file, "sha256").digest() + (b"x" if status.st_mode & stat.S_IXUSR else b"")

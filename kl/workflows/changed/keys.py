@@ -349,6 +349,13 @@ class _Builder:
         doubts = (self.values[each].doubt for each in deciding if each in self.values)
         return bool(facts.unrepeatable or facts.file_calls) or any(doubts)
 
+    def _archives_modes(self, unit: Unit, written: Written) -> bool:
+        """An archive holds each file's permissions, so `chmod` gives it another checksum, unless it sets its own."""
+        if written.type != "archive_file":
+            return False
+        modes = [node for body in self.code.bodies(unit) if (node := body.argument("output_file_mode"))]
+        return not (modes and plain_string(modes[-1]))
+
     def _add_block(self, unit: Unit, value: _Value) -> None:
         keys, address, written = self.keys, self.blocks[unit], self.inputs[unit][0]
         reason = written.never_settled
@@ -360,6 +367,10 @@ class _Builder:
             named = self.paths.named_to_provider(unit, written.facts, any_argument=value.names_path)
             self._add_files(value, unit, named)
             reason = reason or named.doubt
+            if not named.doubt and self._archives_modes(unit, written):
+                modes = [digest(os.fsencode(path), self.code.files.modes(path)) for path, _ in named.lookups]
+                value.parts += modes
+                value.files += sum(map(_checksum, modes))
         if written.type and value.ephemeral and not any(n.endswith("_version") for n, _ in written.facts.arguments):
             reason = "it reads an ephemeral value"
         if reason:

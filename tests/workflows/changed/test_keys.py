@@ -230,6 +230,15 @@ def test_a_file_that_is_named_by_an_absolute_path_counts(tmp_path):
     assert (differing(before, after), after.if_stored) == ("aws_thing.x", {})
 
 
+def test_permissions_count_only_for_an_archive_that_records_them(tmp_path):
+    config = block('data "archive_file" "folder"', source_dir='"src"')
+    config += block('data "archive_file" "one"', source_file='"src/a.py"')
+    config += block('data "archive_file" "fixed"', source_dir='"src"', output_file_mode='"0644"')
+    before = keys(tmp_path, {"main.tf": config + block('resource "helm_release" "x"', chart='"src"'), "src/a.py": ""})
+    (tmp_path / "src/a.py").chmod(0o400)
+    assert differing(before, keys(tmp_path, {})) == "data.archive_file.folder data.archive_file.one"
+
+
 def test_the_surroundings_are_in_the_keys(tmp_path):
     files = PROVIDERS + r("here", "abspath(path.root)")
     before = keys(tmp_path / "one", files)
