@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kl.core.api import baselines, drift
+from kl.core.api import baselines, drift, states
 from kl.core.api.baselines import Block, Compare, Converged, Instances, Record, Source
 from kl.errors import ForbiddenError, InvalidInputError, WrongLockError
 from tests.support.access import call_as, new_token, token_with
@@ -63,6 +63,19 @@ def test_a_block_differs_by_its_key_its_rows_or_the_attributes_that_it_reads(rem
     ):
         remote.post(json.dumps(json.loads(document(serial, *rows)), separators=(",", ":")))
         assert causes(remote) == expected, serial
+
+
+def test_what_a_rollback_puts_back_differs_until_it_is_applied_again(remote):
+    a, b, c = block("a"), block("b"), block("c")
+    remote.post(document(1, a, b, c))
+    record(remote)
+    remote.post(document(2, block("a", value="half applied"), b))
+    remote.api.call(states.REPLACE, states.Replace(remote.name, 2, "rollback"), document(3, a, b, c))
+    assert causes(remote) == {A: "rows", C: "rows"}
+    record(remote, blocks(b=None, c=None), whole=False)
+    assert causes(remote) == {C: "rows"}
+    record(remote)
+    assert causes(remote) == {}
 
 
 def test_only_a_live_apply_of_the_apply_role_records_and_no_key_is_given_out(server, tenant):

@@ -1,8 +1,9 @@
 """A state's baseline, and the rules for comparing with it and adding to it.
 
 Each entry records that a block needed no change when it had a certain key, certain rows of its own, and certain rows
-that it reads. While all three are the same, the block need not be planned. So a plain apply, a taint, a rollback or a
-failed apply need not update the baseline: it changes rows, and the entries for those rows stop matching.
+that it reads. While all three are the same, the block need not be planned. So a plain apply, a taint or a failed apply
+need not update the baseline: it changes rows, and the entries for those rows stop matching. A rollback can make them
+match again although the real objects stay changed, which is what `Baseline.distrust` is for.
 """
 
 import os
@@ -19,6 +20,7 @@ from kl.errors import InvalidInputError
 
 EVERY_BLOCK = "*"
 _EARLIER_KEYS = 4
+_MATCHES_NO_ROWS = b"?"
 # For this long after an apply adds or removes a block, a checkout without that change is warned that it is out of date.
 _RECENT_SECONDS = 30 * 86400
 
@@ -65,7 +67,8 @@ def stored_for(blocks: Sequence[Block], sources: Sequence[Source], content: Stor
 class Baseline(Struct):
     """Every hash in it is salted, since a plain hash of a weak password could be guessed.
 
-    `drift` has the blocks that the last drift check found, which was at `drift_at`.
+    `drift` has the blocks that the last drift check found, which was at `drift_at`. `version` is the state's
+    version when an apply was last recorded.
     """
 
     salt: bytes = field(default_factory=lambda: os.urandom(16))
@@ -75,6 +78,7 @@ class Baseline(Struct):
     rows: dict[str, RowHashes] = {}
     drift: set[str] = set()
     drift_at: float = 0
+    version: int = 0
 
     @property
     def last(self) -> Applied | None:
@@ -165,6 +169,11 @@ class Baseline(Struct):
         self.applies = {number: self.applies[number] for number in numbers}
         used = {entry.for_each for entry in self.entries.values()}
         self.instances = {for_each: values for for_each, values in self.instances.items() if for_each in used}
+
+    def distrust(self, addresses: Iterable[str]) -> None:
+        """These blocks differ until they are recorded again, whatever their rows hold."""
+        for address in self.entries.keys() & addresses:
+            self.entries[address].rows = _MATCHES_NO_ROWS
 
     def note_drift(self, addresses: Collection[str], now: float) -> None:
         self.drift = set(map(without_keys, addresses))

@@ -22,6 +22,7 @@ from kl.core.changed.stored import RowHashes, StoredContent, StoredRow
 from kl.core.holds import Hold
 from kl.core.holds_text import lost
 from kl.core.names import StateName
+from kl.core.state.admission import MAY_OVERWRITE
 from kl.errors import InvalidInputError
 from kl.server.caller import Caller
 from kl.server.db import tables
@@ -32,6 +33,8 @@ from kl.server.store import audit, baselines, holds, rows, states
 from kl.server.store.states import StoredState
 
 _ROWS_AT_ONCE = 100
+# The operations that store a document from earlier or from elsewhere.
+_RESTORING = ("rollback", "undelete", "import", *sorted(MAY_OVERWRITE))
 
 
 def compare(db: Database, caller: Caller, name: StateName, request: Compare) -> Comparison:
@@ -41,6 +44,7 @@ def compare(db: Database, caller: Caller, name: StateName, request: Compare) -> 
         comparison = Comparison(state.version, state.resources, state.encrypted)
         if baseline is None or baseline.last is None or state.encrypted:
             return comparison
+        baseline.distrust(_restored(tx, state, baseline))
         content = _content(tx, state, state.version, baseline.rows, baseline.salt)
         found = {each.address: each for each in baseline.compare(request, content, tx.now)}
         for address, stored in content.rows.items():
@@ -77,6 +81,7 @@ def record(db: Database, caller: Caller, name: StateName, request: Record) -> Re
         missing = first.entries.keys() - set(addresses) if converged.whole else converged.gone
         content.read(missing, ())
         gone = [address for address in missing if not content.of_block(address)]
+        restored, version = _restored(tx, state, first), state.version
     with db.writing() as tx:
         state = states.claim(tx, name)
         baseline = baselines.load(tx, state) or first
@@ -84,6 +89,8 @@ def record(db: Database, caller: Caller, name: StateName, request: Record) -> Re
             # Another request made the state's first baseline meanwhile. These hashes cannot be compared with its.
             return Recorded(0)
         author = Author(Applied(run.label.who, caller.name, tx.now), request.checkout)
+        baseline.distrust(restored)
+        baseline.version = max(baseline.version, version)
         baseline.record(converged, stored, gone, author, tx.now - request.plan_age)
         baseline.rows = content.hashes
         baselines.save(tx, state, baseline)
@@ -101,6 +108,23 @@ def _applying_run(tx: Tx, caller: Caller, state: StoredState, request: Record) -
     if run.is_plan or (run.scope and request.converged.whole):
         raise InvalidInputError("Only an apply records a baseline, and only for what it holds.")
     return run
+
+
+def _restored(tx: Tx, state: StoredState, baseline: Baseline) -> set[str]:
+    """The blocks whose rows a rollback or its like has put back since the last record.
+
+    Such rows may equal the recorded ones, while the real objects are as a later apply left them.
+    """
+    if not baseline.entries or baseline.version >= state.version:
+        return set()
+    version, row = tables.versions.c, tables.rows.c
+    restoring = select(version.number).where(
+        version.state_id == state.id, version.number > baseline.version, version.operation.in_(_RESTORING)
+    )
+    # What made a version that has been pruned is no longer known.
+    written = or_(row.born.in_(restoring), row.born < state.oldest_version)
+    query = select(row.key).where(row.state_id == state.id, row.born > baseline.version, written)
+    return set(map(without_keys, tx.execute(query).scalars()))
 
 
 def _disturbed(tx: Tx, state: StoredState, run: Hold, converged: Converged, baseline: Baseline) -> Collection[str]:
