@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Struct
 
-from kl.core.api.endpoint import Count, Endpoint, Id, OfState, Role, Text
+from kl.core.api.endpoint import Count, Empty, Endpoint, Id, OfState, Role, Text
 
 Digest = Annotated[bytes, msgspec.Meta(max_length=32)]
 # What a key is made of, in the order of `Block.hints`.
@@ -134,6 +134,13 @@ class Record(OfState):
     checkout: Text = ""
 
 
+class FailedApply(OfState):
+    """`addresses` are the blocks that the apply was to change. Only its run may send this."""
+
+    run_id: Id
+    addresses: list[Text]
+
+
 class Recorded(Struct):
     blocks: int
 
@@ -144,3 +151,4 @@ COMPARE_INSTANCES = Endpoint(
     "POST", f"{_BASE}/instances", CompareInstances, ChangedInstances, Role.PLAN, "The keys of a for_each that differ"
 )
 RECORD = Endpoint("POST", f"{_BASE}/record", Record, Recorded, Role.APPLY, "Record what an apply left in line")
+FAILED = Endpoint("POST", f"{_BASE}/failed", FailedApply, Empty, Role.APPLY, "Have a failed apply's blocks planned")

@@ -1,9 +1,9 @@
 """A state's baseline, and the rules for comparing with it and adding to it.
 
 Each entry records that a block needed no change when it had a certain key, certain rows of its own, and certain rows
-that it reads. While all three are the same, the block need not be planned. So a plain apply, a taint or a failed apply
-need not update the baseline: it changes rows, and the entries for those rows stop matching. A rollback can make them
-match again although the real objects stay changed, which is what `Baseline.distrust` is for.
+that it reads. While all three are the same, the block need not be planned. So a plain apply or a taint need not
+update the baseline: it changes rows, and the entries for those rows stop matching. After a rollback or a failed apply,
+they can match although the real objects have changed, which is what `Baseline.distrust` is for.
 """
 
 import os

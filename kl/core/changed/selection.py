@@ -9,7 +9,7 @@ from kl.core.api.baselines import Block, Difference, Source
 _CAUSES = {
     "new": "no apply has recorded it",
     "for_each": "its for_each changed",
-    "rows": "its state was changed since it was last applied in full",
+    "rows": "its state was changed, or an apply of it failed, since it was last applied in full",
     "reads": "something that it reads has changed in the state",
     "gone": "it is no longer in the configuration",
     "drift": "the last drift check found it",

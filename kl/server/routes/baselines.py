@@ -3,14 +3,17 @@
 from kl.core.api.baselines import (
     COMPARE,
     COMPARE_INSTANCES,
+    FAILED,
     RECORD,
     ChangedInstances,
     Compare,
     CompareInstances,
     Comparison,
+    FailedApply,
     Record,
     Recorded,
 )
+from kl.core.api.endpoint import Empty
 from kl.server.routes.routing import Call, api
 from kl.server.services import baselines
 
@@ -30,4 +33,10 @@ def record(call: Call, request: Record) -> Recorded:
     return baselines.record(call.db, call.caller, call.name, request)
 
 
-ROUTES = [compare, compare_instances, record]
+@api(FAILED)
+def record_failure(call: Call, request: FailedApply) -> Empty:
+    baselines.record_failure(call.db, call.caller, call.name, request)
+    return Empty()
+
+
+ROUTES = [compare, compare_instances, record, record_failure]

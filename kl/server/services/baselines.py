@@ -14,6 +14,7 @@ from kl.core.api.baselines import (
     Comparison,
     Converged,
     Difference,
+    FailedApply,
     Record,
     Recorded,
 )
@@ -69,7 +70,7 @@ def record(db: Database, caller: Caller, name: StateName, request: Record) -> Re
     converged = request.converged
     with db.reading() as tx:
         state = states.find(tx, name)
-        run = _applying_run(tx, caller, state, request)
+        run = _applying_run(tx, caller, state, request.run_id, whole=converged.whole)
         if state.encrypted:
             return Recorded(0)
         first = baselines.load(tx, state) or Baseline()
@@ -98,14 +99,23 @@ def record(db: Database, caller: Caller, name: StateName, request: Record) -> Re
     return Recorded(len(stored))
 
 
-def _applying_run(tx: Tx, caller: Caller, state: StoredState, request: Record) -> Hold:
+def record_failure(db: Database, caller: Caller, name: StateName, request: FailedApply) -> None:
+    with db.writing() as tx:
+        state = states.claim(tx, name)
+        _applying_run(tx, caller, state, request.run_id, whole=False)
+        if baseline := baselines.load(tx, state):
+            baseline.distrust(request.addresses)
+            baselines.save(tx, state, baseline)
+
+
+def _applying_run(tx: Tx, caller: Caller, state: StoredState, run_id: str, *, whole: bool) -> Hold:
     """While the run lasts, the rows that it applied are still the newest."""
-    found = holds.live(tx, tables.holds.c.state_id == state.id, tables.holds.c.id == request.run_id)
+    found = holds.live(tx, tables.holds.c.state_id == state.id, tables.holds.c.id == run_id)
     run = next((hold for _, hold in found if hold.kind == "run"), None)
     if run is None:
-        raise lost(request.run_id)
+        raise lost(run_id)
     locks.require_own(caller, state.name, run)
-    if run.is_plan or (run.scope and request.converged.whole):
+    if run.is_plan or (run.scope and whole):
         raise InvalidInputError("Only an apply records a baseline, and only for what it holds.")
     return run
 

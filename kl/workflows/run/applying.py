@@ -210,6 +210,7 @@ def _carry_out(job: Job, held: ExitStack, outcome: Outcome, access: Access, *, e
         with runner.shielded(), held:
             with (
                 wiring.for_apply(job.context, access.route, outcome.path, binary) as env,
+                changed_runs.recording_a_failure(job, run.id, outcome) if run else nullcontext(),
                 unsaved.rescuing(job, run, outcome.scope) if run else nullcontext(),
             ):
                 job.execute(binary, "apply", [*words, str(outcome.path)], env | variables, run, sink)

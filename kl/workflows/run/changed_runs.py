@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from kl.client.api import UnknownRouteError
 from kl.client.settings import is_on
 from kl.core.addresses import key_suffix, without_keys
+from kl.core.api import baselines
 from kl.core.changed.pending import Pending
 from kl.core.changed.report import Report, changed_blocks
 from kl.core.plan.model import Plan
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 # Beyond this, the command line grows too long, and the binary too slow at matching them.
 _MOST_TARGETS = 500
+# The apply may have failed because the server is down.
+_FAILURE_TIMEOUT_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -257,6 +260,26 @@ def record_baseline(job: Job, run_id: str, pending: Pending) -> None:
 
     with _never_failing(job):
         recording.record(job.context, run_id, pending)
+
+
+@contextmanager
+def recording_a_failure(job: Job, run_id: str, outcome: Outcome) -> Iterator[None]:
+    """A provider can change an object, fail, and store nothing.
+
+    If the edit is then taken back, code and state both match the baseline, and only this record gets the block planned.
+    """
+    try:
+        yield
+    except KlError:
+        try:
+            failed = baselines.FailedApply(job.context.state_name, run_id, sorted(changed_blocks(outcome.plan)))
+            job.context.api.call(baselines.FAILED, failed, timeout=_FAILURE_TIMEOUT_SECONDS, retry=False)
+        except UnknownRouteError:
+            pass  # An older server.
+        except KlError:
+            if outcome.targeting.changed:
+                job.context.warn("The server has not heard of this failure. Make the next apply with --no-changed.")
+        raise
 
 
 @contextmanager

@@ -275,6 +275,21 @@ def test_the_stand_in_prints_what_a_wrapper_expects_when_nothing_has_changed(mak
     assert "module.web" not in done.stdout
 
 
+def test_what_a_failed_apply_meant_to_change_is_planned_after_the_edit_is_taken_back(make_stack):
+    def files(version):
+        undo = 'provisioner "local-exec" {\n when = destroy\n command = "exit 1"\n}'
+        return {"db.tf": f'resource "terraform_data" "db" {{\n triggers_replace = {version}\n{undo}\n}}\n'}
+
+    stack = applied(make_stack(), files(1) | {"other.tf": r("other")})
+    before = stack.stored()["resources"]
+    write_files(stack.directory, files(2))
+    changed(stack, "apply", expect=1)
+    assert stack.stored()["resources"] == before
+    write_files(stack.directory, files(1))
+    assert list(changed(stack, "apply").json["changed"]["planned"]) == ["terraform_data.db"]
+    assert changed(stack, "plan").json["changed"]["planned"] == {}
+
+
 def test_each_workspace_has_its_own_baseline(make_stack):
     stack = applied(make_stack(style="remote"), TWO_MODULES | {"here.tf": r("here", "terraform.workspace")})
     dev = {"TF_WORKSPACE": "dev"}
