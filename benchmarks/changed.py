@@ -1,6 +1,6 @@
 """`--changed` against the plain binary's full plan and one-step apply, and what recording a baseline costs.
 
-For a quick look: python -m benchmarks.changed --sizes 1000 --aws 0
+For a quick look: python -m benchmarks.changed --sizes 1000 --aws
 """
 
 import argparse
@@ -14,6 +14,7 @@ import statistics
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ from tests.support.server import Server
 from tests.support.stack import Stack
 
 ROUNDS = 5
+AWS_ROUNDS = 3
 APPLY_TARGETS = {10_000: 10, 100_000: 100}
 # A plain run of 100,000 instances takes most of an hour. Unless told otherwise, stop it at this multiple of the target.
 STOP_FACTOR = 1.25
@@ -58,13 +60,15 @@ class Cost(NamedTuple):
     megabytes: float = 0
 
 
-def ratios(sizes=(10_000, 100_000), aws=1000, binaries=tools.LATEST, plain="stopped"):
+def ratios(sizes=(10_000, 100_000), aws=(1000, 2000), binaries=tools.LATEST, plain="stopped"):
     with tempfile.TemporaryDirectory(prefix="kl-bench-") as name, Server(Path(name, "server")) as server:
         for size in sizes:
             for binary in binaries:
                 yield from _at_size(Path(name), server, size, binary, plain)
-        for binary in binaries if aws else ():
-            yield from _on_aws(Path(name), server, aws, binary)
+        for size, binary in itertools.product(aws, binaries):
+            yield from _one_aws_edit(Path(name), server, size, binary)
+            if size == aws[0]:
+                yield from _one_aws_key(Path(name), server, size, binary)
 
 
 def _at_size(root, server, size, binary, plain):
@@ -155,6 +159,7 @@ def _recording(stack, where):
     yield Ratio(work, whole.seconds, whole.seconds - sum(steps), at_most=1.05)
 
 
+_PROVIDER = f'provider "aws" {{{PROVIDER_SETTINGS}}}\n'
 _SERVICE = """
 variable "name" {}
 variable "revision" {}
@@ -195,33 +200,51 @@ resource "aws_cloudwatch_log_group" "this" { name = var.name }
 """
 
 
-def _on_aws(root, server, size, binary):
+def _one_aws_edit(root, server, size, binary):
     services = "".join(call(f"s{n}", name_=f'"service-{n}"', revision=f'"first-{n}"') for n in range(size // 10))
+    files = {"main.tf": services, "m/main.tf": _SERVICE}
+    with _edited_on_aws(root / f"services-{size}-{binary}", server, binary, files, "main.tf") as (stack, moto):
+        ours = yield from _on_aws(f"one edit among {size:,} AWS resources, {binary}", stack, moto, at_least=5)
+        # What no slice can go below, since the binary has to check the provider and load its schema.
+        one = Stack(root / f"one-{size}-{binary}", server, f"bench/changed/one-{size}-{binary}", binary)
+        one.env |= stack.env
+        write_files(one.directory, {"main.tf": _PROVIDER + block('resource "aws_iam_user" "one"', name='"one"')})
+        one.init()
+        least = _median([_plain(one, "plan", saying="1 to add") for _ in range(AWS_ROUNDS)])
+        yield Ratio(
+            f"That `kl plan --changed`, against a plain plan of one resource, {binary}", ours.seconds, least.seconds
+        )
+
+
+def _one_aws_key(root, server, size, binary):
     users = block('resource "aws_iam_user" "all"', for_each="var.users", name="each.key", tags="{ r = each.value }")
     values = json.dumps({"users": {f"user-{n}": f"first-{n}" for n in range(size)}})
-    for what, files, edited, faster in [
-        ("one edit among", {"main.tf": services, "m/main.tf": _SERVICE}, "main.tf", 5),
-        (
-            "one key of a `for_each` of",
-            {"main.tf": variable("users", "{}") + users, "u.auto.tfvars.json": values},
-            "u.auto.tfvars.json",
-            None,
-        ),
-    ]:
-        name = f"aws-{binary}-{len(what)}"
-        stack = Stack(root / name, server, f"bench/changed/{name}", binary)
-        with Moto(stack.env["HOME"]) as moto:
-            stack.env |= moto.env | mirror_env(stack.env["HOME"], "aws")
-            write_files(stack.directory, files | {"provider.tf": f'provider "aws" {{{PROVIDER_SETTINGS}}}\n'})
-            stack.init().kl("apply", "--auto-approve", "-parallelism=50")
-            edit(stack, edited, '"first-1"', '"second"')
-            before = _calls(moto)
-            ours = _kl(stack, "plan", "--changed", saying="0 to add, 1 to change")
-            between = _calls(moto)
-            full = _plain(stack, "plan", saying="0 to add, 1 to change")
-            work = f"Plain `plan` against `kl plan --changed`, {what} {size:,} AWS resources, {binary}"
-            yield from _both(work, full, ours, at_least=faster)
-            yield Ratio(f"{work}: API calls", _calls(moto) - between, between - before, "calls", at_least=20)
+    files = {"main.tf": variable("users", "{}") + users, "u.auto.tfvars.json": values}
+    with _edited_on_aws(root / f"users-{binary}", server, binary, files, "u.auto.tfvars.json") as (stack, moto):
+        yield from _on_aws(f"one key of a `for_each` of {size:,} AWS resources, {binary}", stack, moto)
+
+
+@contextmanager
+def _edited_on_aws(directory, server, binary, files, edited):
+    stack = Stack(directory, server, f"bench/changed/{directory.name}", binary)
+    with Moto(stack.env["HOME"]) as moto:
+        stack.env |= moto.env | mirror_env(stack.env["HOME"], "aws")
+        write_files(stack.directory, files | {"provider.tf": _PROVIDER})
+        stack.init().kl("apply", "--auto-approve", "-parallelism=50")
+        edit(stack, edited, '"first-1"', '"second"')
+        yield stack, moto
+
+
+def _on_aws(what, stack, moto, **target):
+    """Returns kl's cost."""
+    before = _calls(moto)
+    ours = _median([_kl(stack, "plan", "--changed", saying="0 to add, 1 to change") for _ in range(AWS_ROUNDS)])
+    between = _calls(moto)
+    full = _plain(stack, "plan", saying="0 to add, 1 to change")
+    work = f"Plain `plan` against `kl plan --changed`, {what}"
+    yield from _both(work, full, ours, **target)
+    yield Ratio(f"{work}: API calls", _calls(moto) - between, (between - before) / AWS_ROUNDS, "calls", at_least=20)
+    return ours
 
 
 def _calls(moto):
@@ -263,7 +286,7 @@ def _both(work, measured, against, **target):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, argument_default=argparse.SUPPRESS)
     parser.add_argument("--sizes", type=int, nargs="*", help="instances: multiples of 100, at least 600")
-    parser.add_argument("--aws", type=int, help="resources: a multiple of 10, at least 20; or 0 for none")
+    parser.add_argument("--aws", type=int, nargs="*", help="resources: multiples of 10, at least 20")
     parser.add_argument("--binaries", nargs="*", choices=tools.MATRIX)
     parser.add_argument(
         "--plain", choices=["stopped", "whole", "none"], help="plain runs; the largest are stopped early"
