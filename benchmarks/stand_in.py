@@ -1,10 +1,13 @@
 """What kl adds to a command that it only passes through to the binary."""
 
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
+from benchmarks.cli import IMPORTS
 from benchmarks.measure import Ratio, medians
+from tests.support import processes
 from tests.support.hcl_text import call, write_files
 from tests.support.server import Server
 from tests.support.stack import Stack, resources
@@ -31,9 +34,12 @@ def ratios():
             required = 'terraform {\n  required_version = ">= 1.5"\n}\n'
             write_files(stack.directory, {"main.tf": required + call("m"), "m/main.tf": required + resources(10)})
             stack.init().tf("apply", "-auto-approve")
+            # Nearly all that kl adds is Python's start, which takes twice as long on some machines as on others.
+            yardstick = partial(processes.run, [sys.executable, "-c", IMPORTS], cwd=name, env=stack.env)
             for command in COMMANDS:
                 program, *words = command.split()
                 run = stack.kl if program == "kl" else partial(stand_in, stack)
-                ours, plain = medians(partial(run, *words), partial(stack.tf, *words), rounds=21)
-                title = f"`{command}`, {backend}, against the plain binary, which it may exceed by {ADDED_SECONDS} s"
-                yield Ratio(title, ours, plain, at_most=round(1 + ADDED_SECONDS / plain, 2))
+                ours, plain, imports = medians(partial(run, *words), partial(stack.tf, *words), yardstick, rounds=21)
+                title = f"What `{command}` adds to the plain binary, {backend}"
+                yield Ratio(f"{title}, against the time allowed", ours - plain, ADDED_SECONDS, at_most=1)
+                yield Ratio(f"{title}, against importing Typer, httpx and Rich", ours - plain, imports)

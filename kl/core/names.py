@@ -10,6 +10,8 @@ LEVELS = ("tenant", "environment", "state")
 MAX_LENGTH = 255
 # In a template such as `acme/{workspace}/app`, it stands for the environment.
 WORKSPACE = "{workspace}"
+# It is here so that a command can recognise a run token without loading the API's messages.
+RUN_TOKEN_PREFIX = "klr_"
 _SEGMENT = re.compile(r"[A-Za-z0-9._-]+")
 _TEMPLATE = re.compile(r"(?:(?P<tenant>[^/{}]+)/)?\{workspace\}/(?P<name>[^{}]+)")
 

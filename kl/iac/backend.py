@@ -1,13 +1,12 @@
 """Which backend a directory uses, however it was configured."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
-
-import msgspec
 
 from kl.core import urls, workspaces
 from kl.core.hosts import ConnectionOptions
@@ -95,15 +94,6 @@ class OurBackend(Backend):
         return "http" if self.type == "http" else "cloud"
 
 
-class _Recorded(msgspec.Struct):
-    type: str = ""
-    config: dict[str, Any] | None = None
-
-
-class _Record(msgspec.Struct):
-    backend: _Recorded | None = None
-
-
 def discover(directory: Path, environ: Mapping[str, str]) -> Backend | None:
     """The backend that `init` recorded, else the one the configuration declares. None means local state.
 
@@ -130,14 +120,15 @@ def recorded(directory: Path, environ: Mapping[str, str]) -> Backend | None:
     path = data_directory(directory, environ) / RECORD
     try:
         data = to_utf8(path.read_bytes(), str(path))
-        record = msgspec.json.decode(data, type=_Record).backend if data.strip() else None
+        record = (json.loads(data).get("backend") or {}) if data.strip() else {}
+        kind, config = record.get("type") or "", record.get("config") or {}
+        if not (isinstance(kind, str) and isinstance(config, dict)):
+            raise ValueError
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    except (ValueError, AttributeError, RecursionError):
         raise InvalidInputError(f"The backend record {path} is damaged.", "Delete it and run `kl init`.") from None
-    if record is None or not record.type:
-        return None
-    return describe(record.type, record.config or {}, path.parent, environ, initialized=True)
+    return describe(kind, config, path.parent, environ, initialized=True) if kind else None
 
 
 def declared(directory: Path, environ: Mapping[str, str]) -> Backend | None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from kl.client.settings import Setting
 from kl.core import urls
-from kl.core.api.run_tokens import PREFIX as RUN_TOKEN_PREFIX
+from kl.core.names import RUN_TOKEN_PREFIX
 from kl.iac.backend import Backend
 
 FROM_BACKEND = "the backend"

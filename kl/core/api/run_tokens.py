@@ -6,8 +6,9 @@ import msgspec
 from msgspec import Struct
 
 from kl.core.api.endpoint import Empty, Endpoint, Id, Role, Text
+from kl.core.names import RUN_TOKEN_PREFIX
 
-PREFIX = "klr_"
+PREFIX = RUN_TOKEN_PREFIX
 # How long a run token lasts without renewal.
 LEASE_SECONDS = 600.0
 

@@ -12,8 +12,13 @@ SLOW_TO_LOAD = {"httpx", "ssl", "typer", "rich", "packaging", "kl.iac.config.mod
 def test_a_passed_through_command_loads_no_large_library(make_stack, style):
     stack = make_stack('terraform {\n  required_version = ">= 1.5"\n}\n' + resources(1), style=style)
     stack.tf("apply", "-auto-approve")
+    stack.kl("iac", "which")  # The first command asks the binary for its version.
     env = {"PYTHONPROFILEIMPORTTIME": "1", "COVERAGE_PROCESS_START": None}
-    for done in (stack.kl("validate", env=env), stack.kl("show", env=env), stand_in(stack, "refresh", env=env)):
+    for done, unwanted in [
+        (stack.kl("validate", env=env), SLOW_TO_LOAD | {"msgspec", "subprocess"}),
+        (stack.kl("show", env=env), SLOW_TO_LOAD),
+        (stand_in(stack, "refresh", env=env), SLOW_TO_LOAD),
+    ]:
         loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
         assert "kl.workflows.context" in loaded
-        assert not SLOW_TO_LOAD & loaded
+        assert not unwanted & loaded
