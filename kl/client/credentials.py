@@ -1,10 +1,10 @@
 """Saved tokens. Each origin has its own file, so two logins at once cannot undo each other."""
 
+import json
 import os
 from pathlib import Path
 from urllib.parse import quote
 
-import msgspec
 import platformdirs
 
 from kl.core import atomic
@@ -12,15 +12,6 @@ from kl.core.urls import origin, shown
 from kl.errors import InvalidInputError
 
 FORMAT_VERSION = 1
-
-
-class _Format(msgspec.Struct):
-    format_version: int
-
-
-class _Saved(_Format):
-    origin: str
-    token: str
 
 
 def token_path(url: str) -> Path:
@@ -34,7 +25,8 @@ def save_token(url: str, token: str) -> Path:
     """Replace the token for this address's origin, and return the file that holds it."""
     path = token_path(url)
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    atomic.write(path, msgspec.json.encode(_Saved(FORMAT_VERSION, origin(url), token)) + b"\n")
+    saved = {"format_version": FORMAT_VERSION, "origin": origin(url), "token": token}
+    atomic.write(path, json.dumps(saved, separators=(",", ":")).encode() + b"\n")
     return path
 
 
@@ -42,17 +34,18 @@ def load_token(url: str) -> str | None:
     path = token_path(url)
     if not os.path.exists(path):
         return None
-    content = path.read_bytes()
     try:
-        found = msgspec.json.decode(content, type=_Format).format_version
-        if found != FORMAT_VERSION:
+        saved = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        saved = None
+    match saved:
+        case {"format_version": int(found)} if found != FORMAT_VERSION:
             raise InvalidInputError(
                 f"{path} has format {found}, which this kl cannot read.", "Upgrade kl, or run `kl login` again."
             )
-        saved = msgspec.json.decode(content, type=_Saved)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise InvalidInputError(f"The saved token in {path} is damaged.", "Run `kl login` again.") from None
-    return saved.token if saved.token and saved.origin == origin(url) else None
+        case {"format_version": int(), "origin": str(saved_origin), "token": str(token)}:
+            return token if token and saved_origin == origin(url) else None
+    raise InvalidInputError(f"The saved token in {path} is damaged.", "Run `kl login` again.")
 
 
 def exports_folder(url: str) -> Path:

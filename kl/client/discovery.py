@@ -3,10 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from kl.core import urls, workspaces
-from kl.core.api.endpoint import Empty, Endpoint, Role
 from kl.core.hosts import is_loopback
 from kl.errors import UnavailableError
 
@@ -14,13 +11,6 @@ if TYPE_CHECKING:
     from kl.client.api import Api
 
 _TIMEOUT_SECONDS = 5.0
-
-
-class _Services(msgspec.Struct):
-    root: str | None = msgspec.field(default=None, name=workspaces.OUR_SERVICE)
-
-
-_DISCOVERY = Endpoint("GET", workspaces.DISCOVERY_PATH, Empty, _Services, Role.OUTPUTS, "", reach="public")
 
 
 def server_at(hostname: str, configured: str | None, connect: Callable[[str], "Api"]) -> str | None:
@@ -42,9 +32,21 @@ def server_at(hostname: str, configured: str | None, connect: Callable[[str], "A
     for url in candidates:
         try:
             with connect(url) as api:
-                root = api.call(_DISCOVERY, Empty(), timeout=_TIMEOUT_SECONDS, retry=url == candidates[-1]).root
-            return None if root is None else url
+                return url if _is_ours(api, retry=url == candidates[-1]) else None
         except UnavailableError:
             if url == candidates[-1]:
                 raise
     return None
+
+
+def _is_ours(api: "Api", *, retry: bool) -> bool:
+    # Most commands know the server already, and need not load these.
+    import msgspec
+
+    from kl.core.api.endpoint import Empty, Endpoint, Role
+
+    class Services(msgspec.Struct):
+        root: str | None = msgspec.field(default=None, name=workspaces.OUR_SERVICE)
+
+    discovery = Endpoint("GET", workspaces.DISCOVERY_PATH, Empty, Services, Role.OUTPUTS, "", reach="public")
+    return api.call(discovery, Empty(), timeout=_TIMEOUT_SECONDS, retry=retry).root is not None

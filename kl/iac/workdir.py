@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kl.errors import KlError
+from kl.iac import command_line
 
 
 class Launch(NamedTuple):
@@ -55,3 +56,8 @@ def launch(words: Sequence[str], directory: Path, env: Mapping[str, str]) -> Lau
         directory /= words[0].removeprefix("-chdir=")
         words = words[1:]
     return Launch([f"-chdir={directory}", *words], origin.directory, {**env, "PWD": origin.pwd or ""})
+
+
+def launch_as_typed(words: Sequence[str], directory: Path, env: Mapping[str, str]) -> Launch:
+    """For a user's own words. If they have a -chdir, it leads from where kl is to `directory`."""
+    return launch(words, Path.cwd() if command_line.working_directory(words) else directory, env)

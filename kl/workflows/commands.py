@@ -7,9 +7,8 @@ from pathlib import Path
 from kl.core.api.endpoint import Role
 from kl.core.api.run_tokens import IssueRunToken
 from kl.iac import backend as backends
-from kl.iac import command_line, runner, streams, workdir
+from kl.iac import command_line, runner, workdir
 from kl.iac.backend import Backend
-from kl.iac.command_line import split, working_directory
 from kl.workflows import run_access
 from kl.workflows.context import Context
 
@@ -20,7 +19,6 @@ _ROLES = {
     "plan": Role.PLAN,
     "workspace delete": Role.ADMIN,
 }
-_STATE_READS = ("output", "state list", "state pull", "workspace list")
 # These may read a `terraform_remote_state`.
 _EVALUATING = ("apply", "console", "destroy", "import", "plan", "query", "refresh", "test")
 # As the binary names its operation when it locks through an `http` backend.
@@ -29,32 +27,12 @@ _OPERATIONS = {"plan": "OperationTypePlan", "apply": "OperationTypeApply", "dest
 
 def execute(context: Context, words: Sequence[str], *, stdout_to_stderr: bool = False) -> int:
     """`context` is that of the -chdir among the words, if there is one. For `init`, see `project`."""
-    with runner.signals(), _environment(context, split(words)[1]) as env:
+    with runner.signals(), _environment(context, command_line.split(words)[1]) as env:
         return start(context, words, env, stdout_to_stderr=stdout_to_stderr)
 
 
-def read_quickly(context: Context, words: Sequence[str]) -> bool:
-    """Try a command that only reads the state, without a run token. False if it has to be run by `execute`.
-
-    Getting a run token would double the time of `kl output`. These commands evaluate nothing and start no provider, so
-    only the backend sees the token. A failed try prints nothing: with a run token, kl can say why the server refused.
-    """
-    is_a_read = command_line.name(split(words)[1]) in _STATE_READS
-    # A variable file may be a pipe, which a failed try would leave empty for the second.
-    reads_a_file = any("-var-file" in word for word in words)
-    if reads_a_file or not (is_a_read and context.our_backend):
-        return False
-    with run_access.environment(context, evaluates=False, required=False, own_token=True) as env:
-        launch = workdir.launch(words, Path.cwd() if working_directory(words) else context.directory, env)
-        done = runner.run([context.binary.path, *launch.words], cwd=launch.cwd, env=launch.env, capture=True)
-    if done.returncode == 0:
-        streams.emit(2, done.stderr)
-        streams.emit(1, done.stdout)
-    return done.returncode == 0
-
-
 def start(context: Context, words: Sequence[str], env: Mapping[str, str], *, stdout_to_stderr: bool) -> int:
-    launch = workdir.launch(words, Path.cwd() if working_directory(words) else context.directory, env)
+    launch = workdir.launch_as_typed(words, context.directory, env)
     argv = [str(context.binary.path), *launch.words]
     return runner.run(argv, cwd=launch.cwd, env=launch.env, stdout_to_stderr=stdout_to_stderr).returncode
 

@@ -104,10 +104,10 @@ def project_bytes(
 
 def plan_source(context: Context, binary: Binary, path: Path, variables: Sequence[str]) -> "PlanSource":
     from kl.iac.plan_reader import PlanSource
-    from kl.workflows import run_access
+    from kl.workflows import binary_environment
 
     taken = variables if binary.show_takes_variables else ()
-    return PlanSource(path, binary, context.directory, run_access.without_token(context), taken)
+    return PlanSource(path, binary, context.directory, binary_environment.without_token(context), taken)
 
 
 def check(

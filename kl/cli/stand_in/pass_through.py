@@ -74,10 +74,12 @@ def _take_options(words: list[str]) -> tuple[dict[str, str], list[str]]:
 def execute(context: "Context", global_flags: list[str], words: list[str], *, replace_process: bool) -> int:
     if not command_line.opens_backend(words):
         return without_token(context, [*global_flags, *words], replace_process=replace_process)
+    from kl.workflows import state_reads
+
+    if state_reads.attempt(context, [*global_flags, *words]):
+        return 0
     from kl.workflows import commands
 
-    if commands.read_quickly(context, [*global_flags, *words]):
-        return 0
     return commands.execute(context, [*global_flags, *words])
 
 

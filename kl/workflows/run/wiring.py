@@ -17,7 +17,7 @@ from kl.iac import backend as backends
 from kl.iac import datadir, http_locks, plan_backend, planfile
 from kl.iac.backend import Backend, OurBackend
 from kl.iac.binaries.binary import Binary
-from kl.workflows import run_access
+from kl.workflows import binary_environment, run_access
 from kl.workflows.context import Context
 
 _IDENTITY = ("client_certificate_pem", "client_private_key_pem")
@@ -91,7 +91,7 @@ def for_apply(context: Context, wiring: Wiring, path: Path, binary: Binary) -> I
 
 def for_show(context: Context) -> dict[str, str]:
     """The environment in which to read a plan, which calls no backend."""
-    return _for_one_step(run_access.without_token(context))
+    return _for_one_step(binary_environment.without_token(context))
 
 
 @contextmanager
