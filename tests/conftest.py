@@ -49,15 +49,15 @@ def pytest_runtest_setup(item):
 
 
 def _starts_kl_afresh(item):
-    """The first case of every other test starts `kl` as a user does, and measures its coverage. That costs a second."""
+    """The first case of every fourth test starts `kl` as a user does, and measures its coverage. That costs a second."""
     is_first_case = not hasattr(item, "callspec") or not any(item.callspec.indices.values())
-    return is_first_case and zlib.crc32(item.originalname.encode()) % 2 == 0
+    return is_first_case and zlib.crc32(item.originalname.encode()) % 4 == 0
 
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """Shared by many tests, each inside its own `tenant`."""
-    with Server(tmp_path_factory.mktemp("server")) as running:
+    with Server(tmp_path_factory.mktemp("server"), env=processes.COVERAGE_ENV) as running:
         yield running
 
 
@@ -76,7 +76,8 @@ def postgres():
 
 @pytest.fixture(scope="session")
 def postgres_server(tmp_path_factory, postgres):
-    with Server(tmp_path_factory.mktemp("server"), "--database-url", postgres.new_database()) as running:
+    database = ("--database-url", postgres.new_database())
+    with Server(tmp_path_factory.mktemp("server"), *database, env=processes.COVERAGE_ENV) as running:
         yield running
 
 

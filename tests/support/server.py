@@ -11,7 +11,7 @@ import httpx
 
 from kl.client.api import Api
 from kl.core.api import quota
-from tests.support.processes import COVERAGE_ENV, KL, clean_env, wait_for
+from tests.support.processes import KL, clean_env, wait_for
 
 
 class Server:
@@ -22,7 +22,7 @@ class Server:
         self.data_dir = self.directory / "data"
         self.log = self.directory / "server.log"
         self.token = token or "kl_" + secrets.token_urlsafe(24)
-        self.env = clean_env(self.directory / "home", KL_ADMIN_TOKEN=self.token, **COVERAGE_ENV) | (env or {})
+        self.env = clean_env(self.directory / "home", KL_ADMIN_TOKEN=self.token) | (env or {})
         self.args = [*map(str, args)]
         self.port = 0
         self.start()
