@@ -49,7 +49,7 @@ def pytest_runtest_setup(item):
 
 
 def _starts_kl_afresh(item):
-    """The first case of every fourth test starts `kl` as a user does, and measures its coverage. That costs a second."""
+    """The first case of every fourth test starts `kl` as a user does, and measures its coverage, which is slow."""
     is_first_case = not hasattr(item, "callspec") or not any(item.callspec.indices.values())
     return is_first_case and zlib.crc32(item.originalname.encode()) % 4 == 0
 
