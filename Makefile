@@ -24,7 +24,7 @@ test: lint
 	$(BIN)/coverage report
 
 test-fast: .venv/.ready
-	$(BIN)/pytest --quiet --numprocesses 2 -m 'not slow' tests/cli tests/client tests/core tests/iac tests/workflows
+	$(BIN)/pytest --quiet --numprocesses 2 -m 'not slow' --ignore tests/e2e --ignore tests/release --ignore tests/server
 
 demo: .venv/.ready
 	$(BIN)/python examples/quickstart/demo.py

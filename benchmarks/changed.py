@@ -39,7 +39,7 @@ STOP_FACTOR = 1.25
 # Makes kl report the time that it spends on the baseline. Two whole applies differ by more than that from noise alone.
 TIMING_THE_BASELINE = """
 import sys, time
-from kl.workflows.run import changed_runs
+from kl.run import changed_runs
 def timed(step):
     def run(*args):
         start = time.perf_counter()

@@ -5,10 +5,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kl.core.api.quota import Dimension, QuotaReply, Reservation, TypeDimension
     from kl.core.api.rules import BrokenRule
-    from kl.core.plan.model import Counts
     from kl.errors import ForbiddenError, InvalidInputError, KlError, UnauthenticatedError, UnavailableError
-    from kl.workflows.library import check_quota, project_plan, release_quota, remaining_quota
-    from kl.workflows.quota_check import Projection
+    from kl.library import check_quota, project_plan, release_quota, remaining_quota
+    from kl.plan.model import Counts
+    from kl.run.quota_check import Projection
 
 __all__ = [
     "BrokenRule",
@@ -29,7 +29,7 @@ __all__ = [
     "remaining_quota",
 ]
 
-_HOMES = ("kl.errors", "kl.core.api.quota", "kl.core.api.rules", "kl.core.plan.model", "kl.workflows.library")
+_HOMES = ("kl.errors", "kl.core.api.quota", "kl.core.api.rules", "kl.plan.model", "kl.library")
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any name.
 

@@ -27,7 +27,7 @@ for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, lambda *_: None)
 
 
-_FAST_FOLDERS = {"cli", "client", "core", "iac", "workflows"}
+_SLOW_FOLDERS = {"e2e", "release", "server"}
 _SLOW_FIXTURES = {"server", "any_server", "postgres", "database_url", "moto"}
 
 
@@ -35,7 +35,7 @@ _SLOW_FIXTURES = {"server", "any_server", "postgres", "database_url", "moto"}
 def pytest_itemcollected(item):
     """`make test-fast` runs the tests that are not marked slow."""
     folder = item.path.relative_to(Path(__file__).parent).parts[0]
-    if folder not in _FAST_FOLDERS or _SLOW_FIXTURES & set(item.fixturenames):
+    if folder in _SLOW_FOLDERS or folder.endswith(".py") or _SLOW_FIXTURES & set(item.fixturenames):
         item.add_marker(pytest.mark.slow)
 
 

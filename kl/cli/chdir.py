@@ -25,6 +25,6 @@ def split(args: list[str]) -> tuple[str | None, list[str]]:
 
 
 def enter(directory: str) -> None:
-    from kl.iac import workdir
+    from kl.terraform import workdir
 
     workdir.enter(directory)

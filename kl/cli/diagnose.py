@@ -5,9 +5,9 @@ from pathlib import Path
 
 from kl.cli import options
 from kl.cli.terminal import output
+from kl.client.context import Context
 from kl.client.settings import Setting
 from kl.core import urls
-from kl.workflows.context import Context
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
 
@@ -54,7 +54,7 @@ def doctor(
     json: options.Json = False,
 ) -> int:
     """Check the settings, binary, backend, server, token, state and quota. The first failure sets the exit code."""
-    from kl.workflows.doctor import Finding, examine
+    from kl.project.doctor import Finding, examine
 
     warnings: list[str] = []
     context = Context(

@@ -8,11 +8,11 @@ import typer
 from kl.cli import options
 from kl.cli.terminal import output
 from kl.core.api import platform
-from kl.core.pins import TESTED, parse_pin, support_level
-from kl.core.versions import TITLES
 from kl.errors import BinaryNotFoundError, UsageError
-from kl.iac.binaries.binary import Binary
-from kl.iac.binaries.resolve import FAMILY_OF, Finder
+from kl.terraform.binaries.binary import Binary
+from kl.terraform.binaries.pins import TESTED, parse_pin, support_level
+from kl.terraform.binaries.resolve import FAMILY_OF, Finder
+from kl.terraform.binaries.versions import TITLES
 
 
 def _facts(binary: Binary) -> dict[str, Any]:
@@ -70,7 +70,7 @@ def install(
     json: options.Json = False,
 ) -> None:
     """Install a release from conda-forge into kl's own store."""
-    from kl.iac.binaries import install as store
+    from kl.terraform.binaries import install as store
 
     family = FAMILY_OF.get(name.lower())
     if family is None:

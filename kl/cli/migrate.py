@@ -12,17 +12,17 @@ from rich.text import Text
 
 from kl.cli import options, variables
 from kl.cli.terminal import output
+from kl.client.context import Context
 from kl.core.api import platform
 from kl.core.api.endpoint import Empty
 from kl.core.names import DEFAULT, WORKSPACE, segments
 from kl.core.text import plural
 from kl.errors import KlError, UsageError
-from kl.iac.variables import Variables
-from kl.workflows.context import Context
-from kl.workflows.migration import estate, stacks
-from kl.workflows.migration.estate import Estate
-from kl.workflows.migration.model import Migration, Stack
-from kl.workflows.migration.readers import Reader
+from kl.migrate import estate, stacks
+from kl.migrate.estate import Estate
+from kl.migrate.model import Migration, Stack
+from kl.migrate.readers import Reader
+from kl.terraform.variables import Variables
 
 _STATUS = {
     "ready": ("will move", "green"),

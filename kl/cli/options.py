@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from kl.cli.terminal import output
+from kl.client.context import Context
 from kl.errors import UsageError
-from kl.workflows.context import Context
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]

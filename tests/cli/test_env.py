@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kl.core.shells import Shell, export_line
+from kl.project.shells import Shell, export_line
 from tests.support.processes import run
 
 SERVER = "https://kl.example"

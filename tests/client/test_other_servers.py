@@ -4,12 +4,12 @@ import httpx
 import pytest
 import respx
 
+from kl.client import run_access
 from kl.client.api import Api
+from kl.client.context import Context
 from kl.core.api import quota, states
 from kl.core.api.endpoint import OfState
 from kl.errors import InvalidInputError, UnavailableError
-from kl.workflows import run_access
-from kl.workflows.context import Context
 
 URL = "http://127.0.0.1:1"
 

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from kl.core.versions import Constraint, Release
+from kl.config.terraform_block import own_versions
 from kl.errors import InvalidInputError
-from kl.iac.config.terraform_block import own_versions
+from kl.terraform.binaries.versions import Constraint, Release
 from tests.support import tools
 from tests.support.processes import clean_env, run
 

@@ -2,10 +2,10 @@
 
 from contextlib import closing
 
+from kl.changed.snapshot import Snapshot
+from kl.client.context import Context
 from kl.core.api import baselines, holds
-from kl.workflows.changed.snapshot import Snapshot
-from kl.workflows.context import Context
-from kl.workflows.slicing.scoped import tree_of
+from kl.scoped.scoped import tree_of
 
 
 def with_baseline(stack):

@@ -14,14 +14,14 @@ from contextlib import closing, suppress
 from pathlib import Path
 from random import Random
 
+from kl.changed.comparing import compare
+from kl.changed.snapshot import Snapshot
+from kl.client.context import Context
 from kl.errors import BinaryFailedError
-from kl.iac import arguments
-from kl.workflows.changed.comparing import compare
-from kl.workflows.changed.snapshot import Snapshot
-from kl.workflows.context import Context
-from kl.workflows.run import applying, planning
-from kl.workflows.run.job import Request
-from kl.workflows.slicing.scoped import tree_of
+from kl.run import applying, planning
+from kl.run.job import Request
+from kl.scoped.scoped import tree_of
+from kl.terraform import arguments
 from tests.support import tools
 from tests.support.random_estates import Estate
 from tests.support.server import Server

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from kl.core.addresses import Address
-from kl.core.plan.json_reader import read_plan
+from kl.plan.json_reader import read_plan
 
 PLANS = Path(__file__).parents[1] / "data" / "plans"
 EXPECTED = json.loads((PLANS / "expected.json").read_text())

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kl.core.names import StateName
 from kl.core.workspaces import BASE_PATH, workspace_of
-from kl.iac import cli_config
+from kl.terraform import cli_config
 from tests.support import tools
 from tests.support.processes import KL, clean_env, run
 

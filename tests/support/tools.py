@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from kl.iac.binaries.conda import install_package
+from kl.terraform.binaries.conda import install_package
 
 MATRIX = ["terraform-1.5.7", "terraform-1.9.8", "terraform-1.15.5", "tofu-1.9.1", "tofu-1.11.5"]
 TERRAFORM, TOFU = LATEST = ["terraform-1.15.5", "tofu-1.11.5"]

@@ -2,10 +2,10 @@
 
 import json
 
-from kl.core.slicing.stored import StoredBlocks
+from kl.config import hcl
+from kl.config.modules import Tree
 from kl.core.slicing.units import Unit
-from kl.iac.config import hcl
-from kl.iac.config.modules import Tree
+from kl.scoped.stored import StoredBlocks
 from tests.support.hcl_text import expand, write_files
 
 

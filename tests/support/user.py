@@ -10,7 +10,7 @@ import pytest
 
 from kl.cli import main
 from kl.cli.terminal import output
-from kl.workflows.context import Context
+from kl.client.context import Context
 from tests.support.processes import Result, clean_env
 
 # What an installer needs to reach its registry from this machine, and the cache that saves it the download.

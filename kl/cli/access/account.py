@@ -11,16 +11,16 @@ import typer
 from kl.cli import options
 from kl.cli.access.console import open_in_browser
 from kl.cli.terminal import output
-from kl.client import credentials
+from kl.client import browser_login, credentials
 from kl.client.api import UnknownRouteError
+from kl.client.context import Context
 from kl.core.api import platform
 from kl.core.api.endpoint import Empty
 from kl.core.api.grants import describe
-from kl.core.shells import Shell, export_line
 from kl.core.text import decode_text
 from kl.errors import NotFoundError, UsageError
-from kl.workflows import browser_login, exports
-from kl.workflows.context import Context
+from kl.project import exports
+from kl.project.shells import Shell, export_line
 
 Url = Annotated[str | None, typer.Argument(metavar="URL", help="The server's address, like --server.")]
 _MAX_INPUT = 16_384

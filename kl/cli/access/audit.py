@@ -12,7 +12,7 @@ from kl.cli.terminal import output, paging
 from kl.core.api import access
 from kl.core.durations import parse_duration
 from kl.errors import UsageError
-from kl.workflows.state.stored import read_pages
+from kl.state.stored import read_pages
 
 _TIME = "A duration ago, like 2h, or a time, like 2026-03-01T12:00. UTC unless it says otherwise."
 

@@ -11,7 +11,7 @@ from kl.core.api.endpoint import Role
 from kl.core.api.grants import Grant, parse_grant
 from kl.core.durations import parse_duration
 from kl.errors import UsageError
-from kl.workflows.state.stored import read_pages
+from kl.state.stored import read_pages
 
 RoleOption = Annotated[Role | None, typer.Option("--role", help="Each role includes those before it.")]
 PrefixOption = Annotated[

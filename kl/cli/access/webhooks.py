@@ -12,7 +12,7 @@ from kl.core.api.endpoint import Empty
 from kl.core.api.webhooks import Delivery, DeliveryStatus, Format
 from kl.core.text import plural
 from kl.errors import KlError, UsageError
-from kl.workflows.state.stored import read_pages
+from kl.state.stored import read_pages
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The webhook's name or id.")]
 

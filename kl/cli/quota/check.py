@@ -11,13 +11,13 @@ import typer
 from kl.cli import options, variables
 from kl.cli.quota.view import show_headroom, show_sentence
 from kl.cli.terminal import output
+from kl.client.context import Context
 from kl.core import rules
 from kl.core.api.quota import RELEASE, Release
 from kl.core.durations import parse_duration
 from kl.core.rules import require_admitted
 from kl.errors import UsageError
-from kl.workflows import quota_check
-from kl.workflows.context import Context
+from kl.run import quota_check
 
 
 def _project(context: Context, name: str, flags: list[str], reader: str | None) -> quota_check.Projection:

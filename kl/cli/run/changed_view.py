@@ -2,11 +2,11 @@
 
 from rich.text import Text
 
+from kl.changed.report import Report
 from kl.cli.terminal import output
-from kl.core.changed.report import Report
-from kl.core.plan.model import Plan
 from kl.core.text import one_line, plural
-from kl.workflows.run.results import Targeting
+from kl.plan.model import Plan
+from kl.run.results import Targeting
 
 _LISTED = 10
 

@@ -14,15 +14,15 @@ from kl.cli.quota.view import show_verdict
 from kl.cli.run import drift_view
 from kl.cli.run.progress import Terminal
 from kl.cli.terminal import output
+from kl.client.context import Context
 from kl.core.durations import parse_duration
-from kl.core.plan.findings import changed_outside
+from kl.drift.check import DeclinedError, Report, accept_drift, check_all
 from kl.errors import KlError, UsageError
-from kl.iac.variables import Variables
-from kl.workflows import terragrunt_units
-from kl.workflows.context import Context
-from kl.workflows.drift import DeclinedError, Report, accept_drift, check_all
-from kl.workflows.run.job import Request
-from kl.workflows.run.results import Outcome
+from kl.plan.findings import changed_outside
+from kl.run import terragrunt_units
+from kl.run.job import Request
+from kl.run.results import Outcome
+from kl.terraform.variables import Variables
 
 
 def drift(

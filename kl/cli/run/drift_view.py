@@ -3,11 +3,11 @@
 from rich.text import Text
 
 from kl.cli.terminal import output
-from kl.core.plan.findings import Finding, OutsideChange
-from kl.core.plan.wording import effect, single_line
 from kl.core.text import plural
+from kl.drift.check import Report
 from kl.errors import KlError
-from kl.workflows.drift import Report
+from kl.plan.findings import Finding, OutsideChange
+from kl.plan.wording import effect, single_line
 
 _LISTED = 20
 STATUSES = {

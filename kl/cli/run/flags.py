@@ -13,11 +13,11 @@ from kl.cli.terminal import output
 from kl.core.durations import parse_duration
 from kl.core.rules import override_reason
 from kl.errors import UsageError
-from kl.iac import arguments
-from kl.iac.arguments import FLAGS, Command
-from kl.iac.plan_reader import choose_reader
-from kl.workflows.run.job import Request
-from kl.workflows.run.lease import check_id, parse_ttl
+from kl.run.job import Request
+from kl.run.lease import check_id, parse_ttl
+from kl.terraform import arguments
+from kl.terraform.arguments import FLAGS, Command
+from kl.terraform.plan_reader import choose_reader
 
 _BINARY_WORDS = "kl.binary_words"
 _OPTIONS = "kl.run_options"

@@ -9,12 +9,12 @@ from kl.cli import options
 from kl.cli.run import progress
 from kl.cli.run.flags import RunCommand, RunOptions, given_options, request_from
 from kl.cli.terminal import output
+from kl.client.context import Context
 from kl.errors import UsageError
-from kl.iac import workdir
-from kl.iac.arguments import Command
-from kl.workflows.context import Context
-from kl.workflows.run import applying, planning, remote_execution
-from kl.workflows.run.job import Request
+from kl.run import applying, planning, remote_execution
+from kl.run.job import Request
+from kl.terraform import workdir
+from kl.terraform.arguments import Command
 
 PlanFile = Annotated[str | None, typer.Argument(metavar="PLAN", help="A saved plan. It is applied without asking.")]
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from kl.cli.terminal import output
-from kl.core.plan import wording
-from kl.core.plan.model import Plan
-from kl.core.plan.readers import AffectedStack
-from kl.core.plan.renames import Rename, find_renames
-from kl.core.plan.wording import Section, single_line
+from kl.plan import wording
+from kl.plan.model import Plan
+from kl.plan.readers import AffectedStack
+from kl.plan.renames import Rename, find_renames
+from kl.plan.wording import Section, single_line
 
 _LISTED = 10
 

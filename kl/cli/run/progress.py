@@ -13,8 +13,8 @@ from kl.core import approval
 from kl.core.api.reviews import Review
 from kl.core.text import plural
 from kl.errors import KlError, LockedError
-from kl.workflows.run.job import Request
-from kl.workflows.run.results import Outcome, Targeting
+from kl.run.job import Request
+from kl.run.results import Outcome, Targeting
 
 _LISTED = 15
 
@@ -61,7 +61,7 @@ class Terminal:
         if outcome.targeting.changed:
             changed_view.show_limits(outcome.targeting.changed, outcome.plan)
         if self._summary:
-            from kl.core.plan.markdown import markdown
+            from kl.plan.markdown import markdown
 
             notes = partial(changed.paragraphs, outcome.plan) if (changed := outcome.targeting.changed) else None
             text = markdown(outcome.plan, outcome.quota, outcome.state_name, outcome.stacks, notes=notes)

@@ -10,9 +10,9 @@ from typer.core import TyperCommand
 from kl.cli import options
 from kl.cli.terminal import output
 from kl.errors import UsageError
-from kl.iac import command_line
-from kl.iac.init_backends import SWITCHES, VALUE_FLAGS
-from kl.workflows import project
+from kl.project import init as project
+from kl.terraform import command_line
+from kl.terraform.init_backends import SWITCHES, VALUE_FLAGS
 
 _BINARY_WORDS = "kl.binary_words"
 _OWN_VALUES = ("--state", "--server", "--terraform-bin", "--iac-version")

@@ -11,8 +11,8 @@ import textwrap
 from typing import NamedTuple
 
 from kl.errors import KlError
-from kl.iac.arguments import Arguments
-from kl.iac.binaries.binary import Binary
+from kl.terraform.arguments import Arguments
+from kl.terraform.binaries.binary import Binary
 
 _DEFAULT_COLUMNS = 78
 

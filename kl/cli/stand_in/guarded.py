@@ -14,12 +14,12 @@ from kl.cli.run.flags import RunOptions, build_request
 from kl.cli.stand_in import pass_through, rewriting
 from kl.cli.stand_in.dialogue import Dialogue
 from kl.cli.terminal import output
+from kl.client.context import Context
 from kl.errors import UsageError
-from kl.iac.arguments import FLAGS, Command, parse_boolean
-from kl.workflows.context import Context
-from kl.workflows.run import applying, planning, remote_execution
-from kl.workflows.run.job import Request
-from kl.workflows.run.results import Outcome
+from kl.run import applying, planning, remote_execution
+from kl.run.job import Request
+from kl.run.results import Outcome
+from kl.terraform.arguments import FLAGS, Command, parse_boolean
 
 # Terragrunt and Atlantis make it easier to set a variable than to add a flag.
 VARIABLES = {

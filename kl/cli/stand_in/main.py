@@ -6,11 +6,11 @@ from pathlib import Path
 
 from kl.cli import chdir, failures
 from kl.cli.stand_in import pass_through
-from kl.core.versions import Family
+from kl.client.context import Context
 from kl.errors import InterruptedRunError, KlError, UsageError
-from kl.iac import command_line
-from kl.iac.binaries.probe import PROBE_ANSWER, PROBE_VARIABLE
-from kl.workflows.context import Context
+from kl.terraform import command_line
+from kl.terraform.binaries.probe import PROBE_ANSWER, PROBE_VARIABLE
+from kl.terraform.binaries.versions import Family
 
 _GUARDED = ("plan", "apply", "destroy")
 
@@ -44,13 +44,13 @@ def _dispatch(family: Family, args: list[str]) -> int:
         return pass_through.execute(context, global_flags, words, replace_process=True)
     if directories:
         chdir.enter(directory)
-    from kl.iac import terragrunt
+    from kl.terraform import terragrunt
 
     if command == "plan" and os.environ.get(terragrunt.DESCRIBE_VARIABLE):
         return _describe_plan(family, words[1:])
     context = open_context(family, ".")
     if command == "init":
-        from kl.workflows import project
+        from kl.project import init as project
 
         return project.execute(context, words)
     from kl.cli.stand_in import guarded
@@ -60,7 +60,7 @@ def _dispatch(family: Family, args: list[str]) -> int:
 
 def _describe_plan(family: Family, flags: list[str]) -> int:
     """`kl drift` has started Terragrunt only to learn how it would plan."""
-    from kl.iac import terragrunt
+    from kl.terraform import terragrunt
 
     environ = dict(os.environ)
     del environ[terragrunt.DESCRIBE_VARIABLE]
@@ -71,7 +71,7 @@ def _describe_plan(family: Family, flags: list[str]) -> int:
 
 def open_context(family: Family, directory: str, *, few_requests: bool = False) -> Context:
     """The stand-in's name decides the family. A binary that the settings name is used only if it is of that family."""
-    from kl.iac.binaries.resolve import Finder
+    from kl.terraform.binaries.resolve import Finder
 
     context = Context(Path(directory), warn=failures.warn, few_requests=few_requests)
     named = context.settings.bin

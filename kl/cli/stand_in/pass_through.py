@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from kl.cli import chdir, failures
 from kl.errors import UsageError
-from kl.iac import command_line
+from kl.terraform import command_line
 
 if TYPE_CHECKING:
-    from kl.workflows.context import Context
+    from kl.client.context import Context
 
 COMMANDS = (
     *("console", "fmt", "get", "graph", "import", "metadata", "modules", "output", "providers"),
@@ -35,7 +35,7 @@ def is_wanted(args: list[str]) -> bool:
 
 def run(args: list[str], *, replace_process: bool = False) -> int:
     """`kl validate` and its like. kl takes its own options out, and the binary gets the rest as it was typed."""
-    from kl.workflows.context import Context
+    from kl.client.context import Context
 
     directory, words = chdir.split(args)
     chosen, words = _take_options(words)
@@ -74,11 +74,11 @@ def _take_options(words: list[str]) -> tuple[dict[str, str], list[str]]:
 def execute(context: "Context", global_flags: list[str], words: list[str], *, replace_process: bool) -> int:
     if not command_line.opens_backend(words):
         return without_token(context, [*global_flags, *words], replace_process=replace_process)
-    from kl.workflows import state_reads
+    from kl.client import state_reads
 
     if state_reads.attempt(context, [*global_flags, *words]):
         return 0
-    from kl.workflows import commands
+    from kl.client import commands
 
     return commands.execute(context, [*global_flags, *words])
 

@@ -11,8 +11,8 @@ from kl.cli.terminal.paging import PAGE, Cursor, Limit, show_page, working
 from kl.core.addresses import Address
 from kl.core.state.impact import Dependent
 from kl.core.text import plural
-from kl.workflows.state import readers, stored
-from kl.workflows.state.readers import Reader
+from kl.state import readers, stored
+from kl.state.readers import Reader
 
 # A long chain would run off the screen, and its indents would grow with the square of its length.
 _DEEPEST_INDENT = 12

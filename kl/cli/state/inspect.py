@@ -17,7 +17,7 @@ from kl.core.api.inspect import StateSummary, Status, Version
 from kl.core.durations import format_duration
 from kl.core.state.diff import tally
 from kl.core.text import plural
-from kl.workflows.state import stored
+from kl.state import stored
 
 _MANY_RESOURCES = 2000
 _CHANGES_SHOWN = 5

@@ -17,7 +17,7 @@ from kl.core.api.recovery import KeptWrite, Recovery
 from kl.core.recovery.merge import clash_error
 from kl.core.text import plural
 from kl.errors import UsageError
-from kl.workflows.state.recovery import Recoverer
+from kl.state.recovery import Recoverer
 
 _OUTCOMES = {
     "exact": "It would become the newest version as it is.",

@@ -11,13 +11,13 @@ from kl.cli.state import diff_view
 from kl.cli.terminal import output
 from kl.cli.terminal.paging import PAGE, Limit, working
 from kl.client.api import Api
+from kl.client.context import Context
 from kl.core.addresses import Address
 from kl.core.api.states import Written
 from kl.core.rules import override_reason
 from kl.core.state.diff import tally
 from kl.core.text import plural
-from kl.workflows.context import Context
-from kl.workflows.state.repair import Repair, move, remove, roll_back
+from kl.state.repair import Repair, move, remove, roll_back
 
 
 def rollback(

@@ -11,11 +11,11 @@ from kl.cli.terminal import output
 from kl.cli.terminal.paging import PAGE, Cursor, show_page, working
 from kl.core.api import inspect
 from kl.core.api.inspect import Resource, Secret
-from kl.core.plan.wording import single_line
 from kl.core.state import query_csv
 from kl.core.state.query import Query
 from kl.errors import UsageError
-from kl.workflows.state import stored
+from kl.plan.wording import single_line
+from kl.state import stored
 
 OneState = Annotated[str | None, typer.Option("--state", metavar="NAME", help="Only this state.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV: every result, unless --limit is given.")]

@@ -14,14 +14,13 @@ from kl.cli.options import DryRun, Json, OverrideRules, Server, SoftLockId, Stat
 from kl.cli.state.repair import RepairCommand
 from kl.cli.terminal import output
 from kl.cli.terminal.paging import PAGE, Limit, working
+from kl.client.context import Context
 from kl.core import names
 from kl.core.rules import override_reason
-from kl.core.state import import_names
 from kl.core.text import plural
 from kl.errors import NotFoundError, UsageError
-from kl.workflows.context import Context
-from kl.workflows.state import repair, stored, transfer
-from kl.workflows.state.transfer import Item
+from kl.state import import_names, repair, stored, transfer
+from kl.state.transfer import Item
 
 _STYLES = {"imported": "green", "new": "green", "overwrite": "yellow", "failed": "bold red"}
 

@@ -291,7 +291,7 @@ drift_checks = Table(
     _required("checked_at", Double),
 )
 
-# `body` is a kl.core.changed.baseline.Baseline.
+# `body` is a kl.server.store.baseline_rules.Baseline.
 baselines = Table("baselines", metadata, _state(primary_key=True), _sealed("body"))
 
 # What the `cloud` protocol knows of a state beyond its content. `name` is spelt as its maker spelt it.

@@ -18,11 +18,10 @@ from kl.core.api.baselines import (
     Record,
     Recorded,
 )
-from kl.core.changed.baseline import Author, Baseline, Stored, stored_for
-from kl.core.changed.stored import RowHashes, StoredContent, StoredRow
 from kl.core.holds import Hold
 from kl.core.holds_text import lost
 from kl.core.names import StateName
+from kl.core.slicing.row_hashes import RowHashes, StoredContent, StoredRow
 from kl.core.state.admission import MAY_OVERWRITE
 from kl.errors import InvalidInputError
 from kl.server.caller import Caller
@@ -31,6 +30,7 @@ from kl.server.db.database import Database, Tx
 from kl.server.services import upstream_outputs
 from kl.server.services.locking import locks
 from kl.server.store import audit, baselines, holds, rows, states
+from kl.server.store.baseline_rules import Author, Baseline, Stored, stored_for
 from kl.server.store.states import StoredState
 
 _ROWS_AT_ONCE = 100

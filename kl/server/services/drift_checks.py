@@ -1,12 +1,12 @@
 """Each state's last drift check."""
 
 from kl.core.api.drift import DriftCheck
-from kl.core.changed.baseline import EVERY_BLOCK
 from kl.core.names import StateName
 from kl.server.caller import Caller
 from kl.server.db.database import Database
 from kl.server.db.tables import drift_checks
 from kl.server.store import audit, baselines, states
+from kl.server.store.baseline_rules import EVERY_BLOCK
 
 
 def record(db: Database, caller: Caller, name: StateName, check: DriftCheck) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Collection
 import msgspec
 from sqlalchemy import select
 
-from kl.core.changed.baseline import Baseline
 from kl.server.db.database import Tx
 from kl.server.db.sealing import MissingKeyError, SealError
 from kl.server.db.tables import baselines
+from kl.server.store.baseline_rules import Baseline
 from kl.server.store.states import StoredState
 
 _DECODER = msgspec.msgpack.Decoder(Baseline)

@@ -8,7 +8,7 @@ from itertools import product
 import pytest
 
 from kl.core.api import holds
-from kl.iac import planfile
+from kl.terraform import planfile
 from tests.support import tools
 from tests.support.documents import document, thing
 from tests.support.processes import free_port, wait_for

@@ -5,7 +5,7 @@ import pytest
 from tests.support.stack import resources
 from tests.support.stand_in import stand_in
 
-SLOW_TO_LOAD = {"httpx", "ssl", "typer", "rich", "packaging", "kl.iac.config.modules", "kl.core.api.quota"}
+SLOW_TO_LOAD = {"httpx", "ssl", "typer", "rich", "packaging", "kl.config.modules", "kl.core.api.quota"}
 
 
 @pytest.mark.parametrize("style", ["hcl", "cloud"])
@@ -21,5 +21,5 @@ def test_a_passed_through_command_loads_no_large_library(make_stack, style):
         (stand_in(stack, "refresh", env=env), SLOW_TO_LOAD),
     ]:
         loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-        assert "kl.workflows.context" in loaded
+        assert "kl.client.context" in loaded
         assert not unwanted & loaded

@@ -9,7 +9,7 @@ from kl.core.api import drift, inspect, states
 from kl.core.api.endpoint import OfState
 from kl.core.api.inspect import FindResources, ListStates, ListVersions, Search
 from kl.errors import ForbiddenError, NotFoundError, UsageError
-from kl.workflows.state.stored import read_pages
+from kl.state.stored import read_pages
 from tests.support.access import new_token
 from tests.support.documents import document, mark, output, thing
 from tests.support.remote import encrypted

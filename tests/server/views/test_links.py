@@ -8,7 +8,7 @@ from kl.core.api.endpoint import OfState
 from kl.core.api.links import READERS, Link
 from kl.core.state.remote_state import remote_reads
 from kl.core.state.sensitive import Secrets
-from kl.workflows.state.stored import differences
+from kl.state.stored import differences
 from tests.support.access import call_as, token_with
 from tests.support.documents import output, state, thing
 from tests.support.stored import put

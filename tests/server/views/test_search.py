@@ -4,7 +4,7 @@ import pytest
 
 from kl.core.api import inspect
 from kl.core.api.inspect import FindResources, Search
-from kl.workflows.state.stored import read_pages
+from kl.state.stored import read_pages
 from tests.support.documents import document, mark, output, thing
 from tests.support.remote import encrypted
 from tests.support.stored import put, put_bytes

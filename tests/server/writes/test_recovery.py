@@ -10,7 +10,7 @@ from kl.core.api import recovery
 from kl.core.api.slices import Scope, Slice
 from kl.errors import ConflictError, LockedError, NotFoundError, QuotaExceededError
 from kl.server.store.kept import KEPT_PER_STATE
-from kl.workflows.state.recovery import ClientFile, Recoverer
+from kl.state.recovery import ClientFile, Recoverer
 from tests.support.access import new_token
 from tests.support.remote import block, document, encrypted
 from tests.support.slices import Slices

@@ -1,0 +1,77 @@
+"""Asking the server which blocks differ from the baseline, and choosing what to plan."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from kl.changed.report import Report
+from kl.changed.selection import reason_for, select
+from kl.changed.snapshot import Snapshot, checkout_of
+from kl.client.api import UnknownRouteError
+from kl.client.context import Context
+from kl.core.api import baselines
+from kl.core.api.baselines import Difference
+from kl.errors import ForbiddenError, TooLargeError
+
+
+class Compared(NamedTuple):
+    """`version` is the version of the state that was compared."""
+
+    report: Report
+    version: int | None = None
+
+
+def compare(context: Context, snapshot: Snapshot, forced: Mapping[str, str], *, by_instance: bool) -> Compared:
+    """`forced` gives the reason for each block that is to be planned even if it does not differ."""
+    keys = snapshot.keys
+    request = baselines.Compare(
+        context.state_name,
+        blocks=list(keys.blocks.values()),
+        sources=keys.sources,
+        server_url=context.server_url,
+        checkout=checkout_of(context),
+        report_stored=list(keys.if_stored),
+    )
+    try:
+        found = context.api.call(baselines.COMPARE, request)
+    except ForbiddenError:
+        return Compared(Report("comparing with the baseline needs the plan role"))
+    except UnknownRouteError:
+        return Compared(Report("this server keeps no baselines"))
+    except TooLargeError:
+        return Compared(Report("the configuration has too many blocks to compare"))
+    if found.encrypted:
+        return Compared(Report("the state is encrypted, so the server cannot compare it"))
+    if found.last is None:
+        return Compared(Report(f"{context.state_name} has no baseline yet. Any whole apply through kl records one"))
+
+    differing = {each.address: keys.if_stored.get(each.address) or reason_for(each) for each in found.differences}
+    differing |= keys.always | dict(forced)
+    candidates = [
+        each
+        for each in found.differences
+        if by_instance and each.cause == "for_each" and each.address not in keys.always and each.address not in forced
+    ]
+    owners = {address: str(unit) for address, unit in keys.repeated_by.items()}
+    report = Report(
+        blocks=len(keys.blocks),
+        selection=select(snapshot.reading, differing, _changed_keys(context, snapshot, candidates), owners),
+        gone=frozenset(each.address for each in found.differences if each.cause == "gone"),
+        last=found.last,
+        undoes={each.address: each.undoes for each in found.differences if each.undoes},
+        rewritten=frozenset(each.address for each in found.differences if each.cause == "rows"),
+    )
+    return Compared(report, found.version)
+
+
+def _changed_keys(context: Context, snapshot: Snapshot, differences: Iterable[Difference]) -> dict[str, list[str]]:
+    """For each block whose instances can be told apart, the keys that were added, removed or edited."""
+    answers: dict[tuple[object, bytes], list[str] | None] = {}
+    found = {}
+    for difference in differences:
+        unit = snapshot.keys.repeated_by[difference.address]
+        if (unit, difference.for_each) not in answers and (values := snapshot.instances(unit)) is not None:
+            request = baselines.CompareInstances(context.state_name, difference.for_each, values)
+            answers[unit, difference.for_each] = context.api.call(baselines.COMPARE_INSTANCES, request).keys
+        if (keys := answers.get((unit, difference.for_each))) is not None:
+            found[difference.address] = keys
+    return found

@@ -1,0 +1,72 @@
+"""A configuration's keys as they are just before a plan. This `Snapshot` is of the code, and not of a state."""
+
+import gc
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+
+from kl.changed.code import Code
+from kl.changed.instances import instance_hashes
+from kl.changed.keys import keys_of
+from kl.changed.selection import Reading
+from kl.client import identity
+from kl.client.context import Context
+from kl.config.modules import Tree
+from kl.core.slicing.row_hashes import digest
+from kl.core.slicing.units import Unit
+from kl.errors import InvalidInputError
+
+
+class NoKeysError(Exception):
+    """The message is a clause that says why."""
+
+
+class Snapshot:
+    def __init__(self, context: Context, tree: Tree, variable_flags: Sequence[str]) -> None:
+        """Raises NoKeysError if the configuration or a variable cannot be read."""
+        self.taken_at = time.time()
+        self._binary = context.binary
+        self._instances: dict[Unit, dict[str, bytes] | None] = {}
+        try:
+            with _no_collection():
+                self.code = Code(tree, variable_flags, context.environ, context.workspace)
+                self.keys = keys_of(self.code, f"{self._binary.family} {self._binary.version}")
+        except InvalidInputError as error:
+            first, _, rest = error.message.removesuffix(".").partition(" ")
+            raise NoKeysError(f"{first.lower() if first in ('A', 'An', 'No', 'The') else first} {rest}") from None
+        except OSError as error:
+            raise NoKeysError(f"{error.filename} cannot be read ({error.strerror})") from None
+        except (RecursionError, LookupError, ValueError):
+            raise NoKeysError("the configuration or a variable holds something that kl cannot read") from None
+
+    @cached_property
+    def reading(self) -> Reading:
+        return Reading(self.keys.blocks, self.keys.sources)
+
+    def instances(self, unit: Unit) -> dict[str, bytes] | None:
+        """A hash for each key of the `for_each` of one of `keys.repeated_by`. This runs the binary."""
+        if unit not in self._instances:
+            self._instances[unit] = instance_hashes(self.code, self._binary, unit, self.keys.for_each_lookups[unit])
+        return self._instances[unit]
+
+
+def checkout_of(context: Context) -> str:
+    """An id for this working copy.
+
+    If a block that a recent apply added is missing here, kl warns that the checkout may be out of date. It does not
+    warn when that apply came from this same checkout: the user has then deleted the block on purpose.
+    """
+    return digest(f"{identity.who()}\n{context.directory}".encode(errors="replace")).hex()
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Reading a large configuration makes many objects and no garbage. Collecting would take a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,72 @@
+"""Any command of the binary, run with a token that has just the role that the command needs."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+from kl.client import run_access
+from kl.client.context import Context
+from kl.core.api.endpoint import Role
+from kl.core.api.run_tokens import IssueRunToken
+from kl.terraform import backend as backends
+from kl.terraform import command_line, runner, workdir
+from kl.terraform.backend import Backend
+
+# Any other command may lock or write.
+_ROLES = {
+    **dict.fromkeys(("graph", "output", "providers", "show", "test"), Role.READ),
+    **dict.fromkeys(("state list", "state pull", "state show", "workspace list"), Role.READ),
+    "plan": Role.PLAN,
+    "workspace delete": Role.ADMIN,
+}
+# These may read a `terraform_remote_state`.
+_EVALUATING = ("apply", "console", "destroy", "import", "plan", "query", "refresh", "test")
+# As the binary names its operation when it locks through an `http` backend.
+_OPERATIONS = {"plan": "OperationTypePlan", "apply": "OperationTypeApply", "destroy": "OperationTypeApply"}
+
+
+def execute(context: Context, words: Sequence[str], *, stdout_to_stderr: bool = False) -> int:
+    """`context` is that of the -chdir among the words, if there is one. For `init`, see `project`."""
+    with runner.signals(), _environment(context, command_line.split(words)[1]) as env:
+        return start(context, words, env, stdout_to_stderr=stdout_to_stderr)
+
+
+def start(context: Context, words: Sequence[str], env: Mapping[str, str], *, stdout_to_stderr: bool) -> int:
+    launch = workdir.launch_as_typed(words, context.directory, env)
+    argv = [str(context.binary.path), *launch.words]
+    return runner.run(argv, cwd=launch.cwd, env=launch.env, stdout_to_stderr=stdout_to_stderr).returncode
+
+
+def _environment(context: Context, words: Sequence[str]) -> AbstractContextManager[dict[str, str]]:
+    command = command_line.name(words)
+    if not command_line.opens_backend(words):
+        return nullcontext(dict(context.environ))
+    request = IssueRunToken(operation=_OPERATIONS.get(command, command.replace(" ", "-")))
+    backend = context.backend
+    if command == "apply":
+        backend = _backend_of_plan(context, context.directory / words[-1], request) or backend
+    if backend and backend.cloud and words[0] == "workspace":
+        request.prefix = backend.cloud.organization
+    return run_access.environment(
+        context,
+        _ROLES.get(command, Role.APPLY),
+        request=request,
+        backends=[backend] if backend else [],
+        evaluates=command in _EVALUATING,
+        # The binary may not need the server at all, as when it shows a saved plan.
+        required=False,
+    )
+
+
+def _backend_of_plan(context: Context, path: Path, request: IssueRunToken) -> Backend | None:
+    """A plan goes to the backend that it names, whatever the directory has, and under the soft lock that it took."""
+    from kl.terraform import planfile
+
+    if not planfile.is_plan(path):
+        return None
+    saved = planfile.read(path)
+    request.soft_lock_id = saved.metadata.soft_lock_id if saved.metadata else None
+    if not saved.backend_type:
+        return None
+    named = backends.describe(saved.backend_type, dict(saved.backend_config), context.data_dir, context.environ)
+    return context.resolve(named)

@@ -1,0 +1,317 @@
+"""What a command works on: directory, binary, backend, server, state and token, each found on first use."""
+
+import os
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from kl.client.settings import Setting, Settings, load_settings
+from kl.client.token_sources import FROM_BACKEND, inherited_run_token, stored_token
+from kl.core import urls
+from kl.core.hosts import ConnectionOptions, is_loopback
+from kl.core.names import WORKSPACE, StateName, split_template
+from kl.errors import BinaryFailedError, BinaryNotFoundError, InvalidInputError, KlError, UnavailableError, UsageError
+from kl.terraform import backend as backends
+from kl.terraform.backend import Backend, OurBackend
+
+if TYPE_CHECKING:
+    from kl.client.api import Api
+    from kl.terraform.binaries.binary import Binary
+
+DEFAULT_SERVER = "http://127.0.0.1:8080"
+
+
+class Context:
+    """Workflows read the environment from `environ` alone, so one process can hold many contexts that differ.
+
+    `few_requests` is for a command that asks the server next to nothing. `Api` says what it changes.
+    """
+
+    def __init__(
+        self,
+        directory: Path,
+        *,
+        server: str | None = None,
+        state: str | None = None,
+        terraform_bin: str | None = None,
+        iac_version: str | None = None,
+        warn: Callable[[str], None] = lambda _: None,
+        environ: Mapping[str, str] | None = None,
+        few_requests: bool = False,
+    ) -> None:
+        self.environ: Mapping[str, str] = backends.without_outer_address(os.environ if environ is None else environ)
+        self.directory = Path(os.path.abspath(directory))
+        if not self.directory.is_dir():
+            raise InvalidInputError(f"{directory} is not a directory.", "Name the folder that holds the .tf files.")
+        self._flags = {
+            "--server": server,
+            "--state": state,
+            "--terraform-bin": terraform_bin,
+            "--iac-version": iac_version,
+        }
+        self._few_requests = few_requests
+        self._show_warning = warn
+        self._warned: set[str] = set()
+        self._tokens: dict[str, Setting | None] = {}
+        self._cloud_hosts: dict[str, str | None] = {}
+
+    def derive(
+        self,
+        *,
+        directory: Path | None = None,
+        workspace: str | None = None,
+        environ: Mapping[str, str] | None = None,
+        flags: Mapping[str, str | None] | None = None,
+    ) -> "Context":
+        """A context that finds everything afresh. `environ` replaces the environment, and `flags` only those it has."""
+        variables = dict(self.environ if environ is None else environ)
+        if workspace is not None:
+            variables["TF_WORKSPACE"] = workspace
+        derived = Context(directory or self.directory, warn=self.warn, environ=variables)
+        derived._flags = {**self._flags, **(flags or {})}
+        return derived
+
+    def warn(self, message: str) -> None:
+        """Each message is shown once."""
+        if message not in self._warned:
+            self._warned.add(message)
+            self._show_warning(message)
+
+    def close(self) -> None:
+        if api := self.__dict__.pop("api", None):
+            api.close()
+
+    @cached_property
+    def settings(self) -> Settings:
+        return load_settings(self.directory, self._flags, self.environ)
+
+    @cached_property
+    def binary(self) -> "Binary":
+        from kl.client import binaries
+
+        return binaries.choose(self.directory, self.settings, self.environ, self.warn)
+
+    def exact_binary(self, family: Literal["terraform", "tofu"], version: str) -> "Binary":
+        """The release that made a saved plan."""
+        from kl.client import binaries
+
+        return binaries.for_saved_plan(self.directory, self.settings, self.environ, self.warn, family, version)
+
+    @cached_property
+    def backend(self) -> Backend | None:
+        return self.resolve(backends.discover(self.directory, self.environ))
+
+    def resolve(self, backend: Backend | None) -> Backend | None:
+        """Find out whether a `cloud` host is a KiloLock server, or give an empty `http` block the state's address."""
+        if backend is None or backend.is_ours:
+            return backend
+        if backend.cloud and (server := self._server_at(backend.cloud.hostname)):
+            return backends.served_by(backend, server)
+        has_no_address = backend.type == "http" and not backend.address and backend.config.get("address") is None
+        if has_no_address and (state := self._given_state):
+            return backends.with_address(
+                backend, urls.state_address(self._given_server.value, state.value), self.environ
+            )
+        return backend
+
+    def _server_at(self, hostname: str) -> str | None:
+        if hostname not in self._cloud_hosts:
+            from kl.client import discovery
+
+            configured = self._given_server.value if self.settings.url else None
+            self._cloud_hosts[hostname] = None
+            try:
+                found = discovery.server_at(
+                    hostname, configured, lambda url: self._client(url, None, ConnectionOptions())
+                )
+                self._cloud_hosts[hostname] = found
+            except UnavailableError as error:
+                self.warn(f"kl cannot tell whether {hostname} is a KiloLock server. {error.message} {error.hint}")
+        return self._cloud_hosts[hostname]
+
+    @cached_property
+    def named_backend(self) -> Backend | None:
+        """The backend that commands such as `kl state status` use when no state is named.
+
+        It differs from `backend` only in a Terragrunt unit, where it is the one that Terragrunt generates. kl never
+        runs the binary against that one from here, since the binary would lack the unit's inputs.
+        """
+        if self.our_backend:
+            return self.backend
+        from kl.terraform import terragrunt
+
+        if terragrunt.is_unit(self.directory, self.environ):
+            return self.resolve(terragrunt.unit_backend(self.directory, self.environ)) or self.backend
+        return self.backend
+
+    @property
+    def our_backend(self) -> OurBackend | None:
+        """The backend, if a KiloLock server serves it, by either protocol."""
+        return self.backend if isinstance(self.backend, OurBackend) else None
+
+    @property
+    def data_dir(self) -> Path:
+        """Where `init` keeps providers, modules and the backend record."""
+        return backends.data_directory(self.directory, self.environ)
+
+    @property
+    def workspace(self) -> str:
+        return backends.selected_workspace(self.data_dir, self.environ)
+
+    @property
+    def server_setting(self) -> Setting:
+        given = self.settings.url
+        if not (given and given.is_flag) and (url := self._backend_server):
+            return Setting(url, FROM_BACKEND)
+        return self._given_server
+
+    @property
+    def _given_server(self) -> Setting:
+        given = self.settings.url
+        if given is None:
+            return Setting(DEFAULT_SERVER, "default")
+        return given._replace(value=urls.parse_server_url(*given))
+
+    @cached_property
+    def _backend_server(self) -> str | None:
+        """Terragrunt's failure stops only the commands that need the unit's state, which report it."""
+        try:
+            return self.named_backend.server_url if self.named_backend else None
+        except (BinaryFailedError, BinaryNotFoundError):
+            return None
+
+    @property
+    def server_url(self) -> str:
+        return self.server_setting.value
+
+    @property
+    def state_setting(self) -> Setting | None:
+        given = self.settings.state
+        if not (given and given.is_flag) and (backend := self.named_backend) and backend.is_ours:
+            if backend.variables:
+                return self._given_state
+            return Setting(backend.state_name, FROM_BACKEND) if backend.state_name else None
+        return self._given_state
+
+    @property
+    def _given_state(self) -> Setting | None:
+        given = self.settings.state
+        if given is None:
+            return None
+        try:
+            name = given.value
+            if WORKSPACE in name:
+                tenant, stack = split_template(name)
+                name = f"{tenant}/{self.workspace}/{stack}"
+            return given._replace(value=str(StateName.parse(name)))
+        except InvalidInputError as error:
+            raise InvalidInputError(f"In {given.source}, {error.message}", error.hint) from None
+
+    @property
+    def state_name(self) -> str:
+        if setting := self.state_setting:
+            return setting.value
+        if (backend := self.our_backend) and backend.cloud and backend.initialized:
+            raise KlError(
+                'No workspace is selected, and a backend with workspaces has none named "default".',
+                "Run `kl workspace new NAME` or `kl workspace select NAME`, or set TF_WORKSPACE.",
+            )
+        if self.backend is None:
+            cause = "has no backend"
+        elif self.backend.is_ours:
+            cause = "is not initialized"
+        elif self.backend.type == "http" and not self.backend.address:
+            cause = "has an http backend whose address is not set yet"
+        else:
+            cause = f"has a backend of type {self.backend.type} that is not KiloLock's"
+        raise KlError(
+            f"No state is named, and {self.directory} {cause}.",
+            "Pass --state NAME, set KL_STATE, or run this in an initialized directory with a KiloLock backend.",
+        )
+
+    def require_backend_agrees(self) -> None:
+        """The quota checked must be that of the state written, so a flag may not point anywhere else."""
+        backend = self.backend
+        for flag in ("--server", "--state"):
+            if self._flags[flag] is None:
+                continue
+            if backend is None or backend.server_url is None:
+                raise UsageError(
+                    f"{flag} disagrees with the directory, which has no KiloLock backend.",
+                    f"Leave {flag} out, or set the backend up with `kl init --state NAME`.",
+                )
+            if flag == "--server":
+                given, actual = self.server_url, backend.server_url
+                agrees = urls.same_server(given, actual)
+            else:
+                given, actual = self.state_name, str(backend.state_name)
+                is_template = WORKSPACE in str(self._flags[flag])
+                agrees = given == actual or (is_template and not actual)
+            if not agrees:
+                raise UsageError(
+                    f"{flag} {given} disagrees with the backend, which writes to {actual}.",
+                    f"Leave {flag} out, or change the backend and run `kl init` again.",
+                )
+
+    def token_setting(self, url: str) -> Setting | None:
+        """The token for this server, and where it came from."""
+        if url not in self._tokens:
+            self._tokens[url] = (
+                stored_token(url, self.environ, self.backend)
+                or self._exchange_identity(url)
+                or inherited_run_token(self.environ)
+            )
+        return self._tokens[url]
+
+    def _exchange_identity(self, url: str) -> Setting | None:
+        from kl.client import ci_identity
+        from kl.core.api import access
+
+        try:
+            identity = ci_identity.find(self.environ, url)
+            if identity is None:
+                return None
+            state = self.state_setting
+            with self.connect(None, url) as api:
+                given = api.call(access.EXCHANGE, access.Exchange(identity.value, state.value if state else None))
+        except KlError as error:
+            # Only a warning: the job may have its identity for another service, and this command may need no token.
+            self.warn(f"The job's identity gave no token. {error.message} {error.hint}")
+            return None
+        return Setting(given.token, f"OIDC, by {identity.source}")
+
+    @property
+    def token(self) -> str | None:
+        setting = self.token_setting(self.server_url)
+        return setting.value if setting else None
+
+    @cached_property
+    def api(self) -> "Api":
+        return self.connect(self.token)
+
+    def connect(self, token: str | None, url: str | None = None) -> "Api":
+        """A client of its own, for the caller to close. It reaches the backend's server as the backend does."""
+        url, backend = url or self.server_url, self.backend
+        if token:
+            self.warn_if_in_clear(url)
+        if backend and backend.server_url and urls.same_server(backend.server_url, url):
+            return self._client(url, token, backend.options)
+        return self._client(url, token, ConnectionOptions())
+
+    def _client(self, url: str, token: str | None, options: ConnectionOptions) -> "Api":
+        from kl.client.api import Api
+
+        bundle = self.settings.ca_bundle
+        return Api(
+            url,
+            token,
+            ca_bundle=bundle.value if bundle else None,
+            options=options,
+            environ=self.environ,
+            few_requests=self._few_requests,
+        )
+
+    def warn_if_in_clear(self, url: str) -> None:
+        if url.lower().startswith("http:") and not is_loopback(url):
+            self.warn(f"The token goes to {url} in clear text. Serve it over https.")

@@ -1,0 +1,1 @@
+"""Finding changes that were made outside Terraform."""

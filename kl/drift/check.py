@@ -1,0 +1,157 @@
+"""Checking many stacks for drift at once, without taking a lock."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+
+from kl.client import run_access
+from kl.client.context import Context
+from kl.core.api import states
+from kl.core.api.drift import RECORD, DriftCheck, Status
+from kl.core.api.endpoint import OfState
+from kl.errors import BinaryFailedError, InterruptedRunError, InvalidInputError, KlError
+from kl.plan.findings import Finding, OutsideChange, changed_outside, find_drift, not_applied, only_undoes_drift
+from kl.plan.model import Plan
+from kl.run import applying, planning, quota_check
+from kl.run.job import Reporter, Request
+from kl.terraform import arguments, runner, workdir
+from kl.terraform.plan_reader import choose_reader
+from kl.terraform.variables import Variables
+
+Opener = Callable[[str], Context]
+
+_MOST_ADDRESSES = 5000
+_LONGEST_ADDRESS = 2000
+
+
+class DeclinedError(Exception):
+    """A reporter's way to leave one stack as it is and go on to the next."""
+
+
+@dataclass
+class Report:
+    """`state_name` is None on a backend that is not KiloLock's, where nothing is recorded.
+
+    `lost` does not count as drift: see `kl.plan.findings.Drift`.
+    """
+
+    directory: str
+    state_name: str | None = None
+    changed_outside: list[OutsideChange] = field(default_factory=list)
+    lost: list[Finding] = field(default_factory=list)
+    not_applied: list[Finding] = field(default_factory=list)
+    accepted: list[Finding] = field(default_factory=list)
+    recorded: bool = False
+    error: KlError | None = None
+
+    @property
+    def status(self) -> Status:
+        if self.error:
+            return "failed"
+        if self.changed_outside:
+            return "drifted"
+        return "not_applied" if self.not_applied else "clean"
+
+
+def check_all(
+    directories: Sequence[str], open_: Opener, variables: Variables, jobs: int, on_done: Callable[[Report], None]
+) -> list[Report]:
+    """One report for each directory, in their order. `on_done` is called on this thread as each one ends."""
+    with runner.signals(), runner.shielded(), ThreadPoolExecutor(jobs) as pool:
+        futures = [pool.submit(check, directory, open_, variables) for directory in directories]
+        for future in as_completed(futures):
+            on_done(future.result())
+        runner.check_interrupt()
+    return [future.result() for future in futures]
+
+
+def check(directory: str, open_: Opener, variables: Variables) -> Report:
+    """A stack's failure goes into its report. Only an interrupt is raised."""
+    runner.check_interrupt()
+    report = Report(directory)
+    with _failure_into(report), closing(open_(directory)) as context:
+        if context.our_backend:
+            report.state_name = context.state_name
+            # The binary would retry for seconds, and then not say whether the server or the stack is at fault.
+            context.api.call(states.HEAD, OfState(context.state_name))
+        with _failure_into(report), variables.repeatable(context.directory) as flags:
+            _compare(context, flags, report)
+        if report.state_name:
+            _record(context, report)
+    return report
+
+
+def accept_drift(
+    report: Report, open_: Opener, variables: Variables, reporter: Reporter, lock_timeout: float = 0.0
+) -> Report:
+    """Write what changed outside into the state, under its lock, and check again.
+
+    The reporter is asked about a fresh refresh-only plan, and exactly that plan is applied.
+    """
+    with _failure_into(report), suppress(DeclinedError):
+        with closing(open_(report.directory)) as context, variables.repeatable(context.directory) as flags:
+            given = arguments.parse("plan", ["-refresh-only", "-input=false", *flags], context.environ)
+            given.lock_timeout = lock_timeout or given.lock_timeout
+            outcome = applying.apply(context, Request(given, quiet=True), reporter)
+        return replace(check(report.directory, open_, variables), accepted=changed_outside(outcome.plan))
+    return report
+
+
+@contextmanager
+def _failure_into(report: Report) -> Iterator[None]:
+    try:
+        yield
+    except InterruptedRunError:
+        raise
+    except KlError as error:
+        report.error = error
+    except OSError as error:
+        place = error.filename or report.directory
+        report.error = KlError(f"{place}: {error.strerror}.", "Check the path, its permissions and the free space.")
+
+
+def _compare(context: Context, variables: Sequence[str], report: Report) -> None:
+    if (backend := context.our_backend) and not backend.initialized:
+        raise InvalidInputError("The directory is not initialized.", "Run `kl init` there first.")
+    plan = _plan(context, variables, refresh=True)
+    report.changed_outside, report.lost = find_drift(plan)
+    waiting = [] if only_undoes_drift(plan) and report.changed_outside else not_applied(plan)
+    # The plan also holds what follows from the refresh: undoing an outside change, or an output that exposes an
+    # attribute which the provider read differently. A plan with no refresh has only what the configuration asks for.
+    # That one also lists edits that someone has already made by hand, so only what both list is waiting.
+    if waiting and (report.changed_outside or (plan.drift and plan.counts.outputs)):
+        needed = {finding.address for finding in waiting}
+        unrefreshed = not_applied(_plan(context, variables, refresh=False))
+        waiting = [finding for finding in unrefreshed if finding.address in needed]
+    report.not_applied = waiting
+
+
+def _plan(context: Context, variables: Sequence[str], *, refresh: bool) -> Plan:
+    binary = context.binary
+    with planning.temporary_plan() as path, run_access.environment(context) as env:
+        flags = ["-input=false", "-no-color", "-lock=false", "-detailed-exitcode=false", f"-out={path}"]
+        words = ["plan", *flags, f"-refresh={str(refresh).lower()}", *variables]
+        launch = workdir.launch(words, context.directory, env)
+        done = runner.run([binary.path, *launch.words], cwd=launch.cwd, env=launch.env, capture=True)
+        if done.returncode:
+            raise BinaryFailedError(
+                f"{binary.title} failed to plan:\n{done.stderr.decode(errors='replace').strip()[-2000:]}",
+                "Run `kl plan` in that directory to see more; a new checkout needs `kl init` first.",
+            )
+        source = quota_check.plan_source(context, binary, path, variables)
+        return source.read(choose_reader(None, context.environ), context.warn)
+
+
+def _record(context: Context, report: Report) -> None:
+    result = DriftCheck(context.state_name, report.status, len(report.changed_outside), len(report.not_applied))
+    findings = [*(change.finding for change in report.changed_outside), *report.not_applied]
+    addresses = sorted({finding.address for finding in findings})
+    # Without the list, `--changed` plans everything, which is right for this many findings anyway.
+    if len(addresses) <= _MOST_ADDRESSES and all(len(address) <= _LONGEST_ADDRESS for address in addresses):
+        result.addresses = addresses
+    try:
+        context.api.call(RECORD, result)
+        report.recorded = True
+    except KlError as error:
+        context.warn(f"The drift check of {context.state_name} was not recorded. {error.message}")

@@ -1,0 +1,174 @@
+"""A whole migration: the preview of every stack, then the moves, several at a time."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from kl.client.context import Context
+from kl.config.backend_block import backend_block
+from kl.core.urls import split_address
+from kl.errors import InvalidInputError, NotFoundError
+from kl.migrate import moving, readers, stacks, storing, survey
+from kl.migrate.model import Migration, Stack, Status
+from kl.migrate.readers import Reader
+from kl.run import migration_journal as journal
+from kl.terraform import runner
+
+
+def find_stacks(roots: Sequence[str], open_: Callable[[Path], Context]) -> list[Stack]:
+    """Each stack once, however often it is named."""
+    found: dict[str, Stack] = {}
+    for root in map(Path, roots):
+        below = stacks.find(root, open_(root).environ)
+        if not below:
+            raise NotFoundError(
+                f"There is no stack in or below {root}.", "A stack has .tf files, and a backend block or a local state."
+            )
+        for folder, dir_name in below:
+            found.setdefault(os.path.realpath(folder), Stack(folder, str(folder), dir_name, open_(folder)))
+    return list(found.values())
+
+
+def server_context(found: list[Stack], url: str | None, warn: Callable[[str], None]) -> Context:
+    """A context for the server to move to, from the first stack's settings. That stack's old backend is ignored."""
+    environ = dict(found[0].context.environ)
+    blocks = [backend_block(stack.directory) for stack in found]
+    if any(block and block.type == "http" and not split_address(str(block.config.get("address"))) for block in blocks):
+        environ.pop("TF_HTTP_PASSWORD", None)  # It may be GitLab's.
+    context = Context(found[0].directory, server=url, warn=warn, environ=environ)
+    context.backend = context.named_backend = None
+    return context
+
+
+class Estate:
+    def __init__(self, migration: Migration, found: Iterable[Stack], roots: Sequence[str]) -> None:
+        self._migration = migration
+        self._roots = roots
+        self.stacks = list(found)
+        self.readers: list[Reader] = []
+
+    def examine(self, *, dry_run: bool, edits_readers: bool) -> None:
+        """Nothing is changed, except that what an interrupted run left half done is taken back."""
+        if len({os.path.realpath(stack.context.data_dir) for stack in self.stacks}) < len(self.stacks):
+            raise InvalidInputError("TF_DATA_DIR gives all the stacks one folder.", "Unset it, or move one at a time.")
+        self._each(self.stacks, lambda stack: survey.examine(self._migration, stack, dry_run=dry_run))
+        survey.refuse_clashes(self.stacks)
+        self._find_readers(edits_readers)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._with_status("ready")) or any(reader.status == "offered" for reader in self.readers)
+
+    def carry_out(self) -> None:
+        """A stack moves after those that it reads, so that one pair of plans proves its move and its edits."""
+        while ready := self._with_status("ready"):
+            waiting = {each.state_name for stack in ready for each in stack.workspaces}
+            free = [stack for stack in ready if not any(waiting & set(r.states) for r in self._offered(stack))]
+            # Stacks that read each other, or their own other workspaces, move first and are edited afterwards.
+            self._each(free or ready, self._move, failure="put_back")
+        self._each([stack for stack in self.stacks if self._possible_edits(stack)], self._edit)
+        missing = self._not_moved()
+        self.readers = [reader for reader in self.readers if not reader.states or set(reader.states) - missing]
+        for reader in self.readers:
+            if reader.status == "offered":
+                reader.status = "by_hand"
+                reader.reason = reader.reason or "its stack, or one that it reads, did not move"
+
+    def _move(self, stack: Stack) -> None:
+        edited = self._possible_edits(stack)
+        moving.Move(self._migration, stack, edited).run()
+        for reader in edited:
+            reader.status = "edited"
+        self._migration.progress(stack, "moved")
+
+    def _edit(self, stack: Stack) -> None:
+        edited, status = self._possible_edits(stack), stack.status
+        with stack.catching_failure(status):
+            moving.edit_readers(self._migration, stack, edited)
+        for reader in edited:
+            if stack.error:
+                reader.reason = "the edit could not be proved, and was taken back"
+            else:
+                reader.status = "edited"
+
+    def _offered(self, stack: Stack) -> list[Reader]:
+        return [r for r in self.readers if r.status == "offered" and r.path.parent == stack.context.directory]
+
+    def _possible_edits(self, stack: Stack) -> list[Reader]:
+        missing = self._not_moved()
+        return [] if stack.error else [reader for reader in self._offered(stack) if missing.isdisjoint(reader.states)]
+
+    def _not_moved(self) -> set[str]:
+        return {each.state_name for stack in self.stacks if stack.status != "moved" for each in stack.workspaces}
+
+    def _with_status(self, status: Status) -> list[Stack]:
+        return [stack for stack in self.stacks if stack.status == status]
+
+    def _each(self, chosen: list[Stack], work: Callable[[Stack], None], failure: Status = "failed") -> None:
+        def guarded(stack: Stack) -> None:
+            runner.check_interrupt()
+            with stack.catching_failure(failure), journal.exclusive(stack.context.directory):
+                work(stack)
+            if stack.status == "put_back" and journal.is_open(stack.context.data_dir):
+                stack.status = "failed"
+
+        with runner.signals(), runner.shielded(), ThreadPoolExecutor(self._migration.jobs) as pool:
+            list(pool.map(guarded, chosen))
+            runner.check_interrupt()
+
+    def _find_readers(self, edits_readers: bool) -> None:
+        blocks: list[readers.Block] = []
+        for folder in self._searched_folders():
+            with suppress(OSError):
+                blocks += readers.blocks_in(folder)
+        if not blocks:
+            return
+        server = self._migration.server
+        earlier = storing.earlier_moves(server.api, self._migration.tenant)
+        moves = {location: readers.Move(name) for location, name in earlier.items()}
+        for stack in self.stacks:
+            for each in stack.workspaces:
+                # What an earlier attempt left on the server does not count while the stack still uses the old copy.
+                moves.pop(each.location, None)
+        for stack in self._with_status("ready"):
+            moves |= {each.location: readers.Move(each.state_name, stack.encrypted) for each in stack.workspaces}
+        editable = {stack.context.directory: stack for stack in self.stacks if not stack.error}
+        for block in blocks if moves else []:
+            owner = editable.get(block.path.parent)
+            by_http = not (owner and self._needs_http_password(owner))
+            reader = readers.match(block, moves, server.server_url, by_http=by_http)
+            if reader is None:
+                continue
+            self.readers.append(reader)
+            if reader.replacement is None:
+                continue
+            if not edits_readers:
+                reader.reason = "--no-edit-readers was given"
+            elif owner is None:
+                reader.reason = "it is in a module, or in a stack that is not part of this move"
+            elif reader.path.is_symlink():
+                reader.reason = "its file is a link, which other stacks may share"
+            else:
+                reader.status = "offered"
+
+    def _needs_http_password(self, stack: Stack) -> bool:
+        """The binary has one TF_HTTP_PASSWORD for every `http` address. A stack that stays on GitLab needs it there."""
+        if stack.backend == "http":
+            return stack.status == "staying"
+        password = stack.context.environ.get("TF_HTTP_PASSWORD")
+        return bool(password) and password != self._migration.server.token
+
+    def _searched_folders(self) -> list[Path]:
+        """The whole repository. Outside one, the folders that were named and, for a stack, those beside it."""
+        tops = set()
+        own = {stack.context.directory for stack in self.stacks}
+        for root in (Path(os.path.abspath(root)) for root in self._roots):
+            repository = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), None)
+            if repository == Path.home():
+                repository = None
+            # A home folder, /tmp or / is too large to search, and is no project.
+            is_crowded = root.parent in (Path.home(), *root.parents[-2:])
+            tops.add(repository or (root.parent if root in own and not is_crowded else root))
+        return list(dict.fromkeys(folder for top in sorted(tops) for folder in stacks.folders_below(top)))

@@ -1,0 +1,94 @@
+"""Writing the backend block that points a directory at a state, or at one state for each workspace."""
+
+import json
+from pathlib import Path
+
+from kl.client.binary_variables import hostname_of
+from kl.client.context import Context
+from kl.config import hcl, mentions
+from kl.config.backend_block import backend_block
+from kl.core import urls, workspaces
+from kl.core.names import DEFAULT, WORKSPACE, StateName, split_template
+from kl.errors import KlError, UsageError
+from kl.terraform.backend import Backend
+
+_HTTP = """backend "http" {{
+    address        = "{0}"
+    lock_address   = "{0}"
+    unlock_address = "{0}"
+  }}"""
+# Not a `cloud` block, under which terraform.workspace would be "app--prod" and not "prod".
+_REMOTE = """backend "remote" {{
+    hostname     = {hostname}
+    organization = "{tenant}"
+
+    workspaces {{
+      prefix = "{prefix}"
+    }}
+  }}"""
+
+
+def text(server_url: str, state: str) -> str:
+    """`state` is a state's name, or a template such as `acme/{workspace}/app`."""
+    if any(mark in server_url for mark in ('"', "\\", "${", "%{")):
+        raise UsageError(f"{server_url} cannot be written into a backend block.", "Percent-encode its path.")
+    if WORKSPACE not in state:
+        return _HTTP.format(urls.state_address(server_url, str(StateName.parse(state))))
+    tenant, prefix = _tenant_and_prefix(state)
+    return _REMOTE.format(hostname=json.dumps(hostname_of(server_url)), tenant=tenant, prefix=prefix)
+
+
+def _tenant_and_prefix(template: str) -> tuple[str, str]:
+    tenant, name = split_template(template)
+    example = StateName(tenant, "prod", name)
+    workspace = workspaces.workspace_of(example)
+    if workspace is None:
+        raise UsageError(f"{name} cannot be part of a workspace's name.", "Choose a name without two dots in a row.")
+    return tenant, workspace.removesuffix(example.environment)
+
+
+def points_at(backend: Backend | None, server_url: str, state: str) -> bool:
+    if backend is None or backend.server_url is None or not urls.same_server(backend.server_url, server_url):
+        return False
+    if WORKSPACE not in state:
+        return backend.state_name == str(StateName.parse(state))
+    return backend.cloud is not None and (backend.cloud.organization, backend.cloud.prefix) == _tenant_and_prefix(state)
+
+
+def change(context: Context, server_url: str, state: str) -> dict[Path, bytes]:
+    """The file to write, with its new content. Nothing is written here."""
+    directory, tofu = context.directory, context.binary.family == "tofu"
+    new = text(server_url, state)
+    if block := backend_block(directory, tofu=tofu):
+        return {block.path: _replaced(block.path, new)}
+    path = directory / "backend.tf"
+    if tofu and path.with_suffix(".tofu").exists():
+        path = path.with_suffix(".tofu")
+    present = path.read_bytes() + b"\n" if path.exists() else b""
+    return {path: present + f"terraform {{\n  {new}\n}}\n".encode()}
+
+
+def _replaced(path: Path, new: str) -> bytes:
+    """The old block stays as a comment: it may be the only record of where the state was."""
+    if path.suffix == ".json":
+        raise KlError(f"kl does not edit {path.name}.", f"Replace its backend with this, and run `kl init`:\n  {new}")
+    body = hcl.parse_file(path)
+    old = [each for top in body.blocks("terraform") for each in top.blocks() if each.type in ("backend", "cloud")][-1]
+    newline = b"\r\n" if b"\r\n" in body.source else b"\n"
+    lines = [line.removeprefix(b"  ") for line in body.source[old.start : old.end].splitlines()]
+    block = [*new.encode().splitlines(), b"", *((b"  # " + line).rstrip() for line in lines)]
+    return body.source[: old.start] + newline.join(block) + body.source[old.end :]
+
+
+def reads_workspace(context: Context) -> Path | None:
+    """A file of the stack or of its modules whose meaning depends on the workspace's name."""
+    return mentions.reading_the_workspace(context.directory, context.data_dir)
+
+
+def default_workspace_refusal(template: str) -> KlError:
+    return KlError(
+        'The workspace "default" has a state, and a backend with workspaces cannot hold one of that name.',
+        f"If it is the only workspace, use `kl init --state {template.replace(WORKSPACE, DEFAULT)}`, where "
+        'terraform.workspace stays "default". Otherwise have the configuration treat another name, such as "main", as '
+        "it treats that one, and move with `kl migrate --default-as main`, which proves that no plan changes.",
+    )

@@ -1,0 +1,82 @@
+"""Refusing a move to a KiloLock backend after which `terraform.workspace` would have another value.
+
+The next plan would replace every resource whose name is made from it.
+"""
+
+import os
+
+from kl.client import run_access
+from kl.client.context import Context
+from kl.core.names import DEFAULT, WORKSPACE, StateName
+from kl.core.workspaces import ENVIRONMENT_SEPARATOR
+from kl.errors import BinaryFailedError, KlError
+from kl.project import backend_blocks
+from kl.terraform import backend as backends
+from kl.terraform import runner
+from kl.terraform.backend import OurBackend
+from kl.terraform.init_backends import InitFlags
+
+_LOCAL_STATES = ("terraform.tfstate", "terraform.tfstate.d")
+
+
+def may_move_state(context: Context, flags: InitFlags) -> bool:
+    """With no backend recorded, `init` offers to copy a local state without being asked to."""
+    if flags.migrates:
+        return True
+    is_first = flags.reconfigures or backends.recorded(context.directory, context.environ) is None
+    paths = [context.directory / name for name in _LOCAL_STATES]
+    return is_first and any(path.is_dir() or (path.is_file() and path.stat().st_size) for path in paths)
+
+
+def require_movable(context: Context, state: str) -> None:
+    """Before the block is written, while the binary can still read the old backend. `state` may be a template."""
+    if WORKSPACE not in state:
+        _require_name(context, DEFAULT, state)
+    elif backend_blocks.reads_workspace(context) and _has_default_state(context):
+        raise backend_blocks.default_workspace_refusal(state)
+
+
+def require_same_meaning(context: Context, backend: OurBackend) -> None:
+    """For a block that is written already."""
+    cloud = backend.cloud
+    if cloud is None or cloud.is_single:
+        after = cloud.workspace if cloud and backend.type == "cloud" else DEFAULT
+        _require_name(context, after, backend.state_name)
+    elif _has_local_default_state(context) and backend_blocks.reads_workspace(context):
+        stack = cloud.prefix.removesuffix(ENVIRONMENT_SEPARATOR) or "NAME"
+        raise backend_blocks.default_workspace_refusal(f"{cloud.organization}/{WORKSPACE}/{stack}")
+
+
+def _has_local_default_state(context: Context) -> bool:
+    path = context.directory / _LOCAL_STATES[0]
+    return path.is_file() and b'"instances"' in path.read_bytes()
+
+
+def _require_name(context: Context, after: str, state: str) -> None:
+    before = context.workspace
+    if before == after or not (path := backend_blocks.reads_workspace(context)):
+        return
+    name = StateName.parse(state or "app")
+    template = f"{name.tenant}/{WORKSPACE}/{name.name}"
+    raise KlError(
+        f"{os.path.relpath(path, context.directory)} reads terraform.workspace, which this move would change "
+        f'from "{before}" to "{after}". The next apply could replace what is named after it.',
+        f"Keep the workspaces with `kl init --state '{template}' -migrate-state`, or with `kl migrate`.",
+    )
+
+
+def _has_default_state(context: Context) -> bool:
+    backend = context.backend
+    if backend and backend.cloud and not (backend.type == "remote" and backend.cloud.is_single):
+        return False
+    in_default = context.derive(workspace=DEFAULT)
+    try:
+        with run_access.environment(in_default, evaluates=False) as env:
+            argv = [str(context.binary.path), "state", "list"]
+            done = runner.run(argv, cwd=context.directory, env=env, capture=True)
+    finally:
+        in_default.close()
+    if done.returncode and b"No state file" not in done.stderr:
+        reason = done.stderr.decode(errors="replace").strip()[-2000:]
+        raise BinaryFailedError(f"{context.binary.title} cannot read the old state.\n{reason}", "Run `kl init` first.")
+    return bool(done.stdout.strip())

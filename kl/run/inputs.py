@@ -1,0 +1,76 @@
+"""Taking in a command's variables once, so that every step of the binary sees the same values."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from kl.errors import InvalidInputError
+from kl.run.job import Job
+from kl.terraform import prompt, variables
+from kl.terraform.binaries.binary import Binary
+
+_FALSE = ("0", "f", "false")
+
+
+@contextmanager
+def captured(job: Job) -> Iterator[None]:
+    """Inside, the files that `job.arguments.variables` names can be read any number of times."""
+    given = job.arguments
+    with variables.Variables(given.variables).repeatable(job.context.directory) as flags:
+        job.arguments = replace(given, variables=flags)
+        yield
+
+
+def ask_for_missing(job: Job, binary: Binary, *, only: Callable[[str], bool] = bool) -> None:
+    """Ask what the binary would ask, and put the answers into the context's environment as TF_VAR_ variables.
+
+    Left to itself, the binary would ask in `plan` and keep the answer. A second plan would then ask again, and `apply`
+    would lack ephemeral values and passphrases, which a plan does not hold.
+    """
+    context, arguments = job.context, job.arguments
+    no_input = not arguments.input or "-json" in arguments.both or context.environ.get("TF_INPUT", "").lower() in _FALSE
+    if no_input or job.request.quiet or os.name != "posix":
+        return
+    from kl.config.inputs import without_value
+
+    for missing in without_value(context.directory, arguments.variables, context.environ, tofu=binary.reads_tofu_files):
+        if not only(missing.name):
+            continue
+        descriptor = 2 if job.request.stdout_to_stderr else 1
+        answer = prompt.ask(missing.name, missing.description, secret=missing.secret, descriptor=descriptor)
+        if answer is None:
+            job.arguments = replace(arguments, input=False)  # The binary names what is missing, and asks no more.
+            return
+        context.environ = {**context.environ, f"TF_VAR_{missing.name}": answer}
+
+
+def ask_for_passphrases(job: Job, binary: Binary) -> None:
+    """A saved plan holds its variables, but an encrypted one cannot be opened without those that make its key."""
+    from kl.config.encryption import key_variables
+
+    ask_for_missing(job, binary, only=key_variables(job.context.directory, job.context.environ).__contains__)
+
+
+def check_beside_saved_plan(job: Job, binary: Binary, plan_json: bytes) -> None:
+    """For a release that refuses -var with a saved plan. The plan's values are applied, so no other may be given."""
+    from kl.config.inputs import given_values
+
+    given: dict[str, str | None] = {}
+    with suppress(OSError, ValueError, InvalidInputError):
+        given = given_values(job.arguments.variables, job.context.directory)
+    planned = json.loads(plan_json).get("variables") or {}
+    for name, text in given.items():
+        value = planned.get(name, {}).get("value")
+        if text is not None and isinstance(value, str | int | float) and _differs(text, value):
+            raise InvalidInputError(
+                f"The variable {name} is given another value than the saved plan has, and a plan cannot be changed.",
+                "Plan again with that value, or leave -var and -var-file out.",
+            )
+    if not job.writes_encrypted(binary):
+        job.context.warn(f"-var and -var-file change nothing: {binary.title} applies a saved plan as it is.")
+
+
+def _differs(text: str, value: str | float) -> bool:
+    return text != (value if isinstance(value, str) else json.dumps(value))

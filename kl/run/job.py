@@ -1,0 +1,194 @@
+"""What a plan or an apply is asked to do, whom it reports to, and how it starts the binary."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from kl.client.context import Context
+from kl.core.api.holds import DEFAULT_LEASE, Holder
+from kl.core.api.reviews import Review
+from kl.core.api.slices import Scope
+from kl.core.api.states import Head
+from kl.core.text import plural
+from kl.errors import BinaryFailedError, KlError, LockedError, StalePlanError
+from kl.run.lease import LockWait, Run, take_soft_lock
+from kl.run.results import Outcome, Targeting
+from kl.terraform import runner, workdir
+from kl.terraform.arguments import Arguments
+from kl.terraform.binaries.binary import Binary
+from kl.terraform.plan_reader import Reader
+from kl.terraform.streams import Sink
+from kl.terraform.variables import through_environment
+
+_PLANS_WITHOUT_WAITING = 3
+
+
+@dataclass(frozen=True)
+class Request:
+    arguments: Arguments = field(default_factory=Arguments)
+    files: tuple[str, ...] = ()
+    no_slice: bool = False
+    changed: bool | None = None  # None leaves it to the settings.
+    explain: bool = False
+    require_quota: bool = False
+    soft_lock_id: str | None = None
+    soft_lock_ttl: float | None = None
+    reason: str = ""
+    lease: float = DEFAULT_LEASE
+    wait_for_approval: float = 0.0
+    plan_reader: Reader = "auto"
+    override_rules: str | None = None  # The reason that was given.
+    stdout_to_stderr: bool = False
+    quiet: bool = False  # The binary's output holds values, so some callers show only its errors.
+    stand_in: bool = False  # kl is called as the binary, so stdout must be exactly what the binary would print.
+
+
+class Reporter(Protocol):
+    def note(self, message: str) -> None: ...
+
+    def waiting(self, refusal: LockedError, seconds_left: float) -> None: ...
+
+    def scoped(self, targeting: Targeting) -> None: ...
+
+    def judged(self, outcome: Outcome) -> None:
+        """Called with the verdict, before a refusal is raised."""
+
+    def registered(self, review: Review, page: str) -> None:
+        """Called when a saved plan has got its review."""
+
+    def confirm(self, outcome: Outcome) -> None:
+        """Ask the user whether to apply. Raise unless they agree."""
+
+
+class Job:
+    """One `kl plan` or `kl apply`, with all that its steps share. It may start the binary several times."""
+
+    def __init__(self, context: Context, request: Request, reporter: Reporter) -> None:
+        self.context = context
+        self.request = request
+        self.reporter = reporter
+        self.arguments = request.arguments
+        self.plan_digest: str | None = None  # Of the saved plan that is being applied.
+        self.lock_wait = LockWait(self.arguments.lock_timeout, reporter.waiting)
+
+    def check_backend(self) -> None:
+        self.context.require_backend_agrees()
+        if self.context.our_backend:
+            return
+        backend = self.context.backend
+        what = f"the {backend.type if backend else 'local'} backend here is not KiloLock's"
+        hint = "Move the state with `kl init --state NAME -- -migrate-state`."
+        if backend and backend.type == "http" and not backend.address:
+            what = "the http backend here has no address"
+            hint = "Run `kl init`, or set TF_HTTP_ADDRESS."
+        if self.request.soft_lock_id:
+            raise KlError(f"A soft lock cannot be taken, because {what}.", hint)
+        if self.request.require_quota:
+            raise KlError(f"--require-quota cannot be met, because {what}.", hint)
+        self.reporter.note(f"Quota preflight skipped: {what}.")
+
+    def run(
+        self,
+        operation: Literal["plan", "apply"],
+        *,
+        ticket: str | None = None,
+        adopt: bool = False,
+        scope: Scope | None = None,
+    ) -> Run:
+        lease = self.request.lease
+        soft_lock_id = self.request.soft_lock_id
+        return Run(
+            self.context,
+            operation,
+            lease,
+            self.lock_wait,
+            ticket=ticket,
+            adopt=adopt,
+            soft_lock_id=soft_lock_id,
+            scope=scope,
+            plan_digest=self.plan_digest,
+            override_rules=self.request.override_rules,
+        )
+
+    def soft_lock(self, scope: Scope | None) -> Holder:
+        request = self.request
+        assert request.soft_lock_id
+        ttl = request.soft_lock_ttl
+        reason = request.reason
+        return take_soft_lock(
+            self.context, request.soft_lock_id, self.lock_wait, ttl=ttl, reason=reason, for_plan=True, scope=scope
+        )
+
+    def until_fresh(self, attempt: Callable[[], Outcome]) -> Outcome:
+        """Nothing holds a scope while it is planned, so its plan can be stale by the time the scope is held."""
+        attempts = itertools.count(1)
+        while True:
+            try:
+                return attempt()
+            except StalePlanError as error:
+                if next(attempts) >= _PLANS_WITHOUT_WAITING and self.lock_wait.left() <= 0:
+                    raise
+                self.reporter.note(f"{error.message} Planning again.")
+
+    def warn_about(self, head: Head) -> None:
+        if head.kept_writes:
+            self.context.warn(
+                f"{head.state_name} has {plural(head.kept_writes, 'refused write')} kept on the server, so resources "
+                "may exist that the state lacks. Review with `kl state recover`."
+            )
+
+    def writes_encrypted(self, binary: Binary) -> bool:
+        if binary.family != "tofu":
+            return False
+        from kl.config.encryption import encrypts_state
+
+        return encrypts_state(self.context.directory, self.context.environ)
+
+    def common_flags(self, *, lock: bool) -> list[str]:
+        flags = [] if lock else ["-lock=false"]
+        if self.arguments.lock_timeout:
+            flags.append(f"-lock-timeout={self.arguments.lock_timeout:.3f}s")
+        if not self.arguments.input:
+            flags.append("-input=false")
+        return flags + self.arguments.both
+
+    def execute(
+        self,
+        binary: Binary,
+        step: str,
+        words: list[str],
+        env: dict[str, str],
+        run: Run | None,
+        sink: Sink | None = None,
+    ) -> None:
+        """Run one step with its output live, or passed line by line to `sink`."""
+        if "-no-color" not in words and not self.request.stand_in:
+            start = words.index(step) + 1
+            words[start:start] = runner.colour_flags(stdout_to_stderr=self.request.stdout_to_stderr)
+        # A secret that came in TF_CLI_ARGS goes on the same way, and not into arguments that `ps` shows to anyone.
+        words = list(words)
+        from_environment = self.arguments.variables[: self.arguments.variables_from_environment]
+        hidden = [flag for flag in from_environment if flag in words]
+        for flag in hidden:
+            words.remove(flag)
+        launch = workdir.launch(words, self.context.directory, through_environment(step, hidden, env))
+        if run:
+            run.require_held()
+            run.apply_began |= step == "apply"
+        done = runner.run(
+            [binary.path, *launch.words],
+            cwd=launch.cwd,
+            env=launch.env,
+            capture=self.request.quiet,
+            stdout_to_stderr=self.request.stdout_to_stderr,
+            cancellation=run.cancellation if run else None,
+            sink=sink,
+        )
+        if done.returncode:
+            if run:
+                run.confirm_held()
+            failure = f"{binary.title} failed to {step} (exit {done.returncode})."
+            if self.request.quiet:
+                raise BinaryFailedError(f"{failure}\n{done.stderr.decode(errors='replace').strip()[-2000:]}")
+            raise BinaryFailedError(failure, "Its own message is above.")

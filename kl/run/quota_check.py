@@ -1,0 +1,162 @@
+"""Judging a plan that was made earlier, by kl or by the plain binary."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kl.client import identity
+from kl.client.api import Api
+from kl.client.context import Context
+from kl.core.api import quota
+from kl.core.text import one_line, plural
+from kl.errors import InvalidInputError, WrongLockError
+from kl.plan.details import details_of
+from kl.plan.json_reader import read_plan
+from kl.plan.model import Counts
+from kl.plan.reading import REMAKE, holds_json, is_saved_plan
+from kl.terraform.binaries.binary import Binary
+
+if TYPE_CHECKING:
+    from kl.terraform.plan_reader import PlanSource
+
+DEFAULT_TTL = 3600.0
+
+
+@dataclass(frozen=True)
+class Projection:
+    """What a plan does to the count of managed resources.
+
+    `delta` is the net change as far as the plan alone shows it. `resources_after` is the exact count after the
+    apply, or None when the plan does not hold the whole state. `details` has the changes by type, and the
+    addresses that leave the state. Only a binary plan tells `state_name`, `soft_lock_id` and `encrypted`.
+    """
+
+    delta: int
+    resources_after: int | None
+    counts: Counts
+    has_changes: bool
+    state_name: str | None = None
+    soft_lock_id: str | None = None
+    encrypted: bool = False
+    details: quota.PlanDetails | None = field(default=None, repr=False, compare=False)
+
+
+def project_json(data: bytes, source: str, warn: Callable[[str], None]) -> Projection:
+    plan = read_plan(data, source, warn)
+    return Projection(
+        plan.estimate, plan.exact, plan.counts, plan.has_changes, details=details_of(plan, whole_state=True)
+    )
+
+
+def project_file(context: Context, path: Path, variables: Sequence[str] = (), reader: str | None = None) -> Projection:
+    """Plan JSON or a binary plan. The file is read once, so it may be a pipe."""
+    if holds_json(str(path)):  # The error below would quote it, secrets and all.
+        raise InvalidInputError("The plan's content was given in place of a file name.", "Pipe it in, and name `-`.")
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InvalidInputError(f"The plan file {path} cannot be read: {error.strerror}.", REMAKE) from None
+    return project_bytes(context, data, str(path), variables, reader)
+
+
+def project_bytes(
+    context: Context, data: bytes, source: str, variables: Sequence[str] = (), reader: str | None = None
+) -> Projection:
+    """`variables` are -var and -var-file flags, from which OpenTofu may make an encrypted plan's key.
+
+    `reader` is the value of --plan-reader.
+    """
+    if not is_saved_plan(data):
+        return project_json(data, source, context.warn)
+    # Plan JSON, the common case in a pipeline, needs none of these.
+    from kl.run import planning, saved_plans
+    from kl.terraform import plan_reader, planfile, runner
+    from kl.terraform.variables import Variables
+
+    with runner.signals(), planning.temporary_plan() as path:
+        path.write_bytes(data)
+        saved = planfile.read(path, Path(source))
+        if saved.errored:
+            raise InvalidInputError(f"{source} is an errored plan.", "Fix the error that `plan` printed; plan again.")
+        saved_plans.follow_backend(context, saved, Path(source))
+        plan = None
+        if plan_reader.choose_reader(reader, context.environ) == "auto":
+            # The binary is looked for only if this fails, so a job that only checks needs none.
+            family = saved.metadata.family if saved.metadata else None
+            plan = plan_reader.read_directly(path, family, source, context.warn)
+        if plan is None:
+            binary = saved_plans.binary_for(context, saved)
+            with Variables(variables).repeatable(context.directory) as flags:
+                plan = plan_source(context, binary, path, flags).read("show", context.warn, source)
+    note, backend = saved.metadata, context.our_backend
+    return Projection(
+        plan.estimate,
+        None if note and note.scope else plan.exact,  # A scoped plan's prior state is only its slice.
+        plan.counts,
+        plan.has_changes,
+        backend.state_name if backend else None,
+        note.soft_lock_id if note else None,
+        saved.encrypted,
+        details_of(plan, whole_state=not (note and note.scope)),
+    )
+
+
+def plan_source(context: Context, binary: Binary, path: Path, variables: Sequence[str]) -> "PlanSource":
+    from kl.client import binary_environment
+    from kl.terraform.plan_reader import PlanSource
+
+    taken = variables if binary.show_takes_variables else ()
+    return PlanSource(path, binary, context.directory, binary_environment.without_token(context), taken)
+
+
+def check(
+    context: Context,
+    api: Api,
+    projection: Projection,
+    *,
+    reserve: bool = False,
+    ttl: float = DEFAULT_TTL,
+    override_rules: str | None = None,
+) -> quota.QuotaReply:
+    """No values of the plan are sent. A hard overage or a broken rule is a reply, not an error."""
+    state_name = context.state_name
+    request = quota.QuotaCheck(state_name, projection.delta, projection.resources_after, encrypted=projection.encrypted)
+    if projection.state_name in (None, state_name):
+        # The headroom that a plan's own soft lock keeps must not count against it.
+        request.soft_lock_id = projection.soft_lock_id
+    else:
+        context.warn(f"The plan writes to {projection.state_name}, but is judged against {state_name}.")
+    if reserve:
+        request.reserve = True
+        request.ttl_seconds = ttl
+        request.details = projection.details
+        request.holder = one_line(f"{identity.who()} {identity.job_link()}", 2000)
+    request.override_rules = override_rules
+    reply = _ask(api, request)
+    # Types and addresses go only to a server that asks for them. The Go KiloLock server knows neither.
+    if reply.wants_details and projection.details and reply.admitted:
+        request.details = projection.details
+        reply = _ask(api, request)
+    if projection.resources_after is not None and not reply.unverified:
+        start = projection.resources_after - projection.delta
+        if start != reply.state.current:
+            context.warn(
+                f"The plan starts from {plural(start, 'resource')}, but {state_name} holds {reply.state.current:,}. "
+                "Unless objects were deleted outside, the plan is stale, scoped or for another state, "
+                "and this verdict does not hold."
+            )
+    if reserve and reply.admitted and not reply.reservation_id:
+        context.warn("The server made no reservation, so the headroom is not kept.")
+    return reply
+
+
+def _ask(api: Api, request: quota.QuotaCheck) -> quota.QuotaReply:
+    try:
+        return api.call(quota.CHECK, request, retry=not request.reserve).settled()
+    except WrongLockError:
+        if request.soft_lock_id is None:
+            raise
+        # A saved plan names its soft lock even after that has ended. The plan may still be good, and can reserve alone.
+        request.soft_lock_id = None
+        return _ask(api, request)

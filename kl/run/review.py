@@ -1,0 +1,101 @@
+"""A saved plan's review: registering it, and waiting for its approval."""
+
+import hashlib
+import secrets
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from kl.client import identity
+from kl.client.context import Context
+from kl.core import approval, urls
+from kl.core.api import reviews
+from kl.core.api.endpoint import OfState
+from kl.core.api.quota import QuotaReply
+from kl.core.api.reviews import Review
+from kl.core.durations import format_duration
+from kl.core.text import one_line
+from kl.errors import KlError, UnavailableError
+from kl.plan.review_summary import summarize
+from kl.run.job import Job
+from kl.run.results import Planned
+from kl.terraform import runner
+
+_POLL_SECONDS = 2.0
+_FOLDER = "kl-plans"
+_KEPT_SECONDS = 7 * 86400
+
+
+def digest_of(plan_file: Path) -> str:
+    """What ties an approval to this very plan."""
+    with plan_file.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def is_required(context: Context) -> bool:
+    return context.our_backend is not None and context.api.call(reviews.REQUIRED, OfState(context.state_name)).required
+
+
+def register(job: Job, planned: Planned, *, base_version: int, quota: QuotaReply | None) -> Review:
+    """`planned.path` must be the file as it was saved."""
+    context = job.context
+    request = reviews.Register(
+        context.state_name,
+        plan_digest=digest_of(planned.path),
+        base_version=base_version,
+        summary=summarize(
+            planned.plan, has_changes=planned.has_changes, targets=planned.targeting.targets, quota=quota
+        ),
+        scope=planned.scope,
+        soft_lock_id=job.request.soft_lock_id,
+        who=identity.who(),
+        commit=identity.commit(context.directory, context.environ),
+        link=one_line(identity.job_link(context.environ), 2000),
+    )
+    review = context.api.call(reviews.REGISTER, request)
+    job.reporter.registered(review, urls.console_page(job.context.server_url, f"reviews/{review.id}"))
+    return review
+
+
+def require_approved(job: Job, review_id: str) -> None:
+    """Wait for as long as --wait-for-approval says. Meanwhile nothing is held, other than the plan's soft lock."""
+    seconds = job.request.wait_for_approval
+    deadline = time.monotonic() + seconds
+    review = job.context.api.call(reviews.SHOW, reviews.OfReview(review_id))
+    if _is_waiting(review) and seconds:
+        job.reporter.note(f"Waiting up to {format_duration(seconds)} for the approval of review {review.id}.")
+    while _is_waiting(review) and (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(_POLL_SECONDS, left))
+        runner.check_interrupt()
+        with suppress(UnavailableError):  # A restart of the server need not end an hour's wait.
+            review = job.context.api.call(reviews.SHOW, reviews.OfReview(review_id))
+    if refusal := approval.obstacle(review):
+        raise refusal
+    if review.decided_by:
+        job.reporter.note(f"{review.decided_by} has approved review {review.id}.")
+
+
+def _is_waiting(review: Review) -> bool:
+    return review.required and review.status == "pending"
+
+
+def place_for_plan(context: Context) -> Path:
+    """Where a one-step apply keeps its plan until it is approved. Plans hold secrets, so old ones are removed."""
+    folder = context.data_dir / _FOLDER
+    folder.mkdir(mode=0o700, exist_ok=True)
+    for old in folder.iterdir():
+        with suppress(OSError):
+            if time.time() - old.stat().st_mtime > _KEPT_SECONDS:
+                old.unlink()
+    return folder / f"{secrets.token_hex(4)}.tfplan"
+
+
+def remove_if_kept(context: Context, plan_file: Path) -> None:
+    if plan_file.absolute().parent == context.data_dir / _FOLDER:
+        plan_file.unlink(missing_ok=True)
+
+
+def withdraw(context: Context, review_id: str) -> None:
+    """Reject the user's own review. An error is ignored, so that it does not hide the one that led here."""
+    with suppress(KlError):
+        context.api.call(reviews.REJECT, reviews.Decide(review_id, "Its author did not go on with it"))

@@ -1,0 +1,119 @@
+"""Taking up a saved plan: which state it writes, which binary made it, and whether it is still fresh."""
+
+from pathlib import Path
+
+from kl.client.context import Context
+from kl.core import urls
+from kl.core.api.states import Head
+from kl.core.text import one_line
+from kl.errors import BinaryNotFoundError, InvalidInputError, StalePlanError
+from kl.terraform import backend as backends
+from kl.terraform import http_locks
+from kl.terraform.backend import Backend
+from kl.terraform.binaries.binary import Binary
+from kl.terraform.planfile import Basis, SavedPlan
+
+_TRUST = ("client_ca_certificate_pem", "skip_cert_verification", "headers")
+
+
+def follow_backend(context: Context, saved: SavedPlan, path: Path) -> None:
+    """A plan writes to the backend recorded in it, whatever the directory says. The two must be the same."""
+    here = context.backend
+    if saved.encrypted and not saved.metadata:
+        if context.our_backend:
+            context.warn(f"{path} is encrypted and was not saved by kl, so kl cannot check which state it is for.")
+        return
+    there = _backend_of(context, saved)
+    if here is None or (here.type == "http" and not here.address):
+        context.backend = there
+        if there.cloud:
+            context.environ = {**context.environ, "TF_WORKSPACE": saved.workspace}
+    elif (here.is_ours or there.is_ours) and not _same_state(here, there):
+        is_other_workspace = here.cloud and there.cloud and saved.workspace != context.workspace
+        raise InvalidInputError(
+            f"{path} was made for another state: it writes to {_place(there)}, and this directory to {_place(here)}.",
+            f"Select its workspace with `kl workspace select {one_line(saved.workspace)}`, or plan again here."
+            if is_other_workspace
+            else "Apply it in the directory that it was made for, or plan again here.",
+        )
+    if there.is_ours and there.type == "http" and not saved.metadata:
+        _require_usable_locks(there, path)
+
+
+def _backend_of(context: Context, saved: SavedPlan) -> Backend:
+    kind = saved.backend_type or "unknown"
+    config = dict(saved.backend_config)
+    if saved.metadata and saved.metadata.address and kind not in ("cloud", "remote"):
+        # The plan's own address may be unset: a scoped plan has none, and an encrypted one hides it.
+        kind = "http"
+        config = {name: config.get(name) for name in _TRUST} | {"address": saved.metadata.address}
+    environ = {**context.environ, "TF_WORKSPACE": saved.workspace}
+    backend = context.resolve(backends.describe(kind, config, context.data_dir, environ))
+    assert backend
+    return backend
+
+
+def _same_state(first: Backend, second: Backend) -> bool:
+    return first.state_name == second.state_name and urls.same_server(str(first.server_url), str(second.server_url))
+
+
+def _place(backend: Backend) -> str:
+    if backend.is_ours:
+        return f"{backend.state_name or 'no selected workspace'} on {backend.server_url}"
+    return urls.shown(backend.address) if backend.address else f"a backend of type {backend.type}"
+
+
+def _require_usable_locks(backend: Backend, path: Path) -> None:
+    """A write without this state's lock would be refused, and only after everything was built."""
+    for name in http_locks.mistakes(backend):
+        if name.endswith("_address") and backend.config.get(name) is not None:
+            raise InvalidInputError(
+                f"{path} has a {name} that is not that of {backend.state_name}.", "Make the plan with `kl plan --out`."
+            )
+
+
+def binary_for(context: Context, saved: SavedPlan) -> Binary:
+    if saved.metadata:
+        return context.exact_binary(saved.metadata.family, saved.metadata.version)
+    if saved.version is None:
+        return context.binary
+    # The plain binary records its version but not its family.
+    try:
+        usual = context.binary
+    except BinaryNotFoundError:
+        usual = None
+    if usual and usual.version == saved.version:
+        return usual
+    tofu_first = usual is not None and usual.family == "tofu"
+    try:
+        return context.exact_binary("tofu" if tofu_first else "terraform", saved.version)
+    except BinaryNotFoundError as miss:
+        try:
+            return context.exact_binary("terraform" if tofu_first else "tofu", saved.version)
+        except BinaryNotFoundError:
+            raise miss from None
+
+
+def require_fresh(saved: SavedPlan, head: Head, path: Path) -> None:
+    """For a plan of the whole state. A scope is compared by the server, row by row."""
+    basis = saved.basis
+    if basis is None or (saved.metadata and saved.metadata.scope) or _is_fresh(basis, head):
+        return
+    if not head.exists:
+        cause = "was deleted since, or the plan is for another state"
+    elif basis.serial and basis.lineage != head.lineage:
+        cause = "has another lineage: it was replaced since, or the plan is for another state"
+    elif basis.version is not None:
+        cause = f"has gone from version {basis.version} to {head.version} since it was made"
+    else:
+        cause = f"has gone from serial {basis.serial} to {head.serial} since it was made"
+    raise StalePlanError(f"The plan {path} is stale: {head.state_name} {cause}.", "Plan again.")
+
+
+def _is_fresh(basis: Basis, head: Head) -> bool:
+    if basis.version is not None:
+        # The server's version also tells of a write that kept the serial, which the binary would not notice.
+        return basis.version == head.version and basis.lineage == head.lineage and (head.exists or not basis.serial)
+    if head.exists:
+        return basis.serial == head.serial and basis.lineage == head.lineage
+    return basis.serial == 0

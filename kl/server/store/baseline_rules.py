@@ -1,0 +1,192 @@
+"""A state's baseline, and the rules for comparing with it and adding to it.
+
+Each entry records that a block needed no change when it had a certain key, certain rows of its own, and certain rows
+that it reads. While all three are the same, the block need not be planned. So a plain apply or a taint need not
+update the baseline: it changes rows, and the entries for those rows stop matching. After a rollback or a failed apply,
+they can match although the real objects have changed, which is what `Baseline.distrust` is for.
+"""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from kl.core.addresses import without_keys
+from kl.core.api.baselines import INGREDIENTS, Applied, Block, Compare, Converged, Difference, Source
+from kl.core.slicing.row_hashes import NOTHING, RowHashes, StoredContent, digest
+from kl.errors import InvalidInputError
+
+EVERY_BLOCK = "*"
+_EARLIER_KEYS = 4
+_MATCHES_NO_ROWS = b"?"
+# For this long after an apply adds or removes a block, a checkout without that change is warned that it is out of date.
+_RECENT_SECONDS = 30 * 86400
+
+
+class Entry(Struct, array_like=True, gc=False):
+    """An empty `key` marks a block that was removed. `earlier` has the keys before this one, newest first.
+
+    `apply` is the number of the apply that brought this key, and `added` says that the block came with it.
+    """
+
+    key: bytes
+    for_each: bytes
+    hints: tuple[int, ...]
+    rows: bytes
+    reads: bytes
+    apply: int
+    added: bool = False
+    earlier: tuple[bytes, ...] = ()
+
+
+class Author(Struct, array_like=True):
+    applied: Applied
+    checkout: str
+
+
+class Stored(NamedTuple):
+    """The hashes of a block's own rows, and of those that it reads."""
+
+    rows: bytes
+    reads: bytes
+
+
+def stored_for(blocks: Sequence[Block], sources: Sequence[Source], content: StoredContent) -> list[Stored]:
+    if any(block.reads is not None and block.reads >= len(sources) for block in blocks):
+        raise InvalidInputError("A block names a source that is not listed.")
+    content.read((block.address for block in blocks), sources)
+    read = content.of_sources(sources)
+    return [
+        Stored(content.of_block(block.address), NOTHING if block.reads is None else read[block.reads])
+        for block in blocks
+    ]
+
+
+class Baseline(Struct):
+    """Every hash in it is salted, since a plain hash of a weak password could be guessed.
+
+    `drift` has the blocks that the last drift check found, which was at `drift_at`. `version` is the state's
+    version when an apply was last recorded.
+    """
+
+    salt: bytes = field(default_factory=lambda: os.urandom(16))
+    entries: dict[str, Entry] = {}
+    instances: dict[bytes, dict[str, bytes]] = {}
+    applies: dict[int, Author] = {}
+    rows: dict[str, RowHashes] = {}
+    drift: set[str] = set()
+    drift_at: float = 0
+    version: int = 0
+
+    @property
+    def last(self) -> Applied | None:
+        return self.applies[max(self.applies)].applied if self.applies else None
+
+    def compare(self, request: Compare, content: StoredContent, now: float) -> Iterator[Difference]:
+        blocks, wanted = request.blocks, set(request.report_stored)
+        for block, stored in zip(blocks, stored_for(blocks, request.sources, content), strict=True):
+            if stored.rows and block.address in wanted:
+                yield Difference(block.address, "stored")
+            elif difference := self._difference(block, stored):
+                yield difference
+        undeclared = sorted(content.rows.keys() - {block.address for block in blocks})
+        content.read(undeclared, ())
+        for address in filter(content.of_block, undeclared):
+            yield Difference(address, "gone", undoes=self._added_elsewhere(address, request.checkout, now))
+
+    def _difference(self, block: Block, stored: Stored) -> Difference | None:
+        address, entry = block.address, self.entries.get(block.address)
+        if entry is None:
+            return Difference(address, "new")
+        key, for_each = self._salted(block.key), self._salted(block.for_each)
+        same_rows = entry.rows == stored.rows and entry.reads == stored.reads
+        drifted = address in self.drift or EVERY_BLOCK in self.drift
+        if entry.key != key or entry.for_each != for_each:
+            undoes = self.applies[entry.apply].applied if digest(key, for_each) in entry.earlier else None
+            if not entry.key:
+                return Difference(address, "new", undoes=undoes)
+            if entry.key == key and same_rows and not drifted and for_each and entry.for_each in self.instances:
+                return Difference(address, "for_each", undoes=undoes, for_each=entry.for_each)
+            pairs = zip(INGREDIENTS, entry.hints, _salted_hints(self.salt, block.hints), strict=False)
+            return Difference(address, "edited", [name for name, old, new in pairs if old != new], undoes)
+        if not same_rows:
+            return Difference(address, "rows" if entry.rows != stored.rows else "reads")
+        return Difference(address, "drift") if drifted else None
+
+    def _added_elsewhere(self, address: str, checkout: str, now: float) -> Applied | None:
+        entry = self.entries.get(address)
+        if entry is None or not entry.added:
+            return None
+        author = self.applies[entry.apply]
+        return author.applied if author.checkout != checkout and now - author.applied.at < _RECENT_SECONDS else None
+
+    def changed_instances(self, recorded: bytes, values: Mapping[str, bytes]) -> list[str] | None:
+        if (before := self.instances.get(recorded)) is None:
+            return None
+        after = {key: self._salted(value) for key, value in values.items()}
+        return sorted(key for key in before.keys() | after.keys() if before.get(key) != after.get(key))
+
+    def record(
+        self, converged: Converged, stored: Mapping[str, Stored], gone: Iterable[str], author: Author, planned_at: float
+    ) -> None:
+        """A block that `stored` lacks is left as it was."""
+        number = max(self.applies, default=0) + 1
+        self.applies[number] = author
+        for block in converged.blocks:
+            if block.address in stored:
+                key, for_each = self._salted(block.key), self._salted(block.for_each)
+                entry = Entry(key, for_each, _salted_hints(self.salt, block.hints), *stored[block.address], number)
+                self._replace(block.address, entry)
+        for address in gone:
+            if address in self.entries:
+                self._replace(address, Entry(b"", b"", (), NOTHING, NOTHING, number))
+        for each in converged.instances:
+            self.instances[self._salted(each.for_each)] = {k: self._salted(v) for k, v in each.values.items()}
+        # A plan that is older than the drift check, or that did not refresh, has not seen what the check found.
+        if converged.refreshed and planned_at >= self.drift_at:
+            self.drift = set() if converged.whole else self.drift - stored.keys()
+        self._tidy(author.applied.at)
+
+    def _replace(self, address: str, entry: Entry) -> None:
+        old = self.entries.get(address)
+        if old and (old.key, old.for_each) == (entry.key, entry.for_each):
+            entry.apply, entry.added, entry.earlier = old.apply, old.added, old.earlier
+        elif old and old.key:
+            entry.earlier = (digest(old.key, old.for_each), *old.earlier)[:_EARLIER_KEYS]
+        else:
+            entry.added = entry.apply > 1
+        self.entries[address] = entry
+
+    def _tidy(self, now: float) -> None:
+        self.entries = {
+            address: entry
+            for address, entry in self.entries.items()
+            if entry.key or now - self.applies[entry.apply].applied.at < _RECENT_SECONDS
+        }
+        numbers = {entry.apply for entry in self.entries.values()} | {max(self.applies)}
+        self.applies = {number: self.applies[number] for number in numbers}
+        used = {entry.for_each for entry in self.entries.values()}
+        self.instances = {for_each: values for for_each, values in self.instances.items() if for_each in used}
+
+    def distrust(self, addresses: Iterable[str]) -> None:
+        """These blocks differ until they are recorded again, whatever their rows hold."""
+        for address in self.entries.keys() & addresses:
+            self.entries[address].rows = _MATCHES_NO_ROWS
+
+    def note_drift(self, addresses: Collection[str], now: float) -> None:
+        self.drift = set(map(without_keys, addresses))
+        self.drift_at = now
+
+    def _salted(self, value: bytes) -> bytes:
+        return digest(self.salt, value) if value else b""
+
+
+def _salted_hints(salt: bytes, hints: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple([_salted_hint(salt, hint) for hint in hints])
+
+
+@lru_cache(maxsize=4096)
+def _salted_hint(salt: bytes, hint: int) -> int:
+    return int.from_bytes(digest(salt, b"%d" % hint)[:3])

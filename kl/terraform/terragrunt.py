@@ -1,0 +1,135 @@
+"""Terragrunt units. A unit's folder holds no backend: Terragrunt generates one in a copy, and runs the binary there."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from kl.errors import BinaryFailedError, BinaryNotFoundError
+from kl.terraform import backend as backends
+from kl.terraform.backend import Backend
+from kl.terraform.binaries.versions import Family
+
+# With this set, a stand-in does not plan. It prints an `Invocation` after the marker instead.
+DESCRIBE_VARIABLE = "KL_DESCRIBE_PLAN"
+_MARKER = b"kl-invocation:"
+_CACHE = ".terragrunt-cache"
+_BINARY_SETTING = re.compile(r'^\s*terraform_binary\s*=\s*"([^"]*)"', re.MULTILINE)
+
+
+class Invocation(msgspec.Struct):
+    """How Terragrunt calls `plan`. The environment holds the unit's inputs, so this is never stored or shown."""
+
+    directory: str
+    words: list[str]
+    environ: dict[str, str]
+
+    def as_line(self) -> bytes:
+        return _MARKER + msgspec.json.encode(self) + b"\n"
+
+
+class _RemoteState(msgspec.Struct):
+    backend: str = ""
+    config: dict[str, Any] | None = None
+
+
+class _Generated(msgspec.Struct):
+    contents: str = ""
+    disable: bool = False
+
+
+class _Rendered(msgspec.Struct):
+    remote_state: _RemoteState | None = None
+    generate: dict[str, _Generated] | None = None
+
+
+def is_unit(directory: Path, environ: Mapping[str, str]) -> bool:
+    """A folder where the binary itself has been initialized is an ordinary stack, as is Terragrunt's own copy."""
+    has_config = any((directory / name).is_file() for name in ("terragrunt.hcl", "terragrunt.hcl.json"))
+    is_copy = _CACHE in directory.parts or (directory / ".terragrunt-module-manifest").exists()
+    return has_config and not is_copy and not backends.data_directory(directory, environ).exists()
+
+
+def unit_backend(directory: Path, environ: Mapping[str, str]) -> Backend | None:
+    """The backend of the unit's last `init`. In a fresh checkout, or if its copies disagree, Terragrunt is asked."""
+    found = [backend for copy in _copies(directory) if (backend := backends.recorded(copy, environ))]
+    if len({(each.type, each.address, each.state_name) for each in found}) == 1:
+        return found[0]
+    rendered = msgspec.json.decode(_run(directory, environ, ["render", "--format", "json"]), type=_Rendered)
+    data_dir = backends.data_directory(directory, environ)
+    if rendered.remote_state and rendered.remote_state.backend:
+        return backends.describe(rendered.remote_state.backend, rendered.remote_state.config or {}, data_dir, environ)
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="kl-generated-") as folder:
+        for number, file in enumerate((rendered.generate or {}).values()):
+            if not file.disable:
+                Path(folder, f"{number}.tf").write_text(file.contents, encoding="utf-8")
+        return backends.declared(Path(folder), environ)
+
+
+def _copies(directory: Path) -> Iterator[Path]:
+    for folder, folders, _ in os.walk(directory / _CACHE):
+        if ".terraform" in folders:
+            yield Path(folder)
+        folders[:] = [name for name in folders if name not in (".terraform", ".git")]
+
+
+def plan_invocation(directory: Path, environ: Mapping[str, str]) -> Invocation:
+    """Let Terragrunt prepare a plan, with its init, hooks, inputs and dependencies, but not make it."""
+    words = ["run", "--tf-forward-stdout", "--", "plan"]
+    printed = _run(directory, {**environ, DESCRIBE_VARIABLE: "1"}, words, enough=_MARKER)
+    lines = [line.partition(_MARKER)[2] for line in printed.split(b"\n") if _MARKER in line]
+    if not lines:
+        raise BinaryFailedError(f"Terragrunt ran no plan in {directory}.", "Check that the unit is not excluded.")
+    return msgspec.json.decode(lines[0], type=Invocation)
+
+
+def family_of(directory: Path, environ: Mapping[str, str]) -> Family:
+    """Which stand-in to run the unit with: the family that kl or Terragrunt is set to, else the one on PATH."""
+    for name in _binary_settings(directory, environ):
+        stem = Path(name).name
+        if "tofu" in stem or "terraform" in stem:
+            return "tofu" if "tofu" in stem else "terraform"
+    from kl.terraform.binaries.resolve import Finder
+
+    return Finder(directory, environ, lambda _: None).choose(None, None).family
+
+
+def _binary_settings(directory: Path, environ: Mapping[str, str]) -> Iterator[str]:
+    yield from (environ.get(name, "") for name in ("TG_TF_PATH", "TERRAGRUNT_TFPATH", "KL_IAC_BIN"))
+    for folder in (directory, *directory.parents):
+        for path in filter(Path.is_file, (folder / "terragrunt.hcl", folder / "root.hcl")):
+            yield from _BINARY_SETTING.findall(path.read_text("utf-8", "replace"))
+    # The lock file names the registry of the binary that has been used here.
+    lock = directory / ".terraform.lock.hcl"
+    if lock.is_file():
+        yield "tofu" if "registry.opentofu.org" in lock.read_text("utf-8", "replace") else "terraform"
+
+
+def _run(directory: Path, environ: Mapping[str, str], words: list[str], enough: bytes | None = None) -> bytes:
+    """Terragrunt's stdout. If that holds `enough`, a later failure, such as a hook's, does not matter."""
+    from kl.terraform import runner
+
+    path = os.pathsep.join(os.get_exec_path(environ))
+    terragrunt = shutil.which("terragrunt", path=path)
+    if terragrunt is None:
+        raise BinaryNotFoundError(
+            f"{directory} is a Terragrunt unit, and terragrunt is not on PATH.",
+            "Install it, or name the state with --state.",
+        )
+    name = f"kl-{family_of(directory, environ)}"
+    stand_in = shutil.which(name, path=os.pathsep.join([os.path.dirname(sys.argv[0]), os.path.dirname(sys.executable)]))
+    env = {**environ, "TG_TF_PATH": stand_in or name, "TG_NON_INTERACTIVE": "true", "TG_NO_COLOR": "true"}
+    done = runner.run([terragrunt, *words], cwd=directory, env=env, capture=True)
+    if done.returncode and not (enough and enough in done.stdout):
+        raise BinaryFailedError(
+            f"Terragrunt failed in {directory}:\n{done.stderr.decode(errors='replace').strip()[-2000:]}",
+            f"Run `terragrunt run --tf-path {name} -- plan` there to see more.",
+        )
+    return done.stdout

@@ -1,1 +1,0 @@
-"""Whole jobs that join core, iac and client. They print nothing."""

@@ -1,0 +1,398 @@
+"""Which keys an edit changes. No binary runs here: the property test holds the keys to what real binaries plan."""
+
+import json
+import os
+import re
+
+import pytest
+
+from kl.changed.code import Code
+from kl.changed.keys import keys_of
+from kl.config.modules import Tree
+from kl.errors import InvalidInputError
+from tests.support.hcl_text import block, call, expand, local, moved, output, r, variable, write_files
+
+LOCK = 'provider "registry.terraform.io/hashicorp/{}" {{\n version = "{}"\n hashes = ["{}"]\n}}\n'
+
+
+def keys(directory, files, *flags, environ=None, release="terraform 1.15.5", workspace="default"):
+    write_files(directory, files)
+    calls = re.findall(r'module "(\w+)"', (directory / "main.tf").read_text())
+    manifest = {"Modules": [{"Key": name, "Dir": "m"} for name in calls]}
+    write_files(directory, {".terraform/modules/modules.json": json.dumps(manifest)})
+    tree = Tree(directory, directory / ".terraform", tofu_files=False)
+    return keys_of(Code(tree, flags, environ or {}, workspace), release)
+
+
+def differing(before, after):
+    def identity(found, address):
+        return (block := found.blocks.get(address)) and (block.key, block.for_each)
+
+    changed = [each for each in after.blocks if identity(before, each) != identity(after, each)]
+    return " ".join(sorted(changed)).replace("terraform_data.", "@")
+
+
+def aws(type_, **arguments):
+    return block(f'resource "aws_{type_}" "x"', **arguments)
+
+
+def crossed_calls(first, second):
+    """Which argument of a JSON call reads what is not known, so these two seem to form a circle."""
+    m = {"source": "./m", "p": first, "q": "${module.n.o}"}
+    n = {"source": "./m", "p": second, "q": "${module.m.o}"}
+    return json.dumps({"module": {"m": m, "n": n}})
+
+
+CROSSED = variable("p") + variable("q") + r("p", "var.p") + output("o", "var.p")
+MODULE = variable("p") + variable("q") + r("p", "var.p") + r("q", "var.q") + output("o", "var.p")
+TWO = r("other", '"1"')
+PROVIDERS = aws("vpc") + block('resource "random_id" "x"') + TWO
+# The files before, the files that change, and the blocks whose keys change.
+EDITS = {
+    "a comment": (r("a", '"1"'), "# note\n" + r("a", '  "1" # why'), ""),
+    "another file": (r("a", '"1"') + TWO, {"main.tf": TWO, "b.tf": r("a", '"1"')}, ""),
+    "a value": (r("a", '"1"') + TWO, r("a", '" 1"') + TWO, "@a"),
+    "what a resource reads": (r("a", '"1"') + r("b", "@a.id"), r("a", '"2"') + r("b", "@a.id"), "@a"),
+    "a chain of locals": (
+        {"main.tf": local(x="local.y") + r("a", "local.x") + TWO, "y.tf": local(y=1)},
+        {"y.tf": local(y=2)},
+        "@a",
+    ),
+    "two locals swapped": (
+        {"main.tf": r("a", "[local.x, local.y]"), "y.tf": local(x=1, y=2)},
+        {"y.tf": local(x=2, y=1)},
+        "@a",
+    ),
+    "one argument of a call": (
+        {"main.tf": call("m", p=1, q=1) + call("n") + output("o", "module.m.o"), "m/main.tf": MODULE},
+        call("m", p=2, q=1) + call("n") + output("o", "module.m.o"),
+        "module.m.@p output.o",
+    ),
+    "a misspelt argument": (
+        {"main.tf": call("m"), "m/main.tf": MODULE},
+        call("m", pp=1),
+        "module.m.@p module.m.@q",
+    ),
+    "a shared module": (
+        {"main.tf": call("m") + call("n", q=1), "m/main.tf": MODULE},
+        {"m/main.tf": MODULE.replace("= var.p", "= [var.p]", 1)},
+        "module.m.@p module.n.@p",
+    ),
+    "a description": (
+        variable("v") + r("a", "var.v"),
+        block('variable "v"', default='""', description='"new"') + r("a", "var.v"),
+        "",
+    ),
+    "a variable becomes sensitive": (
+        variable("v") + r("a", "var.v"),
+        block('variable "v"', default='""', sensitive="true") + r("a", "var.v"),
+        "@a",
+    ),
+    "variables that validate each other": (
+        {
+            "main.tf": block('variable "v"', block("validation", condition="local.ok"), default=1) + r("a", "var.v"),
+            "ok.tf": local(ok="var.v > 0"),
+        },
+        {"terraform.tfvars": "v = 2"},
+        "@a",
+    ),
+    "an override": ({"main.tf": r("a", 1) + TWO}, {"a_override.tf": r("a", 2)}, "@a"),
+    "JSON": (
+        {"main.tf": TWO, "x.tf.json": '{"resource": {"terraform_data": {"a": {"input": "${file(\\"f\\")}"}}}}'},
+        {"f": "new"},
+        "@a",
+    ),
+    "a move between instances": (r("a", count=2) + TWO, r("a", count=2) + TWO + moved("@a[0]", "@a[1]"), "@a"),
+    "a move of a call": (
+        {"main.tf": call("m") + TWO, "m/main.tf": r("p")},
+        {"moved.tf": moved("module.old", "module.m")},
+        "module.m.@p",
+    ),
+    "a notice on another line": (r("a") + moved("@z", "@a"), "\n\n" + r("a") + moved("@z", "@a"), ""),
+    "an import's id": (
+        {"main.tf": r("a") + block("import", to="@a", id="local.id") + TWO, "id.tf": local(id=1)},
+        {"id.tf": local(id=2)},
+        "@a",
+    ),
+    "a file by a variable": (
+        {"main.tf": call("m", p='"f"') + call("n", p='"g"'), "m/main.tf": variable("p") + r("p", "file(var.p)")},
+        {"f": "new"},
+        "module.m.@p",
+    ),
+    "a file in either branch": (r("a", 'true ? "" : filemd5("${path.module}/f")') + TWO, {"f": "new"}, "@a"),
+    "a file for each key": (
+        r("a", 'file("d/${each.value.n}.txt")', for_each='{ k = { n = "f" } }') + TWO,
+        {"d/f.txt": "new"},
+        "@a",
+    ),
+    "a file for each member of a set variable": (
+        block('variable "s"', type="set(string)", default='["f"]') + r("a", "file(each.key)", for_each="var.s"),
+        {"f": "new"},
+        "@a",
+    ),
+    "a file that a variable's type fills in": (
+        block('variable "v"', type='map(object({ f = optional(set(string), ["f"]) }))', default="{ k = {} }")
+        + r("a", "[for key, _ in var.v.k.f : file(key)]"),
+        {"f": "new"},
+        "@a",
+    ),
+    "a file for each member of a list that becomes a set": (
+        r("a", "file(each.key)", for_each='true ? ["f"] : toset([])'),
+        {"f": "new"},
+        "@a",
+    ),
+    "two arguments swapped between calls that read each other": (
+        {"main.tf": '# module "m", module "n"', "m/main.tf": CROSSED, "calls.tf.json": crossed_calls(1, 2)},
+        {"calls.tf.json": crossed_calls(2, 1)},
+        "module.m.@p module.n.@p",
+    ),
+    "a file in a loop over path": (r("a", '[for path in ["f"] : file(path)]'), {"f": "new"}, "@a"),
+    "a file in a dynamic block": (
+        r("a", None, block('dynamic "d"', block("content", x="file(d.value)"), for_each='["f"]')),
+        {"f": "new"},
+        "@a",
+    ),
+    "a file for the workspace": (r("a", 'file("${terraform.workspace}.yaml")'), {"default.yaml": "new"}, "@a"),
+    "a file that appears": (r("a", 'fileexists("f")'), {"f": ""}, "@a"),
+    "a file that is listed": (r("a", 'fileset(".", "d/**/*.txt")'), {"d/e/f.txt": ""}, "@a"),
+    "a file that is not listed": (r("a", 'fileset(".", "d/*.txt")'), {"d/f.md": "", "d/e/f.txt": ""}, ""),
+    "a file that a template reads": (
+        {"main.tf": r("a", 'templatefile("t", {})'), "t": '${file("f")}'},
+        {"f": "2"},
+        "@a",
+    ),
+    "a chart": (
+        {"main.tf": block('resource "helm_release" "x"', chart='"charts/x"') + TWO, "charts/x/values.yaml": "1"},
+        {"charts/x/templates/new.yaml": "2"},
+        "helm_release.x",
+    ),
+    "a folder handed to a module": (
+        {"main.tf": call("m", p='"${path.root}/src"'), "m/main.tf": variable("p") + aws("thing", code="var.p")},
+        {"src/index.js": "2"},
+        "module.m.aws_thing.x",
+    ),
+    "a name that is a folder too": ({"main.tf": aws("vpc", name='"src"'), "src/a": "1"}, {"src/a": "2"}, ""),
+    "the archive that a plan writes": (
+        block('data "archive_file" "x"', source_dir='"src"', output_path='"${path.module}/x.zip"'),
+        {"x.zip": "new"},
+        "",
+    ),
+    "a provider's settings": (PROVIDERS, {"p.tf": block('provider "aws"', region='"eu"')}, "aws_vpc.x"),
+    "a provider's settings, in a module": (
+        {"main.tf": call("m"), "m/main.tf": PROVIDERS},
+        {"p.tf": block('provider "aws"', region='"eu"')},
+        "module.m.aws_vpc.x",
+    ),
+    "a provider's version": (
+        {"main.tf": PROVIDERS, ".terraform.lock.hcl": LOCK.format("aws", 1, "a") + LOCK.format("random", 1, "a")},
+        {".terraform.lock.hcl": LOCK.format("aws", 2, "a") + LOCK.format("random", 1, "another platform")},
+        "aws_vpc.x",
+    ),
+    "the version behind a provider's function": (
+        {
+            "main.tf": output("o", 'provider::aws::arn_parse("")') + TWO,
+            ".terraform.lock.hcl": LOCK.format("aws", 1, ""),
+        },
+        {".terraform.lock.hcl": LOCK.format("aws", 2, "")},
+        "output.o",
+    ),
+    "the backend": (TWO, {"b.tf": block("terraform", block('backend "http"'), required_version='">= 1"')}, ""),
+}
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_an_edit_changes_the_keys_of_what_it_decides_and_no_others(tmp_path, name):
+    files, edit, expected = EDITS[name]
+    before = keys(tmp_path, files)
+    after = keys(tmp_path, edit)
+    assert differing(before, after) == expected
+    assert not after.always | after.if_stored
+
+
+def test_a_variable_comes_from_the_last_source_that_sets_it(tmp_path):
+    def key(files, *flags, **environ):
+        return keys(tmp_path, files, *flags, environ=environ).blocks["terraform_data.a"].key
+
+    write_files(tmp_path, block('variable "v"', type="number", default=0) + r("a", "var.v"))
+    plain = [key({}, f"-var=v={number}") for number in range(8)]
+    assert len(set(plain)) == 8
+    assert key({}, TF_VAR_v="1") == plain[1]
+    assert key({"terraform.tfvars": "v = 2"}, TF_VAR_v="1") == plain[2]
+    assert key({"terraform.tfvars.json": '{"v": 3}'}) == plain[3]
+    assert key({"b.auto.tfvars": "v = 4", "a.auto.tfvars.json": '{"v": 9}'}) == plain[4]
+    assert key({"given": 'v = "5"'}, "-var=v=6", "-var-file=given") == plain[5]
+    assert key({}, "-var-file=given", "-var=v=6") == plain[6]
+
+
+def test_a_file_that_is_named_by_an_absolute_path_counts(tmp_path):
+    files = {"main.tf": aws("thing", content_file=f'"{tmp_path}/f"') + aws("iam_role", path='"/"'), "f": "1"}
+    before, after = keys(tmp_path, files), keys(tmp_path, {"f": "2"})
+    assert (differing(before, after), after.if_stored) == ("aws_thing.x", {})
+
+
+def test_permissions_count_only_for_an_archive_that_records_them(tmp_path):
+    config = block('data "archive_file" "folder"', source_dir='"src"')
+    config += block('data "archive_file" "one"', source_file='"src/a.py"')
+    config += block('data "archive_file" "fixed"', source_dir='"src"', output_file_mode='"0644"')
+    before = keys(tmp_path, {"main.tf": config + block('resource "helm_release" "x"', chart='"src"'), "src/a.py": ""})
+    (tmp_path / "src/a.py").chmod(0o400)
+    assert differing(before, keys(tmp_path, {})) == "data.archive_file.folder data.archive_file.one"
+
+
+def test_the_surroundings_are_in_the_keys(tmp_path):
+    files = PROVIDERS + r("here", "abspath(path.root)")
+    before = keys(tmp_path / "one", files)
+    everything = "aws_vpc.x random_id.x @here @other"
+    assert differing(before, keys(tmp_path / "two", files)) == "@here"
+    assert differing(before, keys(tmp_path / "one", {}, release="tofu 1.11.5")) == everything
+    assert differing(before, keys(tmp_path / "one", {}, workspace="prod")) == everything
+    for name, expected in [
+        ("AWS_REGION", "aws_vpc.x"),
+        ("TF_AWS_DEFAULT_TAGS_a", "aws_vpc.x"),
+        ("AWS_SESSION_TOKEN", ""),
+    ]:
+        assert differing(before, keys(tmp_path / "one", {}, environ={name: "x"})) == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "environ", "expected"),
+    [
+        (None, {"AWS_PROFILE": "west"}, "aws_vpc.x module.m.aws_vpc.x"),
+        ({}, {"AWS_PROFILE": "west"}, "aws_vpc.x module.m.aws_vpc.x"),
+        ({}, {"AWS_PROFILE": "keys"}, "aws_vpc.x module.m.aws_vpc.x"),
+        ({"profile": '"west"'}, {"AWS_CONFIG_FILE": "missing"}, "aws_vpc.x module.m.aws_vpc.x"),
+        ({}, {"AWS_PROFILE": "also-east"}, ""),
+        ({"region": '"us-east-1"'}, {"AWS_PROFILE": "west"}, ""),
+        ({"profile": '"also-east"'}, {"AWS_PROFILE": "west"}, ""),
+    ],
+)
+def test_the_region_of_an_aws_profile_counts_where_it_is_used(tmp_path, settings, environ, expected):
+    config = (
+        "[default]\nregion = us-east-1\n[profile also-east]\nregion=us-east-1\n[profile west]\nregion = us-west-2\n"
+    )
+    write_files(tmp_path, {".aws/config": config, ".aws/credentials": "[keys]\nregion = eu-west-1\n"})
+    provider = "" if settings is None else block('provider "aws"', **settings)
+    files, home = {"main.tf": provider + aws("vpc") + call("m") + TWO, "m/main.tf": aws("vpc")}, {"HOME": str(tmp_path)}
+    assert differing(keys(tmp_path, files, environ=home), keys(tmp_path, {}, environ=home | environ)) == expected
+
+
+def test_an_aws_profile_and_a_variable_that_name_one_region_give_one_key(tmp_path):
+    write_files(tmp_path, {".aws/config": "[default]\nregion = us-east-1\n", "bad": "secret\n"})
+    files = {"main.tf": aws("vpc") + call("m"), "m/main.tf": aws("vpc")}
+    laptop = keys(tmp_path, files, environ={"HOME": str(tmp_path)})
+    assert differing(laptop, keys(tmp_path, {}, environ={"AWS_REGION": "us-east-1"})) == ""
+    with pytest.raises(InvalidInputError, match="AWS region in") as error:
+        keys(tmp_path, {}, environ={"AWS_CONFIG_FILE": str(tmp_path / "bad")})
+    assert "secret" not in error.value.message
+
+
+@pytest.mark.parametrize(
+    ("files", "reason"),
+    [
+        (local(now="timestamp()") + r("a", "local.now"), "timestamp()"),
+        ({"main.tf": r("a", 'templatefile("t", {})'), "t": "${uuid()}"}, "calls uuid"),
+        ({"main.tf": r("a", 'templatefile("t", { f = "f" })'), "t": "${file(f)}"}, "cannot be worked out"),
+        (r("b") + r("a", "file(@b.output)"), "cannot be worked out"),
+        (r("a", 'file(replace("f", "f", "g"))'), "cannot be worked out"),
+        (r("a", '"%{ for var in ["f"] }${file(var)}%{ endfor }"'), "cannot be worked out"),
+        (r("a", 'file("pipe")'), "cannot be read"),
+        (r("a", 'provider::local::direxists("d")'), "direxists"),
+        (
+            {"main.tf": r("a", 'templatefile("t", {})'), "t": '%{ if more }${templatefile("t", {})}%{ endif }'},
+            "includes itself",
+        ),
+        (block('data "tfe_outputs" "a"'), "another state"),
+        (block('resource "databricks_notebook" "a"', source='lower("N.py")'), "cannot be worked out"),
+        (block('resource "gitlab_project_access_token" "a"'), "expires"),
+        (block('data "external" "a"'), "run a program"),
+        (block('data "unheard_of" "a"'), "run a program"),
+        (r("b") + block('data "local_file" "a"', filename="@b.output"), "cannot be worked out"),
+        (block('data "archive_file" "a"', source_dir="path.root"), "too large"),
+        (block('resource "helm_release" "a"', values='[upper("${path.module}/x")]'), "cannot be worked out"),
+        (block('resource "time_rotating" "a"'), "expires"),
+        (block('variable "v"', ephemeral="true", default=1) + block('resource "x_y" "a"', p_wo="var.v"), "ephemeral"),
+    ],
+)
+def test_what_no_key_can_cover_is_always_planned(tmp_path, files, reason):
+    os.mkfifo(tmp_path / "pipe")
+    found = keys(tmp_path, files)
+    ((address, why),) = (found.always | found.if_stored).items()
+    assert address.endswith(".a")
+    assert reason in why
+
+
+def test_a_block_with_no_instance_is_spared_unless_its_count_is_in_doubt_too(tmp_path):
+    files = local(now="timestamp()") + r("off", "local.now", count=0) + r("timed", count="length(local.now)")
+    files += call("m", count="length(local.now)") + output("o", "local.now")
+    found = keys(tmp_path, {"main.tf": files, "m/main.tf": r("inner")})
+    assert list(found.if_stored) == [expand("@off")]
+    assert sorted(found.always) == expand("module.m.@inner output.o @timed").split()
+
+
+def test_an_ephemeral_credential_is_in_no_key(tmp_path):
+    files = block('variable "t"', ephemeral="true") + block('provider "aws"', token="var.t") + aws("vpc")
+    before, after = keys(tmp_path, files, "-var=t=1"), keys(tmp_path, files, "-var=t=2")
+    assert (differing(before, after), after.always, after.if_stored) == ("", {}, {})
+
+
+@pytest.mark.parametrize(
+    ("expression", "attributes"),
+    [
+        ("[@one.id, @one.output.x]", ["id", "output"]),
+        ("[@many[0].id, @many[*].output, @many.*.input]", ["id", "input", "output"]),
+        ('@one["output"].id', [""]),
+        ("[@many[0].id, [for each in @many : each.output]]", [""]),
+    ],
+)
+def test_a_reader_depends_on_the_attributes_that_it_reads(tmp_path, expression, attributes):
+    found = keys(tmp_path, r("one") + r("many", count=2) + r("a", expression))
+    assert sorted(source.attribute for source in found.sources if source.address) == attributes
+
+
+def test_a_for_each_is_kept_out_of_the_key_only_where_the_binary_can_work_it_out_alone(tmp_path):
+    config = variable("s", "{}") + r("base") + r("plain", "each.value", for_each="var.s")
+    config += r("twice", "var.s[each.key]", for_each="var.s") + r("built", for_each="merge(var.s, @base.output)")
+    config += call("m", p="each.value", for_each="var.s") + output("o", "module.m")
+    before = keys(tmp_path, {"main.tf": config, "m/main.tf": variable("p") + r("p", "var.p")})
+    after = keys(tmp_path, {"terraform.tfvars": "s = { k = 1 }"})
+    same_key = [address for address, each in after.blocks.items() if each.key == before.blocks[address].key]
+    assert sorted(same_key) == expand("module.m.@p @base @plain").split()
+    assert differing(before, after) == "module.m.@p output.o @built @plain @twice"
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        {"b.tf": r("b", None, block("lifecycle", replace_triggered_by='[@a["k"]]'))},
+        {"b.tf.json": '{"resource": {"terraform_data": {"b": {"lifecycle": {"replace_triggered_by": ["@a"]}}}}}'},
+    ],
+)
+def test_a_resource_that_triggers_a_replacement_is_planned_in_all_of_its_instances(tmp_path, reader):
+    config = variable("s", "{}") + r("a", for_each="var.s") + r("other", for_each="var.s")
+    assert list(keys(tmp_path, {"main.tf": config} | reader).repeated_by) == [expand("@other")]
+
+
+@pytest.mark.parametrize(
+    ("files", "flags", "message"),
+    [
+        (block('variable "v"') + TWO, [], "No value is given for var.v"),
+        (TWO, ["-var=typo=secret"], "no declared variable"),
+        (block('variable "v"', type="list(string)"), ["-var=v=[secret"], "var.v cannot be read"),
+        ({"main.tf": TWO, "terraform.tfvars": 'v = "secret'}, [], "terraform.tfvars cannot be read"),
+        (block("import", to="@a", id=1), [], "not declared"),
+    ],
+)
+def test_input_that_the_binary_should_judge_gives_no_keys(tmp_path, files, flags, message):
+    with pytest.raises(InvalidInputError, match=message) as caught:
+        keys(tmp_path, files, *flags)
+    assert "secret" not in caught.value.message
+
+
+def test_an_edit_while_the_binary_plans_is_noticed(tmp_path):
+    for edit in ({"main.tf": TWO + "#"}, {"new.tf": ""}, {"terraform.tfvars": "#"}, {"a.auto.tfvars": ""}):
+        write_files(tmp_path, {"main.tf": TWO, "terraform.tfvars": ""})
+        code = Code(Tree(tmp_path, tmp_path / ".terraform", tofu_files=False), [], {}, "default")
+        keys_of(code, "")
+        assert code.is_as_read()
+        write_files(tmp_path, edit)
+        assert not code.is_as_read(), edit
