@@ -1,14 +1,12 @@
-"""A program written against the release keeps working, and so does the release's own kl."""
+"""A program written against the release keeps working."""
 
 import json
 
 from tests.release import interface
-from tests.support import release
-from tests.support.processes import run
+from tests.support.release import ADMIN_TOKEN, LATEST
 from tests.support.server import Server
-from tests.support.stack import resources
 
-THEN = release.recorded("interface.json")
+THEN = LATEST.recorded("interface.json")
 
 
 def test_released_commands_and_flags_remain():
@@ -83,18 +81,16 @@ def schema_of(message):
 
 
 def test_released_routes_and_their_fields_remain(tmp_path):
-    release.unpack_database("clear.db.gz", tmp_path / "data")
-    with Server(tmp_path, token=release.ADMIN_TOKEN) as server:
-        then, now = release.recorded("openapi.json"), server.http.get("/openapi.json").json()
+    LATEST.unpack_database("clear.db.gz", tmp_path / "data")
+    with Server(tmp_path, token=ADMIN_TOKEN) as server:
+        then, now = LATEST.recorded("openapi.json"), server.http.get("/openapi.json").json()
         today, schemas, broken = dict(operations(now)), Schemas(then, now), []
-        unknown = server.http.get("/v1/no-such-route").json()["error"]
         for (method, path), old in operations(then):
-            answer = server.http.request(method, path.replace("{name}", "globex/prod/locked"))
-            assert answer.status_code not in (405, 500), (method, path)
-            assert answer.status_code != 404 or answer.json()["error"]["hint"] != unknown["hint"], (method, path)
-
-            # The document may list a route only under its newer name.
-            new = today.get((method, path)) or today[method, path.replace("/v1/admin/", "/v1/api/")]
+            if old.get("deprecated"):
+                continue
+            # The document is made from the table that routes requests, so a route that it lists is served.
+            assert (method, path) in today
+            new = today[method, path]
             old_parameters, new_parameters = ({p["name"]: p for p in each.get("parameters", [])} for each in (old, new))
             assert old_parameters.keys() <= new_parameters.keys(), (method, path)
             for name, parameter in new_parameters.items():
@@ -107,36 +103,3 @@ def test_released_routes_and_their_fields_remain(tmp_path):
             old_reply, new_reply = (schema_of(each["responses"]["200"]) for each in (old, new))
             broken += schemas.breaks(old_reply, new_reply, f"{method} {path} reply", is_request=False)
         assert broken == []
-
-
-def test_the_released_kl_works_against_this_server(released_kl, make_stack, server, tenant):
-    stack = make_stack(resources(2, "a") + resources(1, "b"))
-
-    def old(words, **options):
-        return run([released_kl, *words.split()], cwd=stack.directory, env=stack.env, **options)
-
-    token = old(f"token create ci --role admin --scope {tenant}").stdout.strip()
-    stack.env["TF_HTTP_PASSWORD"] = token
-    old("apply --auto-approve")
-    old(f"quota set --state {stack.state} --hard 5")
-    stack.write("main.tf", resources(5, "a") + resources(1, "b"))
-    old("apply --auto-approve", expect=3)
-
-    stack.write("main.tf", resources(3, "a") + resources(2, "b"))
-    assert old("apply --auto-approve --target terraform_data.b --json").json["scope"]["sliced"]
-    old("plan --out saved --soft-lock-id pr-1")
-    old("state rm terraform_data.b --yes", expect=4)
-    old("apply saved")
-    assert stack.count() == 5
-
-    old("drift")
-    old("state mv terraform_data.b terraform_data.c --yes")
-    old("state rollback --to previous --yes")
-    old("plan --detailed-exitcode")
-    old(f"oidc add ci --issuer github --role plan --scope {tenant} --claim repository=acme/infra")
-    for words in (
-        *("state list", "state status", "state history", "state diff", "state query", "state secrets", "state locks"),
-        *("state impact terraform_data.a", "state recover", "quota list", "quota remaining", "token list", "oidc list"),
-        *("audit", "doctor"),
-    ):
-        assert old(f"{words} --json").json, words

@@ -1,4 +1,4 @@
-"""What users stored with the release opens today, whole."""
+"""What users stored with any release opens today, whole."""
 
 import hashlib
 import json
@@ -7,12 +7,11 @@ import shlex
 import pytest
 
 from kl.client.api import Api
-from tests.support import release, tools
+from tests.support import tools
 from tests.support.processes import KL, clean_env, run
-from tests.support.release import ADMIN_TOKEN, ENCRYPTION_KEY, FIXTURES
+from tests.support.release import ADMIN_TOKEN, ENCRYPTION_KEY, LATEST, RELEASES
 from tests.support.server import Server
 
-STORE = release.recorded("store.json")
 KEY = {"KL_ENCRYPTION_KEY": ENCRYPTION_KEY}
 # These move with the clock, or with each use of a token.
 VARYING = {"age_seconds", "last_used_at"}
@@ -48,55 +47,60 @@ def user(user, monkeypatch):
         api.close()
 
 
-def open_sqlite(request, tmp_path, kind, env):
+def open_sqlite(request, release, tmp_path, kind, env):
     release.unpack_database(f"{kind}.db.gz", tmp_path / "data")
     return ["--data-dir", tmp_path / "data"]
 
 
-def restore(program, place, tmp_path, kind, env):
-    command = [program, "server", "restore", FIXTURES / f"{kind}.backup", *place]
+def restore(release, place, tmp_path, kind, env):
+    command = [KL, "server", "restore", release.fixtures / f"{kind}.backup", *place]
     run(command, cwd=tmp_path, env=clean_env(tmp_path / "home", **env))
     return place
 
 
-def restore_to_sqlite(request, tmp_path, kind, env):
-    return restore(KL, ["--data-dir", tmp_path / "data"], tmp_path, kind, env)
+def restore_to_sqlite(request, release, tmp_path, kind, env):
+    return restore(release, ["--data-dir", tmp_path / "data"], tmp_path, kind, env)
 
 
-def restore_to_postgres(request, tmp_path, kind, env):
-    return restore(KL, ["--database-url", request.getfixturevalue("postgres").new_database()], tmp_path, kind, env)
+def restore_to_postgres(request, release, tmp_path, kind, env):
+    return restore(release, ["--database-url", request.getfixturevalue("postgres").new_database()], tmp_path, kind, env)
 
 
-def migrate_postgres(request, tmp_path, kind, env):
-    """The release restores its own backup, which leaves a database of the first schema for today's server."""
-    place = ["--database-url", request.getfixturevalue("postgres").new_database()]
-    return restore(request.getfixturevalue("released_kl"), place, tmp_path, kind, env)
+def open_postgres(request, release, tmp_path, kind, env):
+    url = request.getfixturevalue("postgres").new_database()
+    psql = [tools.prefix("postgresql") / "bin/psql", "--set=ON_ERROR_STOP=1", url]
+    run(psql, cwd=tmp_path, env=clean_env(tmp_path / "home"), input=release.unpacked("postgres.sql.gz").decode())
+    return ["--database-url", url]
 
 
+@pytest.mark.parametrize("release", RELEASES, ids=str)
 @pytest.mark.parametrize(
     ("prepare", "kind"),
     [
         (open_sqlite, "clear"),
-        (open_sqlite, "encrypted"),
+        pytest.param(open_sqlite, "encrypted", marks=pytest.mark.exhaustive),
         (restore_to_sqlite, "encrypted"),
-        (restore_to_postgres, "clear"),
-        (migrate_postgres, "encrypted"),
+        pytest.param(restore_to_postgres, "clear", marks=pytest.mark.exhaustive),
+        (open_postgres, "encrypted"),
     ],
 )
-def test_a_released_store_opens_whole(request, tmp_path, user, prepare, kind):
+def test_a_released_store_opens_whole(request, tmp_path, user, release, prepare, kind):
     env = KEY if kind == "encrypted" else {}
-    place = prepare(request, tmp_path, kind, env)
+    store = release.recorded("store.json")
+    place = prepare(request, release, tmp_path, kind, env)
     with Server(tmp_path, *place, env=env, token=ADMIN_TOKEN) as server:
         user.set(KL_API_URL=server.url, KL_TOKEN=ADMIN_TOKEN, **env)
-        for words, then in STORE["reports"].items():
+        for words, then in store["reports"].items():
+            for review in then.get("reviews", []):
+                del review["status"]  # A review expires.
             assert list(differences(then, user.kl(*shlex.split(words), "--json").json)) == [], words
-        for name, digest in STORE["versions"].items():
+        for name, digest in store["versions"].items():
             state, version = name.split()
             content = user.kl("state", "export", "--state", state, "--version", version).stdout
             assert hashlib.sha256(content.encode()).hexdigest() == digest, name
 
         def status(token, method, state, **options):
-            auth = ("kl", STORE["tokens"][token])
+            auth = ("kl", store["tokens"][token])
             return server.http.request(method, f"/v1/states/{state}", auth=auth, **options).status_code
 
         assert status("deploy", "GET", "acme/prod/app") == 200
@@ -113,12 +117,14 @@ def test_a_released_store_opens_whole(request, tmp_path, user, prepare, kind):
         user.kl("server", "verify", *place)
 
 
-def test_released_plans_settings_and_credentials_still_apply(tmp_path):
+@pytest.mark.parametrize("release", RELEASES, ids=str)
+def test_released_plans_settings_and_credentials_still_apply(tmp_path, release):
+    plans = {"whole": "after", "scoped": "before"} | ({"changed": "after"} if release == LATEST else {})
     release.unpack_database("clear.db.gz", tmp_path / "data")
     with Server(tmp_path, token=ADMIN_TOKEN) as server:
         env = clean_env(tmp_path / "user", KL_IAC_BIN=tools.binary(tools.TERRAFORM))
         release.copy_for_port("config", tmp_path / "user/.config", server.port)
-        for name, other in ("whole", "after"), ("scoped", "before"):
+        for name, other in plans.items():
             stack = tmp_path / name
             release.copy_for_port(name, stack, server.port)
             run([KL, "init"], cwd=stack, env=env)
@@ -131,3 +137,5 @@ def test_released_plans_settings_and_credentials_still_apply(tmp_path):
             assert sum(block["name"] == "vpc" for block in stored) == 2
             assert run([KL, "state", "locks", "acme/prod", "--json"], cwd=stack, env=env).stdout.count("pr-1") == 0
             run([KL, "apply", "saved.tfplan"], cwd=stack, env=env, expect=5)
+            left = 2 if other == "before" else 0
+            run([KL, "plan", "--changed", "--detailed-exitcode"], cwd=stack, env=env, expect=left)

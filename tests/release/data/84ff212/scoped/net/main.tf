@@ -1,0 +1,5 @@
+resource "terraform_data" "vpc" {}
+
+output "id" {
+  value = terraform_data.vpc.id
+}

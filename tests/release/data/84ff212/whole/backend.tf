@@ -1,0 +1,7 @@
+terraform {
+  backend "http" {
+    address        = "http://127.0.0.1:18421/v1/states/acme/prod/whole"
+    lock_address   = "http://127.0.0.1:18421/v1/states/acme/prod/whole"
+    unlock_address = "http://127.0.0.1:18421/v1/states/acme/prod/whole"
+  }
+}
