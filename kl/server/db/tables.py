@@ -15,12 +15,14 @@ from sqlalchemy import (
     Table,
     Text,
     text,
+    true,
 )
 
 # The `died` of a row that the newest version still has.
 ALIVE = 2**31 - 1
 # A database uses a partial index only for a query that repeats its condition with the same literals.
 LIVE_DATA_SOURCES = text(f"kind = 'data' AND died = {ALIVE}")
+UNUSED_WITH_CHANGES = text("has_changes AND NOT replaced AND run_id IS NULL")
 
 metadata = MetaData()
 # SQLite numbers rows by itself only in a column of type INTEGER.
@@ -217,8 +219,10 @@ reviews = Table(
     _required("summary", Text),
     *(Column(name, Text) for name in ("person", "scope", "soft_lock_id", "decision", "decided_by", "run_id")),
     _required("changes", Text),
+    _required("has_changes", Boolean, server_default=true()),
     Index("ix_reviews_plan", "state_id", "plan_digest", unique=True),
     Index("ix_reviews_created_at", "created_at"),
+    Index("ix_reviews_unused", "created_at", sqlite_where=UNUSED_WITH_CHANGES, postgresql_where=UNUSED_WITH_CHANGES),
 )
 
 # `rule_id` names the trust rule that gave a token out, and stays when the rule is removed.

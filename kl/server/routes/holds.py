@@ -16,11 +16,9 @@ from kl.core.api.holds import (
 )
 from kl.core.api.states import Head
 from kl.core.names import parse_prefix
-from kl.server.db import tables
 from kl.server.routes.routing import Call, api
 from kl.server.services.locking import locks, runs, soft_locks
 from kl.server.store import holds
-from kl.server.store.states import granted, under
 
 
 @api(endpoints.START_RUN)
@@ -56,13 +54,10 @@ def force_unlock(call: Call, request: OfHold) -> Released:
 
 @api(endpoints.HOLDERS)
 def holders(call: Call, request: ListHolders) -> Holders:
-    name = tables.states.c.name
-    conditions = [granted(name, call.caller, call.role), under(name, parse_prefix(request.prefix))]
     if request.state_name is not None:
         call.enter(request.state_name)
-        conditions.append(name == str(call.name))
     with call.db.reading() as tx:
-        return Holders(holds.holders(tx, *conditions))
+        return Holders(holds.visible(tx, call.caller, parse_prefix(request.prefix), call.state))
 
 
 ROUTES = [start_run, renew_run, end_run, soft_lock, soft_unlock, force_unlock, holders]

@@ -1,9 +1,8 @@
 """Comparing a configuration's keys with a state's baseline, and recording the keys of an apply."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 import msgspec
-from sqlalchemy import or_, select
 
 from kl.core.addresses import without_keys
 from kl.core.api.baselines import (
@@ -25,15 +24,13 @@ from kl.core.slicing.row_hashes import RowHashes, StoredContent, StoredRow
 from kl.core.state.admission import MAY_OVERWRITE
 from kl.errors import InvalidInputError
 from kl.server.caller import Caller
-from kl.server.db import tables
 from kl.server.db.database import Database, Tx
 from kl.server.services import upstream_outputs
 from kl.server.services.locking import locks
-from kl.server.store import audit, baselines, holds, rows, states
+from kl.server.store import audit, baselines, holds, rows, states, versions
 from kl.server.store.baseline_rules import Author, Baseline, Stored, stored_for
 from kl.server.store.states import StoredState
 
-_ROWS_AT_ONCE = 100
 # The operations that store a document from earlier or from elsewhere.
 _RESTORING = ("rollback", "undelete", "import", *sorted(MAY_OVERWRITE))
 
@@ -53,7 +50,7 @@ def compare(db: Database, caller: Caller, name: StateName, request: Compare) -> 
             # that is not yet planned in all of its instances.
             unsettled = address not in found or found[address].cause == "for_each"
             if unsettled and address.split(".")[-3:-1] == ["data", "terraform_remote_state"]:
-                bodies = [body for _, body in _bodies(tx, [row.id for row in stored])]
+                bodies = [body for _, body in rows.bodies(tx, [row.id for row in stored])]
                 if not all(upstream_outputs.are_current(tx, caller, request.server_url, body) for body in bodies):
                     found[address] = Difference(address, "upstream")
         return msgspec.structs.replace(comparison, last=baseline.last, differences=list(found.values()))
@@ -110,8 +107,7 @@ def record_failure(db: Database, caller: Caller, name: StateName, request: Faile
 
 def _applying_run(tx: Tx, caller: Caller, state: StoredState, run_id: str, *, whole: bool) -> Hold:
     """While the run lasts, the rows that it applied are still the newest."""
-    found = holds.live(tx, tables.holds.c.state_id == state.id, tables.holds.c.id == run_id)
-    run = next((hold for _, hold in found if hold.kind == "run"), None)
+    run = holds.live_run(tx, state, run_id)
     if run is None:
         raise lost(run_id)
     locks.require_own(caller, state.name, run)
@@ -127,14 +123,7 @@ def _restored(tx: Tx, state: StoredState, baseline: Baseline) -> set[str]:
     """
     if not baseline.entries or baseline.version >= state.version:
         return set()
-    version, row = tables.versions.c, tables.rows.c
-    restoring = select(version.number).where(
-        version.state_id == state.id, version.number > baseline.version, version.operation.in_(_RESTORING)
-    )
-    # What made a version that has been pruned is no longer known.
-    written = or_(row.born.in_(restoring), row.born < state.oldest_version)
-    query = select(row.key).where(row.state_id == state.id, row.born > baseline.version, written)
-    return set(map(without_keys, tx.execute(query).scalars()))
+    return set(map(without_keys, versions.keys_written_by(tx, state, baseline.version, _RESTORING)))
 
 
 def _disturbed(tx: Tx, state: StoredState, run: Hold, converged: Converged, baseline: Baseline) -> Collection[str]:
@@ -151,15 +140,7 @@ def _disturbed(tx: Tx, state: StoredState, run: Hold, converged: Converged, base
         return ()
     if 0 < since < state.oldest_version:
         return [block.address for block in converged.blocks]
-    version = tables.versions.c
-    own = version.slice_lineage == run.scope.slice.lineage
-    later = tx.execute(select(version.number, own).where(version.state_id == state.id, version.number > since))
-    foreign = [number for number, is_own in later if not is_own]
-    touched = set[str]()
-    for numbers in rows.batches(foreign):
-        written = or_(tables.rows.c.born.in_(numbers), tables.rows.c.died.in_(numbers))
-        query = select(tables.rows.c.key).where(tables.rows.c.state_id == state.id, written)
-        touched.update(map(without_keys, tx.execute(query).scalars()))
+    touched = set(map(without_keys, versions.keys_written_by_others(tx, state, since, run.scope.slice.lineage)))
     if not touched:
         return ()
 
@@ -184,11 +165,4 @@ def _content(
         for row_id, key, digest, kind in rows.fetch(tx, state.id, version, ("id", "key", "digest", "kind"))
         if kind != "checks" and (only is None or without_keys(key) in only)
     ]
-    return StoredContent(found, known, lambda ids: _bodies(tx, ids), salt)
-
-
-def _bodies(tx: Tx, ids: Sequence[int]) -> Iterator[tuple[int, bytes]]:
-    for start in range(0, len(ids), _ROWS_AT_ONCE):
-        query = select(*tables.rows.c["id", "body"]).where(tables.rows.c.id.in_(ids[start : start + _ROWS_AT_ONCE]))
-        for row_id, body in tx.execute(query).all():
-            yield row_id, tx.db.sealer.open(body)
+    return StoredContent(found, known, lambda ids: rows.bodies(tx, ids), salt)

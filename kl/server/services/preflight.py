@@ -12,7 +12,6 @@ from kl.core.quota import ALL_TYPES, Reserved, TypeReserved
 from kl.core.text import one_line
 from kl.errors import InvalidInputError
 from kl.server.caller import Caller
-from kl.server.db import tables
 from kl.server.db.database import Database, Tx
 from kl.server.services import rule_checks
 from kl.server.services.writes import size
@@ -41,7 +40,7 @@ def check(db: Database, caller: Caller, name: StateName, request: QuotaCheck) ->
 def _check_only(db: Database, caller: Caller, name: StateName, request: QuotaCheck) -> QuotaReply:
     with db.reading() as tx:
         state = states.find(tx, name)
-        held = [hold for _, hold in holds.live(tx, tables.holds.c.state_id == state.id)]
+        held = holds.live_on(tx, state)
         reply = _judge(tx, caller, state, held, request, _count_changes(tx, state, request))
     if reply.broken_rules and reply.admitted:
         with db.writing() as tx:

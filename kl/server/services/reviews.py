@@ -13,11 +13,10 @@ from kl.core.api.rules import Rule
 from kl.core.api.slices import Scope
 from kl.core.approval import Identity
 from kl.core.holds import moment
-from kl.core.names import StateName, parse_prefix
+from kl.core.names import StateName
 from kl.core.text import one_line
 from kl.errors import ConflictError, ForbiddenError, InvalidInputError, KlError, NotFoundError, StalePlanError
 from kl.server.caller import Caller
-from kl.server.db import tables
 from kl.server.db.database import Database, Tx
 from kl.server.services import slices
 from kl.server.store import holds, reviews, rules, states
@@ -86,14 +85,9 @@ def _for_any_reader(summary: PlanSummary) -> PlanSummary:
 
 
 def listed(db: Database, caller: Caller, request: ListReviews) -> list[Review]:
-    name, column = tables.states.c.name, tables.reviews.c
-    conditions = [states.granted(name, caller, Role.READ), states.under(name, parse_prefix(request.prefix))]
-    if request.state_name is not None:
-        state_name = str(StateName.parse(request.state_name))
-        caller.require(Role.READ, state_name)
-        conditions.append(name == state_name)
-    if request.waiting:
-        conditions += [column.decision.is_(None), rules.may_require_approval()]
+    name = None if request.state_name is None else StateName.parse(request.state_name)
+    if name:
+        caller.require(Role.READ, str(name))
 
     def is_wanted(review: Review) -> bool:
         if request.waiting:
@@ -101,17 +95,8 @@ def listed(db: Database, caller: Caller, request: ListReviews) -> list[Review]:
         return request.all or (review.status in _OPEN and review.summary.has_changes)
 
     with db.reading() as tx:
-        if request.waiting or not request.all:
-            # This leaves out most that are closed. Whether a scoped plan is stale takes a look at its rows.
-            current = column.scope.is_not(None) | (column.base_version == tables.states.c.version)
-            conditions += [column.run_id.is_(None), ~column.replaced, column.expires_at > tx.now, current]
-        found: list[Review] = []
-        for offset in itertools.count(0, request.limit):
-            rows = reviews.matching(tx, *conditions, limit=request.limit, offset=offset)
-            found += filter(is_wanted, (as_review(tx, row) for row in rows))
-            if len(rows) < request.limit or len(found) >= request.limit:
-                break
-        return found[: request.limit]
+        found = (as_review(tx, row) for row in reviews.candidates(tx, caller, request, name))
+        return list(itertools.islice(filter(is_wanted, found), request.limit))
 
 
 def show(db: Database, caller: Caller, review_id: str) -> Review:
@@ -210,8 +195,7 @@ def _status(tx: Tx, state: StoredState, row: Any) -> Status:
     if row.applied:
         return "applied"
     if row.run_id:
-        running = holds.live(tx, tables.holds.c.state_id == state.id, tables.holds.c.id == row.run_id)
-        return "applying" if running else "failed"
+        return "applying" if holds.live_run(tx, state, row.run_id) else "failed"
     if row.decision == "rejected":
         return "rejected"
     if row.replaced:

@@ -4,21 +4,17 @@ from collections import defaultdict
 from functools import cache
 
 import msgspec
-from sqlalchemy import select
 
 from kl.core.addresses import unit_of, without_keys
 from kl.core.api.slices import Blocks, Graph, Scope, Slice
-from kl.core.holds import Hold
 from kl.core.names import StateName
 from kl.core.slicing.conflicts import may_depend, plan_relevant_content
 from kl.core.state import document
 from kl.core.text import one_line
 from kl.errors import InvalidInputError, StalePlanError
 from kl.server.caller import Caller
-from kl.server.db import tables
 from kl.server.db.database import Database, Tx
-from kl.server.db.tables import ALIVE, units, versions
-from kl.server.store import audit, holds, rows, slice_rows, states
+from kl.server.store import audit, holds, rows, slice_rows, states, versions
 from kl.server.store.states import StoredState
 
 SERIAL = 1
@@ -27,8 +23,7 @@ SERIAL = 1
 def graph(db: Database, name: StateName) -> Graph:
     with db.reading() as tx:
         state = states.find(tx, name)
-        found = tx.execute(select(units.c.unit, units.c.needs).filter_by(state_id=state.id)).all()
-    return Graph(state.version, state.lineage, state.encrypted, {unit: msgspec.json.decode(n) for unit, n in found})
+        return Graph(state.version, state.lineage, state.encrypted, rows.root_dependencies(tx, state.id))
 
 
 def blocks(db: Database, name: StateName, version: int, within: list[str]) -> Blocks:
@@ -48,20 +43,14 @@ def count(tx: Tx, state: StoredState, slice_: Slice) -> int:
     )
 
 
-def run_of(tx: Tx, state: StoredState, run_id: str) -> Hold | None:
-    """A scoped run, even one that has ended."""
-    return holds.latest(tx, state, tables.holds.c.id == run_id, tables.holds.c.kind == "run")
-
-
 def read(db: Database, caller: Caller, name: StateName, run_id: str) -> bytes:
     """Always the slice as it was planned: the binary reads it once, and checks its plan against it."""
     with db.reading() as tx:
         state = states.find(tx, name)
-        found = holds.live(tx, tables.holds.c.state_id == state.id, tables.holds.c.id == run_id)
-        scope = next((run.scope for _, run in found if run.kind == "run"), None)
-        if scope is None:
+        run = holds.live_run(tx, state, run_id)
+        if run is None or run.scope is None:
             raise InvalidInputError("No scoped run with that id is under way.", "Apply scoped plans with `kl apply`.")
-        slice_ = scope.slice
+        slice_ = run.scope.slice
         _require_readable(state, slice_)
         stored = slice_rows.contents(tx, state.id, slice_.version, slice_.units)
     audit.record_later(db, caller, "state.read", str(name), version=slice_.version, run=run_id, rows=len(stored))
@@ -79,17 +68,12 @@ def _require_readable(state: StoredState, slice_: Slice) -> None:
 
 def _require_same_state(tx: Tx, state: StoredState, slice_: Slice) -> None:
     _require_readable(state, slice_)
-    then = tx.execute(select(versions.c.lineage).filter_by(state_id=state.id, number=slice_.version)).scalar()
-    known = slice_.version <= state.version and (then or "") == slice_.state_lineage
+    then = versions.stamp(tx, state, slice_.version)
+    known = slice_.version <= state.version and (then.lineage if then else "") == slice_.state_lineage
     if not known or slice_.state_lineage not in ("", state.lineage):
         raise _stale(f"{state.name} has been deleted or replaced since, or the plan is for another state")
     if state.encrypted:
         raise _stale(f"{state.name} is encrypted, so it cannot be sliced")
-
-
-def _written_since(tx: Tx, state: StoredState, slice_: Slice, slice_lineage: str | None) -> bool:
-    query = select(versions.c.number).filter_by(state_id=state.id, slice_lineage=slice_lineage)
-    return tx.execute(query.where(versions.c.number > slice_.version).limit(1)).first() is not None
 
 
 def require_current(tx: Tx, state: StoredState, scope: Scope) -> None:
@@ -98,7 +82,7 @@ def require_current(tx: Tx, state: StoredState, scope: Scope) -> None:
     The run may have waited for a whole apply. Planning on the version from before that would only waste a plan.
     """
     _require_same_state(tx, state, scope.slice)
-    if _written_since(tx, state, scope.slice, None):
+    if versions.written_since(tx, state, scope.slice.version, None):
         raise _stale(f"{state.name} was written while it waited")
 
 
@@ -111,7 +95,7 @@ def require_fresh(tx: Tx, state: StoredState, scope: Scope) -> None:
     _require_same_state(tx, state, slice_)
     if state.version == slice_.version:
         return
-    if _written_since(tx, state, slice_, slice_.lineage):
+    if versions.written_since(tx, state, slice_.version, slice_.lineage):
         raise _stale("it has been applied already, wholly or in part")
     then = slice_rows.entries(tx, state.id, slice_.version, addresses)
     now = slice_rows.entries(tx, state.id, state.version, addresses)
@@ -130,14 +114,9 @@ def _require_no_new_dependent(tx: Tx, state: StoredState, scope: Scope) -> None:
     removed = defaultdict(list)
     for address in scope.removes:
         removed[without_keys(address)].append(address)
-    stored, version = tables.rows.c, scope.slice.version
-    # "+ 0" hides `died` from the query planner. It then uses the index on `born`, and visits only the newer rows.
-    recent = select(stored.key, stored.resources, stored.needs).where(
-        stored.state_id == state.id, stored.born > version, stored.died + 0 == ALIVE, stored.kind == "managed"
-    )
-    suspects = [
-        (row, used) for row in tx.execute(recent) if (used := removed.keys() & set(msgspec.json.decode(row.needs)))
-    ]
+    version = scope.slice.version
+    recent = rows.managed_since(tx, state.id, version)
+    suspects = [(row, used) for row in recent if (used := removed.keys() & set(msgspec.json.decode(row.needs)))]
     earlier = slice_rows.fetch(tx, state.id, version, ("key", "resources", "needs"), [row.key for row, _ in suspects])
     before = {key: (resources, set(msgspec.json.decode(needs))) for key, resources, needs in earlier}
     for row, used in suspects:

@@ -2,14 +2,11 @@
 
 from typing import Any
 
-from sqlalchemy import select
-
 from kl.core.api.endpoint import Role
 from kl.core.state import remote_state
 from kl.core.state.model import canonical, decode
 from kl.errors import InvalidInputError
 from kl.server.caller import Caller
-from kl.server.db import tables
 from kl.server.db.database import Tx
 from kl.server.store import rows, states
 
@@ -29,8 +26,8 @@ def _is_current(tx: Tx, caller: Caller, server_url: str, attributes: dict[str, A
     state = states.find(tx, name)
     if not state.exists or state.encrypted:
         return False
-    query = select(*tables.rows.c["key", "body"]).where(rows.at(state.id, state.version)).filter_by(kind="output")
-    outputs = {key.removeprefix("output."): decode(tx.db.sealer.open(body)) for key, body in tx.execute(query)}
+    stored = rows.outputs(tx, state.id, state.version)
+    outputs = {key.removeprefix("output."): decode(body) for key, body in stored.items()}
     if not caller.can(Role.READ, str(name)):
         outputs = {key: output for key, output in outputs.items() if not output.get("sensitive")}
     now = {key: [output["value"], output["type"]] for key, output in outputs.items()}

@@ -1,6 +1,7 @@
 """Refused writes, kept until someone accepts or discards them."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ from sqlalchemy import ColumnElement, and_, false, or_, select, true
 from kl.core.api.recovery import KeptWrite
 from kl.core.api.slices import LINEAGE_PREFIX
 from kl.core.holds import Hold, moment
+from kl.core.state.admission import Stamp
 from kl.errors import KlError, NotFoundError
 from kl.server.db.database import Tx
 from kl.server.db.tables import kept_writes
@@ -121,6 +123,28 @@ def find(tx: Tx, state: StoredState, number: int) -> Any:
     if row := tx.execute(select(kept_writes).filter_by(state_id=state.id, id=number)).first():
         return row
     raise _missing(state, number)
+
+
+def with_content(tx: Tx, state: StoredState, upload: Upload) -> Any | None:
+    """The newest one that has this document's lineage, resources and outputs."""
+    return _newest(tx, state, lineage=upload.stamp.lineage, fingerprint=upload.fingerprint)
+
+
+def encrypted_with_size(tx: Tx, state: StoredState, stamp: Stamp, size: int) -> Any | None:
+    return _newest(tx, state, encrypted=True, lineage=stamp.lineage, serial=stamp.serial, size=size)
+
+
+def _newest(tx: Tx, state: StoredState, **values: object) -> Any | None:
+    query = select(kept_writes).filter_by(state_id=state.id, **values)
+    return tx.execute(query.order_by(kept_writes.c.id.desc()).limit(1)).first()
+
+
+def sent_without_lock(stx: StateTx) -> Sequence[Any]:
+    """`id`, `serial` and `code` of the caller's own in the state's lineage, oldest first."""
+    query = select(*kept_writes.c["id", "serial", "code"]).filter_by(
+        state_id=stx.state.id, lineage=stx.state.lineage, actor=stx.caller.name, writer=""
+    )
+    return stx.tx.execute(query.order_by(kept_writes.c.id)).all()
 
 
 def listed(tx: Tx, state: StoredState) -> list[KeptWrite]:

@@ -1,14 +1,20 @@
 """Stored reviews. A row records what was decided and done; whether it is stale or expired is worked out on reading."""
 
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, and_, select
 
-from kl.core.api.reviews import PlanSummary
+from kl.core.api.endpoint import Role
+from kl.core.api.reviews import ListReviews, PlanSummary
+from kl.core.names import StateName, parse_prefix
+from kl.server.caller import Caller
 from kl.server.db import tables
 from kl.server.db.database import Tx
-from kl.server.db.tables import reviews
+from kl.server.db.tables import UNUSED_WITH_CHANGES, reviews
+from kl.server.store import rules, states
 from kl.server.store.states import StoredState
 
 # A review that was never applied is removed this long after it expires. An applied one is part of the history.
@@ -17,17 +23,33 @@ _FACTS = select(*(column for column in reviews.c if column.name != "changes"), t
 _NEWEST_FIRST = _FACTS.join_from(reviews, tables.states).order_by(reviews.c.created_at.desc(), reviews.c.id)
 
 
-def matching(tx: Tx, *conditions: ColumnElement[bool], limit: int, offset: int = 0) -> list[Any]:
+def _matching(tx: Tx, *conditions: ColumnElement[bool], limit: int, offset: int = 0) -> list[Any]:
     """Newest first. Conditions may name the tables `reviews` and `states`."""
     return list(tx.execute(_NEWEST_FIRST.where(*conditions).limit(limit).offset(offset)))
 
 
+def candidates(tx: Tx, caller: Caller, request: ListReviews, name: StateName | None) -> Iterator[Any]:
+    """Newest first, without most of the unwanted ones. Whether a scoped plan is stale takes a look at its rows."""
+    column = reviews.c
+    conditions = [states.visible(caller, Role.READ, parse_prefix(request.prefix), name)]
+    if request.waiting:
+        conditions += [column.decision.is_(None), rules.may_require_approval()]
+    if request.waiting or not request.all:
+        current = column.scope.is_not(None) | (column.base_version == tables.states.c.version)
+        conditions.append(and_(UNUSED_WITH_CHANGES, column.expires_at > tx.now, current))
+    for offset in itertools.count(0, request.limit):
+        found = _matching(tx, *conditions, limit=request.limit, offset=offset)
+        yield from found
+        if len(found) < request.limit:
+            return
+
+
 def find(tx: Tx, review_id: str) -> Any | None:
-    return next(iter(matching(tx, reviews.c.id == review_id, limit=1)), None)
+    return next(iter(_matching(tx, reviews.c.id == review_id, limit=1)), None)
 
 
 def of_plan(tx: Tx, state: StoredState, digest: str) -> Any | None:
-    return next(iter(matching(tx, reviews.c.state_id == state.id, reviews.c.plan_digest == digest, limit=1)), None)
+    return next(iter(_matching(tx, reviews.c.state_id == state.id, reviews.c.plan_digest == digest, limit=1)), None)
 
 
 def add(tx: Tx, state: StoredState, summary: PlanSummary, **values: object) -> None:
@@ -35,6 +57,7 @@ def add(tx: Tx, state: StoredState, summary: PlanSummary, **values: object) -> N
     tx.execute(reviews.delete().filter_by(state_id=state.id, run_id=None).where(forgotten))
     values |= {
         "state_id": state.id,
+        "has_changes": summary.has_changes,
         "summary": msgspec.json.encode(msgspec.structs.replace(summary, changes=[])).decode(),
         "changes": msgspec.json.encode(summary.changes).decode(),
     }

@@ -14,6 +14,7 @@ from kl.server.db.tables import ALIVE, rows, units
 
 T = TypeVar("T")
 _BATCH = 500
+_BODIES_AT_ONCE = 100
 
 
 class Entry(NamedTuple):
@@ -57,10 +58,10 @@ def at(state_id: int, version: int) -> ColumnElement[bool]:
     return and_(rows.c.state_id == state_id, rows.c.died > version, rows.c.born + 0 <= version)
 
 
-def batches(items: Iterable[T]) -> Iterator[list[T]]:
+def batches(items: Iterable[T], size: int = _BATCH) -> Iterator[list[T]]:
     """Lists short enough for one statement: both databases limit its number of parameters."""
     listed = list(items)
-    return (listed[start : start + _BATCH] for start in range(0, len(listed), _BATCH))
+    return (listed[start : start + size] for start in range(0, len(listed), size))
 
 
 def fetch(tx: Tx, state_id: int, version: int, columns: Sequence[str], of: Collection[str] | None = None) -> list[Any]:
@@ -83,6 +84,32 @@ def contents(tx: Tx, state_id: int, version: int, of: Collection[str] | None = N
 
 def content(tx: Tx, entry: Entry | None) -> bytes | None:
     return entry and tx.db.sealer.open(tx.execute(select(rows.c.body).filter_by(id=entry.id)).scalar_one())
+
+
+def bodies(tx: Tx, ids: Iterable[int]) -> Iterator[tuple[int, bytes]]:
+    """Each id with its bytes, in the order given. Few rows are in memory at a time."""
+    for batch in batches(ids, _BODIES_AT_ONCE):
+        stored = dict(tx.execute(select(rows.c.id, rows.c.body).where(rows.c.id.in_(batch))).tuples().all())
+        yield from ((row_id, tx.db.sealer.open(stored[row_id])) for row_id in batch)
+
+
+def outputs(tx: Tx, state_id: int, version: int) -> dict[str, bytes]:
+    """By key."""
+    query = select(rows.c.key, rows.c.body).where(at(state_id, version), rows.c.kind == "output")
+    return {key: tx.db.sealer.open(body) for key, body in tx.execute(query)}
+
+
+def managed_since(tx: Tx, state_id: int, version: int) -> Sequence[Any]:
+    """`key`, `resources` and `needs` of the newest version's managed rows that were stored after `version`."""
+    # "+ 0" hides `died` from the query planner. It then uses the index on `born`, and visits only the newer rows.
+    newer = (rows.c.state_id == state_id, rows.c.born > version, rows.c.died + 0 == ALIVE, rows.c.kind == "managed")
+    return tx.execute(select(rows.c.key, rows.c.resources, rows.c.needs).where(*newer)).all()
+
+
+def root_dependencies(tx: Tx, state_id: int) -> dict[str, list[str]]:
+    """The root module's blocks in the newest version, each with those that it depends on."""
+    found = tx.execute(select(units.c.unit, units.c.needs).filter_by(state_id=state_id))
+    return {unit: msgspec.json.decode(needs) for unit, needs in found}
 
 
 def replace(tx: Tx, state_id: int, version: int, removed: Sequence[Entry], added: Sequence[NewRow]) -> None:

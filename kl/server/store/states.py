@@ -90,6 +90,12 @@ def granted(column: ColumnElement[Any], caller: Caller, role: Role) -> ColumnEle
     return or_(false(), *(under(column, prefix) for prefix in caller.prefixes(role)), *single_states)
 
 
+def visible(caller: Caller, role: Role, prefix: str = "", name: StateName | None = None) -> ColumnElement[bool]:
+    """The states under a prefix, or the one that is named, on which the caller has at least this role."""
+    named = true() if name is None else states.c.name == str(name)
+    return and_(granted(states.c.name, caller, role), under(states.c.name, prefix), named)
+
+
 def binding(column: ColumnElement[Any], caller: Caller) -> ColumnElement[bool]:
     """The paths whose limits and rules the caller may see: where it may read, and the levels above, which bind it."""
     readable = [grant.prefix.split("/") for grant in caller.all_grants if grant.role.includes(Role.READ)]

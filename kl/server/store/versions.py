@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import or_, select
 
 from kl.core.state import document
 from kl.core.state.admission import Stamp
@@ -78,3 +78,45 @@ def stamp(tx: Tx, state: StoredState, number: int) -> Stamp | None:
     query = select(versions.c.serial, versions.c.lineage).filter_by(state_id=state.id, number=number, deleted=False)
     found = tx.execute(query).first()
     return Stamp(*found) if found else None
+
+
+def has_document(tx: Tx, state: StoredState, serial: int, md5: bytes) -> bool:
+    query = select(versions.c.number).filter_by(state_id=state.id, serial=serial, md5=md5)
+    return tx.execute(query.limit(1)).first() is not None
+
+
+def resources_in_document(tx: Tx, state: StoredState, md5: bytes) -> int | None:
+    """The count of the newest version with these bytes."""
+    query = select(versions.c.resources).filter_by(state_id=state.id, md5=md5)
+    return tx.execute(query.order_by(versions.c.number.desc()).limit(1)).scalar()
+
+
+def written_since(tx: Tx, state: StoredState, number: int, slice_lineage: str | None) -> bool:
+    """Whether a later version came from this slice or, given None, from a whole-state write."""
+    query = select(versions.c.number).filter_by(state_id=state.id, slice_lineage=slice_lineage)
+    return tx.execute(query.where(versions.c.number > number).limit(1)).first() is not None
+
+
+def keys_written_by_others(tx: Tx, state: StoredState, since: int, slice_lineage: str) -> set[str]:
+    """The rows that were added, changed or removed after a version, other than through this slice."""
+    others = select(versions.c.number).where(
+        versions.c.state_id == state.id,
+        versions.c.number > since,
+        versions.c.slice_lineage.is_distinct_from(slice_lineage),
+    )
+    row, found = tables.rows.c, set[str]()
+    for numbers in rows.batches(tx.execute(others).scalars()):
+        query = select(row.key).where(row.state_id == state.id, or_(row.born.in_(numbers), row.died.in_(numbers)))
+        found.update(tx.execute(query).scalars())
+    return found
+
+
+def keys_written_by(tx: Tx, state: StoredState, since: int, operations: Sequence[str]) -> set[str]:
+    """The rows that one of these operations may have stored after a version."""
+    made = select(versions.c.number).where(
+        versions.c.state_id == state.id, versions.c.number > since, versions.c.operation.in_(operations)
+    )
+    row = tables.rows.c
+    # What made a version that has been pruned is no longer known.
+    written = or_(row.born.in_(made), row.born < state.oldest_version)
+    return set(tx.execute(select(row.key).where(row.state_id == state.id, row.born > since, written)).scalars())

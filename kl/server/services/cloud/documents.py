@@ -6,7 +6,6 @@ from kl.core.api.endpoint import Role
 from kl.core.holds import Hold, Label, blockers
 from kl.core.names import StateName
 from kl.server.caller import Caller
-from kl.server.db import tables
 from kl.server.db.database import Database
 from kl.server.services import binary_requests
 from kl.server.services.cloud import locks
@@ -74,7 +73,7 @@ def _writer(stx: StateTx, *, force: bool) -> _Writer:
 
 def _lost_lock(stx: StateTx) -> Hold | None:
     """The caller's last lock, if it ended lately and not by the binary's own unlock."""
-    last = holds.latest(stx.tx, stx.state, tables.holds.c.kind == "lock", tables.holds.c.actor == stx.caller.name)
+    last = holds.latest_lock_of(stx.tx, stx.state, stx.caller.name)
     if last is None or not locks.is_own(stx.caller, last) or not last.binary.attached:
         return None
     if last.operation == _FORCED_PUSH or (last.term.ended_at or 0) < stx.tx.now - _LONGEST_APPLY_SECONDS:

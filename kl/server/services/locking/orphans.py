@@ -5,12 +5,9 @@ A plain binary sends no heartbeat, so its lock does not normally expire.
 
 from datetime import datetime
 
-from sqlalchemy import or_
-
 from kl.core.api.endpoint import Role
 from kl.core.holds import Hold
 from kl.errors import WrongLockError
-from kl.server.db import tables
 from kl.server.store import holds
 from kl.server.store.state_tx import StateTx
 
@@ -50,12 +47,9 @@ def refuse_if_late(stx: StateTx, lock: Hold, ticket: str | None, created: str) -
 
 def _ended_run(stx: StateTx, lock: Hold, ticket: str | None) -> Hold | None:
     """The run that this LOCK would have joined."""
-    stored = tables.holds.c
     if ticket:
-        return holds.latest(stx.tx, stx.state, stored.ticket == ticket)
-    not_joined_by_another = or_(stored.client_id.is_(None), stored.client_id == lock.id)
-    same_sender = (stored.actor == lock.actor) & (stored.who == lock.label.who)
-    return holds.latest(stx.tx, stx.state, stored.adopt.is_(True), same_sender, not_joined_by_another)
+        return holds.latest_run_with_ticket(stx.tx, stx.state, ticket)
+    return holds.latest_run_adopting(stx.tx, stx.state, lock)
 
 
 def _is_before(created: str, seconds: float) -> bool:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from sqlalchemy import select
 
 from kl.core.api.recovery import AcceptFile, Accepting, Outcome, Recovery, Side
 from kl.core.api.slices import LINEAGE_PREFIX
@@ -19,9 +18,7 @@ from kl.core.state.model import State
 from kl.core.text import one_line
 from kl.errors import ConflictError
 from kl.server.caller import Caller
-from kl.server.db import tables
 from kl.server.db.database import Database, Tx
-from kl.server.db.tables import kept_writes
 from kl.server.services.writes import ancestry
 from kl.server.services.writes.commit import Source, Write, commit, count_changes
 from kl.server.services.writes.whole_state import require_free, require_version
@@ -85,19 +82,16 @@ def _from_kept(tx: Tx, row: Any) -> _Source:
 
 def _from_file(tx: Tx, state: StoredState, upload: Upload, *, force: bool) -> _Source:
     data, (serial, lineage) = bytes(upload.document.data), upload.stamp
-    twins = select(kept_writes).filter_by(state_id=state.id, lineage=lineage).order_by(kept_writes.c.id.desc())
-    if twin := tx.execute(twins.filter_by(fingerprint=upload.fingerprint).limit(1)).first():
+    if twin := kept.with_content(tx, state, upload):
         return _from_kept(tx, twin)
     # OpenTofu encrypts errored.tfstate anew and with the next serial, so it matches its kept write only in size.
     # Another run's write could match too, so the kept write is not removed.
-    alike = twins.filter_by(encrypted=True, serial=serial - 1, size=len(data)).limit(1)
-    if upload.document.encrypted and (twin := tx.execute(alike).first()):
+    before = admission.Stamp(serial - 1, lineage)
+    if upload.document.encrypted and (twin := kept.encrypted_with_size(tx, state, before, len(data))):
         note = f"Kept write {twin.id} looks like the same write. Discard it once a plan shows no changes."
         return _Source(data, twin.base_version, resources=twin.resources, note=note)
     if lineage.startswith(LINEAGE_PREFIX):
-        run = holds.latest(
-            tx, state, tables.holds.c.kind == "run", tables.holds.c.scope.contains(lineage, autoescape=True)
-        )
+        run = holds.latest_run_on_slice(tx, state, lineage)
         if run and run.scope and not run.is_plan:
             return _Source(data, run.progress.base_version, AddressSet(run.scope.writes).__contains__)
     if not force and lineage != state.lineage and (state.exists or lineage.startswith(LINEAGE_PREFIX)):

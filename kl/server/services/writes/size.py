@@ -4,10 +4,9 @@ It stops a state from growing, and never traps one: what an apply has built can 
 the limit can always be made smaller.
 """
 
-from kl.core.holds import PLAN_OPERATIONS, Hold
+from kl.core.holds import Hold
 from kl.core.names import StateName
 from kl.errors import TooLargeError
-from kl.server.db import tables
 from kl.server.db.database import Database, Tx
 from kl.server.store import holds, states
 from kl.server.store.states import StoredState
@@ -23,8 +22,7 @@ def largest_body(db: Database, name: StateName) -> int:
     with db.reading() as tx:
         state = states.find(tx, name)
         # Locks that have ended count too: the last write of an apply can arrive late, or be sent from a file.
-        hold = tables.holds.c
-        applied = holds.latest(tx, state, hold.kind.in_(("lock", "run")), hold.operation.not_in(PLAN_OPERATIONS))
+        applied = holds.latest_apply(tx, state)
     return _MARGIN * max(limit, state.size) if state.size > limit or applied else limit
 
 

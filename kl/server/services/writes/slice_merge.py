@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec import Raw
-from sqlalchemy import select
 
 from kl.core.api.slices import Scope
 from kl.core.holds import Hold
@@ -19,11 +18,10 @@ from kl.core.state.document import CHECKS, Piece, Row
 from kl.core.text import one_line
 from kl.errors import ConflictError, KlError, PolicyError, QuotaExceededError, WrongLockError
 from kl.server.caller import Caller
-from kl.server.db import tables
 from kl.server.db.database import Database
 from kl.server.services import slices
 from kl.server.services.writes.commit import Write, commit
-from kl.server.store import kept, rows, slice_rows
+from kl.server.store import holds, kept, rows, slice_rows
 from kl.server.store.rows import Entry, NewRow
 from kl.server.store.state_tx import StateTx, state_transaction
 from kl.server.store.uploads import Upload
@@ -68,7 +66,7 @@ def post(db: Database, caller: Caller, name: StateName, upload: Upload, run_id: 
     resources = sum(row.resources for row, _ in described)
     with state_transaction(db, caller, name) as stx:
         live = stx.find_hold("run", run_id)
-        run = live or slices.run_of(stx.tx, stx.state, run_id)
+        run = live or holds.latest_run(stx.tx, stx.state, run_id)
         if run is None or run.scope is None or run.is_plan or upload.stamp.lineage != run.scope.slice.lineage:
             refusal: KlError = ConflictError("This document belongs to no scoped apply.", "Use `kl apply`.")
             kept.keep(stx, upload, refusal, writer=run_id, sender=run, resources=resources, base_version=None)
@@ -97,8 +95,7 @@ def post(db: Database, caller: Caller, name: StateName, upload: Upload, run_id: 
                     keys=difference.own,
                 )
             stx.commit_and_raise(error)
-        text = msgspec.json.encode(snapshot).decode()
-        stx.tx.execute(tables.holds.update().filter_by(number=live.number).values(snapshot=text))
+        holds.save_snapshot(stx.tx, live, msgspec.json.encode(snapshot).decode())
         kept.drop_superseded(stx, upload, run_id)
 
 
@@ -107,7 +104,7 @@ def _seen(incoming: Incoming) -> dict[str, _Seen]:
 
 
 def _previous(stx: StateTx, run: Hold, scope: Scope) -> _Snapshot:
-    if text := stx.tx.execute(select(tables.holds.c.snapshot).filter_by(number=run.number)).scalar():
+    if text := holds.snapshot(stx.tx, run):
         return msgspec.json.decode(text, type=_Snapshot)
     served = slice_rows.entries(stx.tx, stx.state.id, scope.slice.version, scope.slice.units)
     return _Snapshot(slices.SERIAL, {key: _Seen(entry.digest, entry.resources) for key, entry in served.items()})

@@ -1,7 +1,5 @@
 """Writes of a whole state: from the binaries, and by hand."""
 
-from sqlalchemy import and_, or_, select
-
 from kl.core.api.states import Delete, Replace, Written
 from kl.core.holds import Hold, write_blockers
 from kl.core.holds_text import locked, lost
@@ -10,7 +8,6 @@ from kl.core.state import admission
 from kl.core.text import one_line
 from kl.errors import ConflictError, LockedError, PolicyError, QuotaExceededError, TooLargeError, WrongLockError
 from kl.server.caller import Caller
-from kl.server.db import tables
 from kl.server.db.database import Database
 from kl.server.services.writes import ancestry
 from kl.server.services.writes.commit import Source, Write, admit, commit
@@ -39,21 +36,11 @@ def _live_lock(stx: StateTx, lock_id: str | None) -> Hold | None:
     return lock if lock and lock_id and lock.binary.client_id == lock_id else None
 
 
-def _sender(stx: StateTx, lock_id: str | None) -> Hold | None:
-    """The lock or run that the id names, even if it has ended.
-
-    kl never learns its binary's lock id, so it sends that binary's errored.tfstate under the run's id.
-    """
-    stored = tables.holds.c
-    named = or_(stored.client_id == lock_id, and_(stored.kind == "run", stored.id == lock_id))
-    return holds.latest(stx.tx, stx.state, named) if lock_id else None
-
-
 def post(db: Database, caller: Caller, name: StateName, upload: Upload, lock_id: str | None) -> None:
     """A write from a binary. Its resources exist already, so a refused one is kept."""
     with state_transaction(db, caller, name) as stx:
         state = stx.state
-        sender = _sender(stx, lock_id)
+        sender = holds.latest_writer(stx.tx, state, lock_id) if lock_id else None
         if sender and sender.binary.client_id:
             lock_id = sender.binary.client_id
         lock = _live_lock(stx, lock_id)
@@ -75,7 +62,7 @@ def post(db: Database, caller: Caller, name: StateName, upload: Upload, lock_id:
             origin = Origin(lock.operation, lock.label.who) if lock else Origin()
             commit(stx, Write(version=new, origin=origin, lock=lock, upload=upload, writer=lock_id))
         except (LockedError, WrongLockError, ConflictError, PolicyError, QuotaExceededError, TooLargeError) as refusal:
-            if not repeated and not _in_history(stx, upload):
+            if not repeated and not versions.has_document(stx.tx, state, upload.stamp.serial, upload.md5):
                 # A limit is checked last, so a write that one refuses is known to follow the newest version.
                 follows_newest = isinstance(refusal, PolicyError | QuotaExceededError | TooLargeError)
                 base = state.version if follows_newest else _base_of(stx, sender, upload)
@@ -89,11 +76,6 @@ def post(db: Database, caller: Caller, name: StateName, upload: Upload, lock_id:
                     base_version=base,
                 )
             stx.commit_and_raise(refusal)
-
-
-def _in_history(stx: StateTx, upload: Upload) -> bool:
-    query = select(tables.versions.c.number).filter_by(state_id=stx.state.id, serial=upload.stamp.serial)
-    return stx.tx.execute(query.filter_by(md5=upload.md5).limit(1)).first() is not None
 
 
 def _base_of(stx: StateTx, sender: Hold | None, upload: Upload) -> int | None:
@@ -115,7 +97,8 @@ def replace(db: Database, caller: Caller, name: StateName, upload: Upload, reque
         require_version(stx, request.expected_version)
         admission.require_successor(state.stamp, upload.stamp, overwrite=request.force)
         new = upload.as_version(stx.tx, state)
-        if new.encrypted and (count := _counted_before(stx, upload)) is not None:
+        # Encrypted bytes cannot be counted. If a rollback or undelete brings them back, the history has their count.
+        if new.encrypted and (count := versions.resources_in_document(stx.tx, state, upload.md5)) is not None:
             new.resources = count
         origin = Origin(request.operation, one_line(request.who), one_line(request.note, 500))
         write = Write(
@@ -123,12 +106,6 @@ def replace(db: Database, caller: Caller, name: StateName, upload: Upload, reque
         )
         admitted = admit(stx, write) if request.dry_run else commit(stx, write)
         return Written(stx.state.version, changed=True, quota=admitted.quota)
-
-
-def _counted_before(stx: StateTx, upload: Upload) -> int | None:
-    """Encrypted bytes cannot be counted. If a rollback or undelete brings them back, the history has their count."""
-    query = select(tables.versions.c.resources).filter_by(state_id=stx.state.id, md5=upload.md5)
-    return stx.tx.execute(query.order_by(tables.versions.c.number.desc()).limit(1)).scalar()
 
 
 def delete(db: Database, caller: Caller, name: StateName, request: Delete) -> Written:
