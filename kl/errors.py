@@ -90,6 +90,12 @@ class UnavailableError(KlError):
     code, exit_code, status = "unavailable", 6, 503
 
 
+class VersionMismatchError(KlError):
+    """kl and the server are of different releases, and one does not understand the other."""
+
+    code, exit_code = "version_mismatch", 6
+
+
 class UnauthenticatedError(KlError):
     code, exit_code, status = "unauthenticated", 6, 401
 

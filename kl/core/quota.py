@@ -21,8 +21,8 @@ class Reserved(NamedTuple):
     """What a plan was admitted for.
 
     `growth` is its net change in the number of resources. `peak` is the most that its apply can stand above its
-    start: when everything is created and nothing is destroyed yet. `peak` and `types` are None if the client did not
-    tell them, as the first release of kl does not.
+    start: when everything is created and nothing is destroyed yet. `peak` and `types` are None if the check gave only
+    a net change.
     """
 
     growth: int

@@ -3,6 +3,7 @@ import pytest
 from kl.core import trust
 from kl.core.api.access import Rule
 from kl.core.api.endpoint import Role
+from kl.core.api.grants import Grant
 from kl.core.trust import GITHUB, GITLAB
 from kl.errors import ForbiddenError, InvalidInputError
 
@@ -10,7 +11,8 @@ OWN = "https://git.example.com"
 
 
 def rule(claims=None, role="plan", scope="acme"):
-    return Rule("id", f"{role} {scope}", OWN, "https://kl.example.com", claims or {}, Role(role), scope, 60, "", None)
+    terms = (OWN, "https://kl.example.com", claims or {}, Role(role), scope, 60)
+    return Rule("id", f"{role} {scope}", *terms, "", None, [Grant(Role(role), scope)])
 
 
 def claims_of(text):

@@ -42,11 +42,8 @@ class Token(Struct):
     expires_at: datetime | None
     revoked_at: datetime | None
     last_used_at: datetime | None
-    grants: list[Grant] = []
+    grants: list[Grant]
     person: str | None = None
-
-    def __post_init__(self) -> None:
-        self.grants = self.grants or [Grant(self.role, self.scope)]
 
 
 class NewToken(Token, kw_only=True):
@@ -97,10 +94,7 @@ class Rule(Struct):
     ttl_seconds: float
     created_by: str
     created_at: datetime
-    grants: list[Grant] = []
-
-    def __post_init__(self) -> None:
-        self.grants = self.grants or [Grant(self.role, self.scope)]
+    grants: list[Grant]
 
 
 class Rules(Struct):

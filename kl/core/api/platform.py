@@ -10,6 +10,8 @@ from kl.core.api.endpoint import Empty, Endpoint, Role
 from kl.core.api.grants import Grant
 
 MAX_IAC_VERSIONS = 500
+# kl gives its release in each request, and the server its own in each reply.
+VERSION_HEADER = "KL-Version"
 
 
 class ListIacVersions(Struct):
@@ -42,7 +44,7 @@ class Identity(Struct):
     role: Role
     scope: str
     expires_at: datetime | None
-    grants: list[Grant] = []
+    grants: list[Grant]
     person: str | None = None
 
 

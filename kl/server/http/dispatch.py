@@ -14,13 +14,13 @@ from starlette.types import Receive, Scope, Send
 from kl.core.api import holds
 from kl.core.api.run_tokens import PREFIX, Refusal
 from kl.errors import ForbiddenError, InvalidInputError, KlError, TooLargeError, UnauthenticatedError
+from kl.server import release
 from kl.server.auth import run_tokens, tokens
 from kl.server.auth.rate_limit import SIGN_IN_LIMIT
 from kl.server.caller import Caller
 from kl.server.db.database import Database
 from kl.server.http.fairness import TURNS
 from kl.server.http.recording import record_of
-from kl.server.routes.released_paths import with_aliases
 from kl.server.routes.routing import STATE_NAME, Call, Route, all_routes, json_failure
 from kl.server.services.writes import size
 from kl.server.store.run_tokens import note_refusal
@@ -35,7 +35,7 @@ class _WrongMethodError(InvalidInputError):
 
 def api_routes(db: Database) -> list[routing.Route]:
     by_path: dict[str, dict[str, Route]] = {}
-    for route in with_aliases(all_routes()):
+    for route in all_routes():
         by_path.setdefault(route.path, {})[route.method] = route
     return [
         # A state's name may hold slashes.
@@ -45,7 +45,10 @@ def api_routes(db: Database) -> list[routing.Route]:
 
 
 async def no_such_route(scope: Scope, receive: Receive, send: Send) -> None:
-    raise InvalidInputError("No such route.", "A state's address is /v1/states/NAME.")
+    hint = "A state's address is /v1/states/NAME."
+    if scope["path"].startswith(("/v1/api/", "/v1/admin/")):
+        hint = f"If kl sent this, upgrade it to {release.VERSION}, like the server. /openapi.json lists every route."
+    raise release.NotUnderstoodError("No such route.", hint)
 
 
 class _Path:

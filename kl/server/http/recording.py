@@ -5,13 +5,14 @@ import time
 import uuid
 from dataclasses import dataclass
 
-from starlette.datastructures import MutableHeaders
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from kl.core.api.platform import VERSION_HEADER
 from kl.core.names import StateName
 from kl.errors import ForbiddenError, KlError
-from kl.server import logs, metrics
+from kl.server import logs, metrics, release
 from kl.server.caller import ANONYMOUS, Caller
 from kl.server.db.database import Database
 from kl.server.routes.routing import json_failure
@@ -38,6 +39,7 @@ class RequestRecord:
     """
 
     caller: Caller
+    client_version: str | None
     method: str = "other"
     route: str = "unknown"
     state: StateName | None = None
@@ -48,6 +50,7 @@ class RequestRecord:
 
     def fail(self, error: Exception) -> KlError:
         """Note a failure, and return what the client may be told of it."""
+        error = release.with_version_as_cause(error, self.client_version)
         if isinstance(error, KlError):
             self.error = error
         elif isinstance(error, ClientDisconnect):
@@ -73,7 +76,8 @@ class Recorded:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request_id = uuid.uuid4().hex
         logs.request_id.set(request_id)
-        record = scope[_KEY] = RequestRecord(Caller(ANONYMOUS, request_id=request_id))
+        client_version = Headers(scope=scope).get(VERSION_HEADER)
+        record = scope[_KEY] = RequestRecord(Caller(ANONYMOUS, request_id=request_id), client_version)
         started = time.monotonic()
         responded = False
 
@@ -83,6 +87,7 @@ class Recorded:
                 responded = True
                 headers = MutableHeaders(scope=message)
                 headers["X-Request-Id"] = request_id
+                headers[VERSION_HEADER] = release.VERSION
                 headers["X-Content-Type-Options"] = "nosniff"
                 headers.setdefault("Cache-Control", "no-store")
                 self._record(record, scope, message["status"], time.monotonic() - started)

@@ -75,8 +75,6 @@ def _operation(route: Route, known: dict[Any, Json], schemas: Json) -> Json:
     }
     for parameter in re.findall(r"{(\w+)}", route.path.removesuffix(STATE_NAME)):
         operation["parameters"].append({"name": parameter, "in": "path", "required": True, "schema": _STRING})
-    if route.deprecated:
-        operation["deprecated"] = True
     if route.path.endswith(STATE_NAME):
         name = {"name": "name", "in": "path", "required": True, "schema": _STRING}
         operation["parameters"].append(name | {"description": "[[tenant/]environment/]name, its slashes unescaped"})

@@ -1,7 +1,6 @@
 """The server's health, metrics, version and description, and facts about the caller."""
 
 from functools import cache
-from importlib.metadata import version
 
 import msgspec
 from starlette.responses import Response
@@ -9,10 +8,9 @@ from starlette.responses import Response
 from kl.core.api.endpoint import Empty, Role
 from kl.core.api.platform import IAC_VERSIONS, VERSION, WHOAMI, IacVersions, Identity, ListIacVersions, ServerVersion
 from kl.core.holds import moment
-from kl.server import metrics
+from kl.server import metrics, release
 from kl.server.db.readiness import require_ready
 from kl.server.routes import openapi
-from kl.server.routes.released_paths import with_aliases
 from kl.server.routes.routing import JSON, Call, Route, all_routes, api
 from kl.server.services.views import platform
 
@@ -34,7 +32,7 @@ def scrape(call: Call) -> Response:
 
 @cache
 def _description() -> bytes:
-    return msgspec.json.encode(openapi.describe(with_aliases(all_routes()), version("kilolock")))
+    return msgspec.json.encode(openapi.describe(all_routes(), release.VERSION))
 
 
 def describe(_: Call) -> Response:
@@ -43,7 +41,7 @@ def describe(_: Call) -> Response:
 
 @api(VERSION)
 def server_version(_call: Call, _: Empty) -> ServerVersion:
-    return ServerVersion("kilolock", version("kilolock"))
+    return ServerVersion("kilolock", release.VERSION)
 
 
 @api(WHOAMI)

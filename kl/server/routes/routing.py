@@ -20,6 +20,7 @@ from kl.errors import ForbiddenError, InvalidInputError, KlError
 from kl.server import routes
 from kl.server.caller import Caller
 from kl.server.db.database import Database
+from kl.server.release import NotUnderstoodError
 
 T = TypeVar("T")
 JSON = "application/json"
@@ -96,7 +97,6 @@ class Route:
     failure: Callable[[KlError], Response] = json_failure
     # Runs in a worker thread when a request fails, even before its body is read.
     after_refusal: Callable[[Call, KlError], None] | None = None
-    deprecated: bool = False
     # Only the routes that a binary calls take a run token. They must serve content through `binary_requests`.
     takes_run_token: bool = False
 
@@ -185,4 +185,4 @@ def decoded(body: bytes | bytearray, shape: type[T], what: str) -> T:
 
 
 def _invalid(what: str, cause: str) -> InvalidInputError:
-    return InvalidInputError(f"The {what} is not valid: {one_line(cause)}.", "/openapi.json describes every route.")
+    return NotUnderstoodError(f"The {what} is not valid: {one_line(cause)}.", "/openapi.json describes every route.")

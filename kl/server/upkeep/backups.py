@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,6 +13,7 @@ from sqlalchemy import MetaData, Table, exc, func, select, text
 from kl.core import atomic
 from kl.core.holds import moment
 from kl.errors import InvalidInputError, KlError, UnavailableError
+from kl.server import release
 from kl.server.caller import Caller
 from kl.server.db import schema
 from kl.server.db.database import Database, Tx
@@ -69,7 +69,7 @@ def backup(db: Database, caller: Caller, stream: IO[bytes]) -> Contents:
     with db.reading() as tx:
         contents = Contents(moment(tx.now))
         contents.note_keys(tx)
-        writer.add(Start(schema.HEAD, version("kilolock"), tx.now))
+        writer.add(Start(schema.HEAD, release.VERSION, tx.now))
         for table in metadata.sorted_tables:
             # SQLAlchemy's names are a subclass of str, which the encoder refuses.
             name, columns = str(table.name), [str(column.name) for column in table.c]

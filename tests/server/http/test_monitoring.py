@@ -132,9 +132,7 @@ def test_openapi_describes_every_route(server):
     for path, item in description["paths"].items():
         item |= item.pop("x-additionalOperations", {})
         operations |= {f"{method.upper()} {path}": operation for method, operation in item.items()}
-    aliases = {key for key, operation in operations.items() if operation.get("deprecated")}
-    assert operations.keys() - aliases == ALL_ROUTES.keys()
-    assert {key.replace("/v1/admin/", "/v1/api/") for key in aliases} <= ALL_ROUTES.keys() - aliases
+    assert operations.keys() == ALL_ROUTES.keys()
     assert len({operation["operationId"] for operation in operations.values()}) == len(operations)
     assert set(re.findall(r'"#/components/schemas/([^"]+)"', reply.text)) <= description["components"]["schemas"].keys()
     assert r"\\Z" not in reply.text
