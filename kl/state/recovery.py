@@ -1,4 +1,4 @@
-"""Resolving the writes that a server refused."""
+"""Resolving the writes that a server refused, and the applies that never finished."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from kl.client import identity
 from kl.client.api import Api
-from kl.core.api import recovery
+from kl.core.api import recovery, states, unfinished
 from kl.core.api.endpoint import OfState
 from kl.core.api.recovery import Accept, AcceptFile, KeptWrite, OfKept, Preview, Recovery, Side
+from kl.core.api.unfinished import UnfinishedApply
 from kl.errors import NotFoundError
 from kl.state.reading import clean_document
 
@@ -60,6 +61,12 @@ class Recoverer:
             return self.api.call(recovery.ACCEPT, Accept(self.name, id=source.id, **common), timeout=_LONG)
         request = AcceptFile(self.name, force=source.force, **common)
         return self.api.call(recovery.ACCEPT_FILE, request, source.data, timeout=_LONG)
+
+    def unfinished_applies(self) -> list[UnfinishedApply]:
+        return self.api.call(states.HEAD, OfState(self.name)).unfinished_applies
+
+    def dismiss(self, apply: UnfinishedApply) -> None:
+        self.api.call(unfinished.DISMISS, unfinished.Dismiss(self.name, apply.run_id))
 
     def discard(self, write: KeptWrite) -> None:
         self.api.call(recovery.DISCARD, OfKept(self.name, write.id))

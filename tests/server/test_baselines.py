@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-from kl.core.api import baselines, drift, states
+from kl.core.api import baselines, drift, states, unfinished
 from kl.core.api.baselines import Block, Compare, Converged, Instances, Record, Source
 from kl.errors import ForbiddenError, InvalidInputError, WrongLockError
 from tests.support.access import call_as, new_token, token_with
 from tests.support.hcl_text import expand
+from tests.support.processes import wait_for
 from tests.support.remote import Remote, block, document
 from tests.support.slices import Slices
 
@@ -189,3 +190,16 @@ def test_sources_that_do_not_fit_are_refused(server, tenant, sources):
     record(remote)
     with pytest.raises(InvalidInputError, match="source"):
         remote.api.call(baselines.COMPARE, Compare(remote.name, blocks(), sources))
+
+
+@pytest.mark.parametrize(("end", "distrusted"), [("applied", {}), ("failed", {C: "rows"}), ("expired", {C: "rows"})])
+def test_the_blocks_of_an_apply_that_did_not_succeed_differ(remote, end, distrusted):
+    remote.post(document(1, block("a"), block("b"), block("c")))
+    record(remote)
+    remote.start(lease_seconds=2 if end == "expired" else 300)
+    remote.api.call(unfinished.BEGIN, unfinished.BeginApply(remote.name, "run", [], blocks=[C]))
+    assert causes(remote) == {}
+    if end == "expired":
+        wait_for(lambda: causes(remote))
+    remote.end(applied=end == "applied")
+    assert causes(remote) == distrusted

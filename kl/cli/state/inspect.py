@@ -10,7 +10,7 @@ from kl.cli.options import Json, Prefix, PrefixArgument, Server, State, one_pref
 from kl.cli.state import diff_view
 from kl.cli.terminal import output
 from kl.cli.terminal.paging import PAGE, Cursor, Limit, show_page, working
-from kl.core import urls
+from kl.core import unfinished_text, urls
 from kl.core.api import inspect
 from kl.core.api.endpoint import OfState
 from kl.core.api.inspect import StateSummary, Status, Version
@@ -87,6 +87,8 @@ def status(state: State = None, server: Server = None, as_json: Json = False) ->
             f"{plural(found.kept_writes, 'refused write')} kept: resources may exist that this state lacks. "
             "Run `kl state recover`."
         )
+    for apply in found.unfinished_applies:
+        output.warn(unfinished_text.warning(apply))
     if found.size > found.max_state_bytes * 0.8:
         output.warn(f"This state is near the server's limit of {decimal(found.max_state_bytes)}.")
     if found.resources >= _MANY_RESOURCES:

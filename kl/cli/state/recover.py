@@ -14,6 +14,7 @@ from kl.cli.state.diff_view import SIGNS
 from kl.cli.terminal import output
 from kl.cli.terminal.paging import PAGE, Limit
 from kl.core.api.recovery import KeptWrite, Recovery
+from kl.core.api.unfinished import UnfinishedApply
 from kl.core.recovery.merge import clash_error
 from kl.core.text import plural
 from kl.errors import UsageError
@@ -37,6 +38,9 @@ def recover(
     file: Annotated[Path | None, typer.Option(metavar="FILE", help="Store a client's errored.tfstate.")] = None,
     discard: Annotated[str | None, typer.Option(metavar="ID|latest", help="Drop this kept write for good.")] = None,
     export: Annotated[str | None, typer.Option(metavar="ID|latest", help="Print this kept write, unmasked.")] = None,
+    dismiss: Annotated[
+        bool, typer.Option("--dismiss", help="Stop warning of the applies that never finished.")
+    ] = False,
     prefer: Annotated[Prefer | None, typer.Option(help="The side that wins where both changed an object.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Take a file of another lineage.")] = False,
     dry_run: DryRun = False,
@@ -47,8 +51,14 @@ def recover(
     server: Server = None,
     as_json: Json = False,
 ) -> None:
-    """List the writes that the server refused and kept, and accept or discard one."""
-    actions = {"--accept": accept, "--file": file, "--discard": discard, "--export": export}
+    """List refused writes and unfinished applies, which may have left objects outside the state, and resolve them."""
+    actions = {
+        "--accept": accept,
+        "--file": file,
+        "--discard": discard,
+        "--export": export,
+        "--dismiss": dismiss or None,
+    }
     if sum(value is not None for value in actions.values()) > 1:
         raise UsageError(f"Give at most one of {', '.join(actions)}.")
     context = open_context(server=server, state=state)
@@ -56,6 +66,8 @@ def recover(
     view = _View(limit, as_json)
     if export is not None:
         sys.stdout.buffer.write(recoverer.document(recoverer.choose(export)))
+    elif dismiss:
+        _dismiss(recoverer, view, yes=yes, dry_run=dry_run)
     elif discard is not None:
         _discard(recoverer, recoverer.choose(discard), view, yes=yes, dry_run=dry_run)
     elif accept is not None or file is not None:
@@ -101,6 +113,18 @@ class _View:
         if report.quota and report.quota.status != "ok":
             show_verdict(report.quota)
 
+    def unfinished(self, apply: UnfinishedApply) -> None:
+        sender = f"{apply.who} (token {apply.actor})" if apply.who else f"token {apply.actor}"
+        self.say(output.text(f"Unfinished apply, {output.when(apply.started_at)}, by {sender} {apply.link}", "bold"))
+        shown = apply.addresses[: self.limit or None]
+        for address in shown:
+            self.say(output.text(f"  ? {address}", "yellow"))
+        if len(shown) < len(apply.addresses):
+            self.say(f"  {output.left_out(len(apply.addresses) - len(shown))}")
+        if apply.unlisted:
+            self.say(f"  and {apply.unlisted:,} more, which only that apply's log names")
+        self.say("  These objects may exist. Import or delete any that do, then end the warning with --dismiss.")
+
     def finish(self, document: object) -> None:
         if self.as_json:
             output.show_json(document)
@@ -108,15 +132,32 @@ class _View:
 
 def _list(recoverer: Recoverer, view: _View) -> None:
     found = [(write, recoverer.preview(write)) for write in recoverer.kept()]
+    unfinished = recoverer.unfinished_applies()
     if view.as_json:
         entries = [msgspec.structs.asdict(write) | {"preview": report} for write, report in found]
-        output.show_json({"state_name": recoverer.name, "kept_writes": entries})
+        output.show_json({"state_name": recoverer.name, "kept_writes": entries, "unfinished_applies": unfinished})
         return
+    for apply in unfinished:
+        view.unfinished(apply)
     for write, report in found:
         view.heading(write)
         view.preview(report)
     advice = " Resolve each with --accept ID or --discard ID." if found else ""
     output.note(f"{recoverer.name} has {plural(len(found), 'kept write')}.{advice}")
+
+
+def _dismiss(recoverer: Recoverer, view: _View, *, yes: bool, dry_run: bool) -> None:
+    found = recoverer.unfinished_applies()
+    for apply in found:
+        view.unfinished(apply)
+    if not found:
+        view.say(f"{recoverer.name} has no unfinished apply.")
+    elif not dry_run:
+        output.confirm("Stop warning of these objects? Any that exist stay untracked.", yes=yes)
+        for apply in found:
+            recoverer.dismiss(apply)
+        view.say("Dismissed.")
+    view.finish({"state_name": recoverer.name, "unfinished_applies": found, "applied": not dry_run})
 
 
 def _discard(recoverer: Recoverer, write: KeptWrite, view: _View, *, yes: bool, dry_run: bool) -> None:

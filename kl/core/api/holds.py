@@ -82,6 +82,8 @@ class EndRun(OfHold):
     applied: bool = False
     # The binary was never started on the apply, so the plan's approval can be used again.
     never_began: bool = False
+    # Terraform was killed during the apply, with no time to save the state.
+    killed: bool = False
 
 
 class TakeSoftLock(OfState):

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from kl.core.api.endpoint import Endpoint, OfState, PageSize, Role, Text
 from kl.core.api.holds import Holder
+from kl.core.api.unfinished import UnfinishedApply
 from kl.errors import UsageError
 
 ItemT = TypeVar("ItemT")
@@ -88,6 +89,7 @@ class Status(StateSummary, kw_only=True):
     locked_seconds: float
     held_by: list[Holder]
     largest: list[Unit]
+    unfinished_applies: list[UnfinishedApply] = []
 
 
 class ListVersions(Paged, kw_only=True):

@@ -7,6 +7,7 @@ from msgspec import Struct
 from kl.core.api.endpoint import Count, Endpoint, Id, OfState, Role, Text
 from kl.core.api.quota import QuotaReply
 from kl.core.api.rules import Reason
+from kl.core.api.unfinished import UnfinishedApply
 
 
 class Head(Struct):
@@ -22,6 +23,7 @@ class Head(Struct):
     encrypted: bool
     kept_writes: int
     max_state_bytes: int
+    unfinished_applies: list[UnfinishedApply] = []
 
 
 class AtVersion(OfState):

@@ -156,6 +156,21 @@ holds = Table(
     Index("ix_holds_state", "state_id", "ended_at"),
 )
 
+# See `store.applies`. `hold_number` is null once the run has ended. `creates` and `blocks` are JSON.
+applies = Table(
+    "applies",
+    metadata,
+    Column("id", _Counter, primary_key=True),
+    _state(index=True),
+    Column("hold_number", BigInteger),
+    *(_required(name, Text) for name in ("run_id", "actor", "who", "link")),
+    _required("started_at", Double),
+    _required("base_version", Integer),
+    _required("unlisted", Integer),
+    _required("creates", Text),
+    _required("blocks", Text),
+)
+
 # `writer` is the lock or run that sent it. For a slice, `keys_changed` lists the rows that it would have changed.
 kept_writes = Table(
     "kept_writes",

@@ -1,6 +1,7 @@
 """Runs, soft locks, and who holds what."""
 
 from kl.core.api import holds as endpoints
+from kl.core.api import unfinished
 from kl.core.api.endpoint import Empty
 from kl.core.api.holds import (
     EndRun,
@@ -32,6 +33,18 @@ def renew_run(call: Call, request: OfHold) -> Empty:
     return Empty()
 
 
+@api(unfinished.BEGIN)
+def begin_apply(call: Call, request: unfinished.BeginApply) -> Empty:
+    runs.begin_apply(call.db, call.caller, call.name, request)
+    return Empty()
+
+
+@api(unfinished.DISMISS)
+def dismiss_unfinished(call: Call, request: unfinished.Dismiss) -> Empty:
+    runs.dismiss_unfinished(call.db, call.caller, call.name, request.run_id)
+    return Empty()
+
+
 @api(endpoints.END_RUN)
 def end_run(call: Call, request: EndRun) -> Head:
     return runs.end(call.db, call.caller, call.name, request)
@@ -60,4 +73,4 @@ def holders(call: Call, request: ListHolders) -> Holders:
         return Holders(holds.visible(tx, call.caller, parse_prefix(request.prefix), call.state))
 
 
-ROUTES = [start_run, renew_run, end_run, soft_lock, soft_unlock, force_unlock, holders]
+ROUTES = [start_run, renew_run, begin_apply, end_run, dismiss_unfinished, soft_lock, soft_unlock, force_unlock, holders]

@@ -27,7 +27,7 @@ from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
 from kl.server.services import upstream_outputs
 from kl.server.services.locking import locks
-from kl.server.store import audit, baselines, holds, rows, states, versions
+from kl.server.store import applies, audit, baselines, holds, rows, states, versions
 from kl.server.store.baseline_rules import Author, Baseline, Stored, stored_for
 from kl.server.store.states import StoredState
 
@@ -43,6 +43,8 @@ def compare(db: Database, caller: Caller, name: StateName, request: Compare) -> 
         if baseline is None or baseline.last is None or state.encrypted:
             return comparison
         baseline.distrust(_restored(tx, state, baseline))
+        for blocks in applies.blocks_of_expired(tx, state.id):
+            baseline.distrust(blocks)
         content = _content(tx, state, state.version, baseline.rows, baseline.salt)
         found = {each.address: each for each in baseline.compare(request, content, tx.now)}
         for address, stored in content.rows.items():

@@ -170,9 +170,9 @@ class Baseline(Struct):
         used = {entry.for_each for entry in self.entries.values()}
         self.instances = {for_each: values for for_each, values in self.instances.items() if for_each in used}
 
-    def distrust(self, addresses: Iterable[str]) -> None:
-        """These blocks differ until they are recorded again, whatever their rows hold."""
-        for address in self.entries.keys() & addresses:
+    def distrust(self, addresses: Iterable[str] | None) -> None:
+        """These blocks, or with None all, differ until they are recorded again, whatever their rows hold."""
+        for address in self.entries if addresses is None else self.entries.keys() & addresses:
             self.entries[address].rows = _MATCHES_NO_ROWS
 
     def note_drift(self, addresses: Collection[str], now: float) -> None:

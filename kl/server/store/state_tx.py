@@ -12,11 +12,12 @@ from kl.errors import KlError
 from kl.server.caller import Caller
 from kl.server.db import tables
 from kl.server.db.database import Database, Tx
-from kl.server.store import audit, holds, states, usage
+from kl.server.store import applies, audit, baselines, holds, states, usage
 from kl.server.store.states import StoredState
 
 # An apply's lock is remembered after it ends, so that a late write under its id can be traced to a version.
 _REMEMBERED_SECONDS = 14 * 86400
+_ADDRESSES_AUDITED = 100
 
 
 class _CommitAndRaiseError(Exception):
@@ -81,8 +82,11 @@ class StateTx:
             hold.term.expires_at = self.tx.now + hold.term.lease
         self.save_hold(hold)
 
-    def end_hold(self, hold: Hold, action: str | None = None, *, applied: bool = False) -> None:
-        """`action` is the audit event. `applied` says that an apply succeeded, even if it had nothing to write."""
+    def end_hold(self, hold: Hold, action: str | None = None, *, applied: bool = False, saved: bool = False) -> None:
+        """`action` is the audit event. `applied` says that an apply succeeded, even if it had nothing to write.
+
+        `saved` says that Terraform had the time to save the state, which only the run's own client can tell.
+        """
         if hold not in self.holds:
             return
         self.holds.remove(hold)
@@ -92,6 +96,7 @@ class StateTx:
         if hold.is_lock and not hold.is_plan:
             self._remember(hold, ended_at)
             self._audit_overrun(hold)
+            self._end_apply(hold, applied=applied, saved=saved)
         else:
             self.tx.execute(tables.holds.delete().filter_by(number=hold.number))
         if hold.is_whole_lock:
@@ -113,6 +118,19 @@ class StateTx:
         self.save_hold(hold)
         too_old = tables.holds.c.ended_at < self.tx.now - _REMEMBERED_SECONDS
         self.tx.execute(tables.holds.delete().filter_by(state_id=self.state.id).where(too_old))
+
+    def _end_apply(self, hold: Hold, *, applied: bool, saved: bool) -> None:
+        ended = applies.end(self.tx, self.state.id, self.state.version, hold, applied=applied, saved=saved)
+        if ended is None or applied:
+            return
+        # A provider can change an object, fail, and store nothing. If the edit is then taken back, code and state both
+        # match the baseline, and only this gets the block planned.
+        if baseline := baselines.load(self.tx, self.state):
+            baseline.distrust(ended.blocks)
+            baselines.save(self.tx, self.state, baseline)
+        if left := ended.unfinished:
+            named, count = left.addresses[:_ADDRESSES_AUDITED], len(left.addresses) + left.unlisted
+            self.audit("apply.unfinished", id=hold.id, holder=left.who or left.actor, addresses=named, count=count)
 
     def _audit_overrun(self, hold: Hold) -> None:
         """Only a reservation lets an apply above a hard limit. It may have failed at its peak, or been another plan."""

@@ -11,6 +11,7 @@ from kl.core.state.admission import Stamp
 from kl.server.caller import Caller
 from kl.server.db.database import Tx
 from kl.server.db.tables import kept_writes, states, versions
+from kl.server.store import applies
 
 
 class StoredState(NamedTuple):
@@ -73,6 +74,7 @@ def head(tx: Tx, state: StoredState) -> Head:
         state.encrypted,
         kept,
         tx.db.settings.max_state_bytes,
+        applies.unfinished(tx, state.id, state.version),
     )
 
 

@@ -3,15 +3,17 @@
 from kl.core.api.endpoint import Role
 from kl.core.api.holds import EndRun, RunStarted, StartRun
 from kl.core.api.states import Head
+from kl.core.api.unfinished import BeginApply
 from kl.core.holds import BinaryLock, Hold, Label, blockers
 from kl.core.holds_text import lost
 from kl.core.names import StateName
 from kl.core.text import one_line
+from kl.errors import InvalidInputError, NotFoundError
 from kl.server.caller import Caller
 from kl.server.db.database import Database
 from kl.server.services import slices
 from kl.server.services.locking import approval_gate, locks
-from kl.server.store import states
+from kl.server.store import applies, states
 from kl.server.store.state_tx import state_transaction
 
 
@@ -59,6 +61,22 @@ def renew(db: Database, caller: Caller, name: StateName, run_id: str) -> None:
         stx.renew_hold(run)
 
 
+def begin_apply(db: Database, caller: Caller, name: StateName, request: BeginApply) -> None:
+    with state_transaction(db, caller, name) as stx:
+        if not (run := stx.find_hold("run", request.run_id)):
+            stx.commit_and_raise(lost(request.run_id))
+        if run.is_plan:
+            raise InvalidInputError(f"The run {run.id} is a plan, and applies nothing.")
+        applies.begin(stx.tx, stx.state.id, stx.state.version, run, request)
+
+
+def dismiss_unfinished(db: Database, caller: Caller, name: StateName, run_id: str) -> None:
+    with state_transaction(db, caller, name) as stx:
+        if not applies.dismiss(stx.tx, stx.state.id, run_id):
+            raise NotFoundError(f"{name} has no unfinished apply {run_id}.", "`kl state recover` lists them.")
+        stx.audit("apply.dismiss", id=run_id)
+
+
 def end(db: Database, caller: Caller, name: StateName, request: EndRun) -> Head:
     with state_transaction(db, caller, name) as stx:
         if waiter := stx.find_hold("waiter", request.id):
@@ -66,5 +84,5 @@ def end(db: Database, caller: Caller, name: StateName, request: EndRun) -> Head:
         if run := stx.find_hold("run", request.id):
             locks.require_own(caller, name, run)
             approval_gate.note_end(stx, run, request)
-            stx.end_hold(run, "run.end", applied=request.applied and not run.is_plan)
+            stx.end_hold(run, "run.end", applied=request.applied and not run.is_plan, saved=not request.killed)
         return states.head(stx.tx, stx.state)

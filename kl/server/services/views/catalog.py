@@ -14,7 +14,7 @@ from kl.server.caller import Caller
 from kl.server.db.database import Database
 from kl.server.db.tables import drift_checks, kept_writes, states, units, versions
 from kl.server.services.views import links
-from kl.server.store import holds
+from kl.server.store import applies, holds
 from kl.server.store.states import NEWEST, granted, under
 
 _LARGEST = 5
@@ -79,7 +79,8 @@ def status(db: Database, name: StateName, caller: Caller) -> Status:
     with db.reading() as tx:
         row = tx.execute(_SUMMARIES.where(states.c.name == str(name))).first()
         held_by = holds.holders(tx, states.c.name == str(name))
-        if row is None or not (row.version or row.kept or held_by):
+        unfinished = applies.unfinished(tx, row.id, row.version) if row else []
+        if row is None or not (row.version or row.kept or held_by or unfinished):
             raise no_such_state(name)
         biggest = select(units.c.unit, units.c.resources).where(units.c.state_id == row.id, units.c.resources > 0)
         largest = tx.execute(biggest.order_by(units.c.resources.desc(), units.c.unit).limit(_LARGEST)).all()
@@ -95,4 +96,5 @@ def status(db: Database, name: StateName, caller: Caller) -> Status:
         locked_seconds=row.locked_seconds,
         held_by=held_by,
         largest=[Unit(*unit) for unit in largest],
+        unfinished_applies=unfinished,
     )
