@@ -51,7 +51,6 @@ RULES = {
     "POST /v1/api/run-tokens/end": ("outputs", "prefix", {"id": "none"}),
     "GET /v1/outputs/{name}": ("outputs", "state", {}),
     "GET /v1/states/{name}": ("read", "state", {}),
-    "GET /v1/slices/{name}": ("read", "state", {"run": "hold"}),
     "POST /v1/api/slices/blocks": ("read", "state", {"version": 1, "within": ["terraform_data.r"]}),
     "GET /v1/api/slices/graph": ("read", "state", {}),
     "GET /v1/api/states": ("read", "prefix", {"prefix": STATE}),

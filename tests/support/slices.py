@@ -4,11 +4,10 @@ Addresses come in one string, and `@a` is terraform_data.a. Content is values by
 the other two and None is absent.
 """
 
-import json
 import uuid
 
 from kl.core.addresses import block_address, key_suffix
-from kl.core.api import holds
+from kl.core.api import holds, run_tokens
 from kl.core.api.endpoint import OfState
 from kl.core.api.slices import BACKEND_PATH, GRAPH, LINEAGE_PREFIX, Scope, Slice
 from tests.support.documents import document, output, thing
@@ -76,7 +75,9 @@ class SliceRun:
         self.address = f"{BACKEND_PATH}{request.state_name}?{holds.RUN_PARAM}={self.id}"
 
     def read(self):
-        return json.loads(self.server.http.get(self.address).raise_for_status().content)
+        state = self.request.state_name
+        token = self.server.api.call(run_tokens.ISSUE, run_tokens.IssueRunToken(states=[state], run_id=self.id)).token
+        return self.server.http.get(f"/v1/states/{state}", auth=("kl", token)).raise_for_status().json()
 
     def post(self, body):
         return self.server.http.post(self.address, content=body)

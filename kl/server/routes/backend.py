@@ -6,9 +6,9 @@ from collections.abc import Callable
 from starlette.responses import Response
 
 from kl.core.api.endpoint import Id, Role
-from kl.core.api.holds import SOFT_LOCK_PARAM, TICKET_PARAM
+from kl.core.api.holds import RUN_PARAM, SOFT_LOCK_PARAM, TICKET_PARAM
 from kl.core.text import one_line
-from kl.errors import InvalidInputError, RuleError
+from kl.errors import InvalidInputError, PolicyError, RuleError
 from kl.server.routes.routing import JSON, Body, Call, Route, converted, decoded
 from kl.server.services import binary_requests
 from kl.server.services.locking import approval_gate
@@ -21,7 +21,7 @@ _HOLDS = (TICKET_PARAM, SOFT_LOCK_PARAM)
 
 
 def get(call: Call) -> Response:
-    content = binary_requests.read(call.db, call.caller, call.name)
+    content = binary_requests.read(call.db, call.caller, call.name, call.id_parameter(RUN_PARAM))
     headers = {"Content-MD5": base64.b64encode(content.md5).decode()} if content.md5 else {}
     return Response(content.data, headers=headers, media_type=JSON)
 
@@ -63,7 +63,7 @@ def lock(call: Call) -> Response:
     ticket, soft_id = call.id_parameter(TICKET_PARAM), call.id_parameter(SOFT_LOCK_PARAM)
     try:
         binary_requests.lock(call.db, call.caller, call.name, _lock_info(call), ticket, soft_id)
-    except RuleError as refusal:
+    except (RuleError, PolicyError) as refusal:
         raise approval_gate.as_lock_refusal(refusal) from None
     return Response()
 
@@ -82,7 +82,7 @@ def _for_binary(
 
 
 ROUTES = [
-    _for_binary("GET", _STATE, Role.READ, "Read a state", get, "none"),
+    _for_binary("GET", _STATE, Role.READ, "Read a state", get, "none", RUN_PARAM),
     _for_binary("POST", _STATE, Role.APPLY, "Write a state", post, "state", *_ID),
     _for_binary("PUT", _STATE, Role.APPLY, "Write a state", post, "state", *_ID),
     Route(

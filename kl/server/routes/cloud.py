@@ -4,11 +4,13 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import count, takewhile
+from urllib.parse import urlencode
 
 import msgspec
 from starlette.responses import Response
 
 from kl.core.api.endpoint import Reach, Role
+from kl.core.api.holds import RUN_PARAM
 from kl.core.names import segments
 from kl.core.workspaces import BASE_PATH, DISCOVERY_PATH, OUR_SERVICE, state_of
 from kl.errors import InvalidInputError, KlError, NotFoundError
@@ -156,22 +158,26 @@ def force_unlock(call: Call) -> Response:
     return _done(call)
 
 
-def _state_version(call: Call, serial: int, status: int) -> Response:
+def _state_version(call: Call, serial: int, status: int, run_id: str | None = None) -> Response:
     # The binaries resolve the address against the base path, so it holds behind a proxy that adds a prefix.
     download = f"workspaces/{messages.workspace_id(*_names(call))}/state"
+    if run_id:
+        download += "?" + urlencode({RUN_PARAM: run_id})
     attributes = {"serial": serial, "hosted-state-download-url": download}
     return reply(resource("state-versions", f"sv-{serial}", attributes), status, _ASK_FOR_SNAPSHOTS)
 
 
 def current_state_version(call: Call) -> Response:
+    locks.note_read(call.db, call.caller, call.name)
     state = documents.current(call.db, call.name)
+    run_id = binary_requests.slice_due(call.caller, call.name)
     # Even an empty state has a slice, whose lineage the plan must carry.
-    if not (state.exists or binary_requests.gets_slice(call.caller, call.name)):
+    if not (state.exists or run_id):
         # The first apply must save snapshots too, so this reply has the header as well.
         response = messages.failure(NotFoundError(f"There is no state {call.name} yet."))
         response.headers.update(_ASK_FOR_SNAPSHOTS)
         return response
-    return _state_version(call, state.serial, 200)
+    return _state_version(call, state.serial, 200, run_id)
 
 
 def current_outputs(call: Call) -> Response:
@@ -181,7 +187,7 @@ def current_outputs(call: Call) -> Response:
 
 
 def download(call: Call) -> Response:
-    return Response(documents.read(call.db, call.caller, call.name), media_type=JSON)
+    return Response(documents.read(call.db, call.caller, call.name, call.id_parameter(RUN_PARAM)), media_type=JSON)
 
 
 def create_state_version(call: Call) -> Response:

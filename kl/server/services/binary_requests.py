@@ -35,12 +35,18 @@ _HIDDEN_RESOURCES = {
 }
 
 
-def read(db: Database, caller: Caller, name: StateName) -> Content:
-    """Raises NotFoundError where the binary should start from an empty state."""
+def read(db: Database, caller: Caller, name: StateName, run_id: str | None = None) -> Content:
+    """Raises NotFoundError where the binary should start from an empty state.
+
+    An address with the `run_id` of a scoped run is the backend's own. It gets the slice however often it is retried.
+    """
     access = caller.run_access
-    if access and _is_slice_due(db, access, name):
-        assert access.request.run_id
-        return Content(slices.read(db, caller, name, access.request.run_id), None)
+    if access and (scoped_run := _scoped_run(caller, name)) and scoped_run in (run_id, slice_due(caller, name)):
+        document = slices.read(db, caller, name, scoped_run)
+        if access.use.locked and not access.use.slice_served:
+            with run_tokens.changing_use(db, access) as use:
+                use.slice_served = True
+        return Content(document, None)
     with db.reading() as tx:
         state = states.find(tx, name)
         if not state.exists:
@@ -58,24 +64,20 @@ def read(db: Database, caller: Caller, name: StateName) -> Content:
     return content
 
 
-def gets_slice(caller: Caller, name: StateName) -> bool:
-    """Whether this caller's reads, locks and writes of the state are those of a scoped run."""
+def _scoped_run(caller: Caller, name: StateName) -> str | None:
+    """The scoped run, if any, that this caller's reads, locks and writes of the state belong to."""
     access = caller.run_access
-    return access is not None and access.terms.sliced and access.owns(str(name))
+    return access.request.run_id if access and access.terms.sliced and access.owns(str(name)) else None
 
 
-def _is_slice_due(db: Database, access: RunAccess, name: StateName) -> bool:
-    """The binary locks and then reads its state once, before it evaluates anything.
+def slice_due(caller: Caller, name: StateName) -> str | None:
+    """The id of the caller's scoped run, until the binary has locked and read its slice.
 
     A later read comes from inside the run, such as a `terraform_remote_state` of the stack's own outputs, and must
-    find the whole state. Should a binary ever read twice, kl and the binary both see that the lineage is wrong.
+    find the whole state.
     """
-    if not (access.terms.sliced and access.owns(str(name))) or access.use.slice_served:
-        return False
-    if access.use.locked:
-        with run_tokens.changing_use(db, access) as use:
-            use.slice_served = True
-    return True
+    served = caller.run_access and caller.run_access.use.slice_served
+    return None if served else _scoped_run(caller, name)
 
 
 def read_outputs(db: Database, caller: Caller, name: StateName, *, in_place_of_state: bool = False) -> bytes:
@@ -143,7 +145,7 @@ def write(
         # A saved plan can switch the binary's locking off. If the run is over, the write below is refused and kept.
         with suppress(WrongLockError):
             _join_run(db, caller, name, run_id, LockInfo(run_id))
-    if run_id and gets_slice(caller, name):
+    if run_id and _scoped_run(caller, name):
         upload = Upload(db, body, md5)
         slice_merge.post(db, caller, name, upload, run_id)
     else:

@@ -1,25 +1,25 @@
 """Refused writes, kept until someone accepts or discards them."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, and_, false, or_, select, true
+from sqlalchemy import ColumnElement, and_, false, func, or_, select, true
 
 from kl.core.api.recovery import KeptWrite
 from kl.core.api.slices import LINEAGE_PREFIX
 from kl.core.holds import Hold, moment
 from kl.core.state.admission import Stamp
-from kl.errors import KlError, NotFoundError
+from kl.errors import KlError, NotFoundError, PolicyError
 from kl.server.db.database import Tx
 from kl.server.db.tables import kept_writes
 from kl.server.store.state_tx import StateTx
 from kl.server.store.states import StoredState
 from kl.server.store.uploads import Upload
 
-# For each token, on each state.
-KEPT_PER_STATE = 20
+# One token's room on one state: this many writes, and in bytes this many states of the largest size.
+MOST_WRITES = 1000
+MOST_FULL_STATES = 20
 
 
 def keep(
@@ -44,6 +44,13 @@ def keep(
     if number is None:
         replaced = and_(_earlier_snapshot(upload, writer), _has_same_origin(stx, upload))
         tx.execute(kept_writes.delete().where(here, replaced))
+        if _room_used(stx) >= 1:
+            stx.audit("kept.full", cause=refusal.code, serial=whole.serial)
+            refusal.hint += (
+                " The document was NOT kept, as this token has too many unresolved writes here."
+                " Keep errored.tfstate, and see `kl state recover`."
+            )
+            return
         values = {
             "state_id": stx.state.id,
             "created_at": tx.now,
@@ -64,23 +71,28 @@ def keep(
         }
         number = tx.execute(kept_writes.insert().returning(kept_writes.c.id), values).scalar_one()
         stx.audit("kept.add", id=number, cause=refusal.code, serial=whole.serial)
-        _drop_overflow(stx)
     refusal.hint += f" The document is kept as write {number}: see `kl state recover`."
     refusal.details["kept_write"] = number
 
 
-def _drop_overflow(stx: StateTx) -> None:
-    """Drop one of the sender's own kept writes if it has too many. Those of other tokens are never touched.
+def _room_used(stx: StateTx) -> float:
+    """How much of its room on this state the caller's token has filled, where 1 is all of it."""
+    totals = select(func.count(), func.coalesce(func.sum(kept_writes.c.size), 0))
+    own = (kept_writes.c.state_id == stx.state.id, kept_writes.c.actor == stx.caller.name)
+    count, size = stx.tx.execute(totals.where(*own)).one()
+    return max(int(count) / MOST_WRITES, int(size) / (MOST_FULL_STATES * stx.tx.db.settings.max_state_bytes))
 
-    The oldest goes from whichever lock has the most. An apply with no lock sends a new snapshot after each resource,
-    and those must not push out the one write of another run.
+
+def require_room_for_apply(stx: StateTx) -> None:
+    """A kept write may be the only record of real objects, so none is dropped to make room. New applies stop instead.
+
+    They stop at half the room, which leaves the rest for those that are under way or take no lock.
     """
-    query = select(kept_writes.c.id, kept_writes.c.writer).filter_by(state_id=stx.state.id, actor=stx.caller.name)
-    found = stx.tx.execute(query.order_by(kept_writes.c.id)).all()
-    if len(found) > KEPT_PER_STATE:
-        sent_by = Counter(row.writer for row in found)
-        oldest = max(found, key=lambda row: sent_by[row.writer])
-        drop(stx, kept_writes.c.id == oldest.id, "kept.overflow")
+    if _room_used(stx) >= 0.5:
+        raise PolicyError(
+            f"The token {stx.caller.name} has too many unresolved kept writes on {stx.name} to start another apply.",
+            "Accept or discard them with `kl state recover`.",
+        )
 
 
 def _has_same_origin(stx: StateTx, upload: Upload) -> ColumnElement[bool]:

@@ -109,6 +109,7 @@ def test_the_binary_gets_the_slice_and_a_later_read_the_whole_state(remote):
     as_binary(remote, secret, "LOCK", lock_body("binary")).raise_for_status()
     lineages += [as_binary(remote, secret, "GET").json()["lineage"] for _ in range(2)]
     assert lineages == [cut.lineage, cut.lineage, "main"]
+    assert as_binary(remote, secret, "GET", run="run").json()["lineage"] == cut.lineage, "the backend's own retry"
     snapshot = document(2, block("a", 3), lineage=cut.lineage)
     as_binary(remote, secret, "POST", snapshot, ID="binary").raise_for_status()
     assert remote.head().resources == 4

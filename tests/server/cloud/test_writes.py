@@ -5,8 +5,15 @@ import json
 
 import pytest
 
-from kl.core.api import recovery, rules
+from kl.core.api import recovery, rules, run_tokens
 from kl.core.api.endpoint import OfState
+from kl.core.api.slices import Scope, Slice
+from kl.core.names import StateName
+from kl.core.workspaces import BASE_PATH
+from kl.errors import LockedError, UnavailableError
+from kl.server.auth import tokens
+from kl.server.services.cloud import locks
+from tests.server.auth.test_tokens import store  # noqa: F401
 from tests.support.access import events, new_token
 from tests.support.cloud import CloudClient
 from tests.support.remote import block, document
@@ -121,3 +128,58 @@ def test_the_outputs_role_gets_no_resource_and_no_secret(remote, tenant):
     seen = reader.request("GET", "state")
     assert (list(seen.json()["outputs"]), seen.json()["resources"]) == (["id"], [])
     assert "hush" not in seen.text
+
+
+def test_a_lock_whose_reply_was_lost_ends_by_itself_and_one_that_is_read_under_stays(store):  # noqa: F811
+    db, name = store.db, StateName.parse("acme/prod/app")
+    caller = tokens.authenticate(db, store.token("ci"))
+    locks.lock(db, caller, name, "", "1.15.5")
+    with pytest.raises(UnavailableError):
+        locks.lock(db, caller, name, "", "1.15.5")
+    store.now += locks.UNCONFIRMED_SECONDS
+    locks.lock(db, caller, name, "", "1.15.5")
+    locks.note_read(db, caller, name)
+    store.now += 600
+    with pytest.raises(LockedError):
+        locks.lock(db, caller, name, "", "1.15.5")
+
+
+def test_a_repeated_unlock_succeeds_and_leaves_the_next_lock(remote, ann, bob):
+    ann.lock()
+    ann.unlock()
+    remote.lock("first")
+    ann.unlock()
+    remote.unlock("first")
+    bob.lock()
+    remote.unlock("first")
+    remote.unlock("never held", 409)
+    assert len(remote.holders()) == 1
+
+
+def test_a_retried_download_of_a_slice_is_the_slice(remote):
+    remote.post(document(1, block("a"), block("b")))
+    cut = Slice("kl-slice-0123abcd", "main", 1, ["terraform_data.a"])
+    remote.start("run", scope=Scope(cut, writes=["terraform_data.a"]))
+    issued = remote.api.call(
+        run_tokens.ISSUE, run_tokens.IssueRunToken(role="apply", states=[remote.name], run_id="run")
+    )
+    binary = CloudClient(remote.server, remote.name, issued.token)
+    binary.lock()
+
+    def lineages():
+        found = binary.request("GET", "current-state-version").json()["data"]["attributes"]
+        download = found["hosted-state-download-url"].rpartition("/")[2]
+        return [binary.request("GET", download).json()["lineage"] for _ in range(2)]
+
+    assert (lineages(), lineages()) == ([cut.lineage] * 2, ["main"] * 2)
+
+
+def test_deleting_a_workspace_obeys_protect(remote, ann):
+    remote.api.call(rules.SET_RULES, rules.SetRules(remote.name, protect=["terraform_data"]))
+    for path in (
+        f"{BASE_PATH}organizations/{remote.name.partition('/')[0]}/workspaces/app--prod",
+        f"/v1/states/{remote.name}",
+    ):
+        reply = remote.server.http.delete(path)
+        assert (reply.status_code, "kl state delete --override-rules" in reply.text) == (422, True)
+    assert remote.get() == document(1, 1)

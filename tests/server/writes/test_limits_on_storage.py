@@ -4,9 +4,9 @@ import pytest
 
 from kl.core.api import recovery
 from kl.core.api.endpoint import OfState
-from kl.errors import TooLargeError
-from kl.server.store.kept import KEPT_PER_STATE
-from tests.support.access import new_token
+from kl.errors import PolicyError, TooLargeError
+from kl.server.store.kept import MOST_FULL_STATES
+from tests.support.access import events, new_token
 from tests.support.remote import Remote, block, document
 from tests.support.server import Server
 from tests.support.slices import Slices
@@ -36,12 +36,28 @@ def test_the_size_limit_stops_growth_and_never_traps_a_state(tmp_path):
         assert scoped.values() == smaller
 
 
-def test_one_tokens_refused_runs_do_not_push_out_anothers_write(remote, tenant):
-    remote.soft_lock()
-    remote.post(document(1, block("precious")), "lost", 423)
-    auth = ("kl", new_token(remote.server, "apply", tenant, name="noisy"))
-    for run in range(KEPT_PER_STATE + 5):
-        address = f"/v1/states/{remote.name}?ID=run-{run}"
-        assert remote.server.http.post(address, content=document(1, run + 1), auth=auth).status_code == 423
-    kept = remote.api.call(recovery.KEPT, OfState(remote.name)).kept_writes
-    assert [write.actor == "noisy" for write in kept] == [True] * KEPT_PER_STATE + [False]
+def test_a_token_that_fills_its_room_for_kept_writes_is_stopped_and_loses_none(tmp_path):
+    with Server(tmp_path, "--max-state-size", 20_000) as server:
+        remote = Remote(server, "acme/prod/app")
+        remote.post(document(99))
+
+        def refused(number):
+            return remote.post(document(1, block(f"r{number}", 1, "x" * 15_000)), expect=409).json()["error"]
+
+        kept = []
+        while "kept_write" in (error := refused(len(kept)))["details"]:
+            kept.append(error["details"]["kept_write"])
+            assert len(kept) <= 2 * MOST_FULL_STATES
+        assert len(kept) > MOST_FULL_STATES
+        assert "NOT kept" in error["hint"]
+        assert len(events(server, "acme", action="kept.full")) == 1
+        assert [write.id for write in remote.api.call(recovery.KEPT, OfState(remote.name)).kept_writes] == kept[::-1]
+
+        assert "kl state recover" in remote.lock(expect=423).json()["ID"]
+        with pytest.raises(PolicyError, match="unresolved"):
+            remote.start()
+        other = ("kl", new_token(server, "apply", "acme"))
+        assert "kept_write" in server.http.post(server.address(remote.name), content=document(1), auth=other).text
+        for number in kept[: len(kept) * 2 // 3]:
+            remote.api.call(recovery.DISCARD, recovery.OfKept(remote.name, number))
+        remote.lock()

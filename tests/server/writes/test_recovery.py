@@ -9,7 +9,6 @@ from kl.client.api import Api
 from kl.core.api import recovery
 from kl.core.api.slices import Scope, Slice
 from kl.errors import ConflictError, LockedError, NotFoundError, QuotaExceededError
-from kl.server.store.kept import KEPT_PER_STATE
 from kl.state.recovery import ClientFile, Recoverer
 from tests.support.access import new_token
 from tests.support.remote import block, document, encrypted
@@ -166,12 +165,12 @@ def test_pushing_the_same_content_resolves_a_kept_write(remote):
     assert remote.head().kept_writes == 0
 
 
-def test_the_newest_few_are_kept_and_one_can_be_discarded(remote):
+def test_every_refused_write_is_kept_and_one_can_be_discarded(remote):
     remote.post(document(99))
-    for count in range(1, KEPT_PER_STATE + 3):
+    for count in range(1, 26):
         remote.post(document(1, count), expect=409)
     found = work(remote).kept()
-    assert [write.resources for write in found] == list(range(KEPT_PER_STATE + 2, 2, -1))
+    assert [write.resources for write in found] == list(range(25, 0, -1))
     with pytest.raises(NotFoundError):
         remote.api.call(recovery.DOCUMENT, recovery.OfKept(remote.sibling("other").name, found[0].id))
     work(remote).discard(found[0])
@@ -252,15 +251,6 @@ def test_a_slice_supersedes_only_its_own_runs_writes(remote):
     state.apply("@b", {}, removes="@b")
     accept(remote)
     assert state.values() == {}
-
-
-def test_one_runs_many_snapshots_do_not_push_out_anothers_write(remote):
-    remote.soft_lock()
-    remote.post(document(1, block("precious")), "lost", 423)
-    for serial in range(1, KEPT_PER_STATE + 1):
-        remote.post(document(serial, serial), expect=423)
-    found = work(remote).kept()
-    assert (len(found), work(remote).document(found[-1])) == (KEPT_PER_STATE, document(1, block("precious")))
 
 
 @pytest.mark.parametrize("status", [409, 423])

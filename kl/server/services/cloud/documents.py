@@ -29,11 +29,11 @@ def current(db: Database, name: StateName) -> StoredState:
         return states.find(tx, name)
 
 
-def read(db: Database, caller: Caller, name: StateName) -> bytes:
+def read(db: Database, caller: Caller, name: StateName, run_id: str | None) -> bytes:
     """`terraform_remote_state` has no route of its own here, so the outputs role gets the outputs as the state."""
     if caller.run_access is None and not caller.can(Role.READ, str(name)):
         return outputs.read(db, caller, name)[0]
-    return binary_requests.read(db, caller, name).data
+    return binary_requests.read(db, caller, name, run_id).data
 
 
 class _Writer(NamedTuple):
@@ -55,6 +55,7 @@ def write(db: Database, caller: Caller, name: StateName, upload: Upload, *, forc
 
 def _writer(stx: StateTx, *, force: bool) -> _Writer:
     if held := locks.own_lock(stx):
+        locks.confirm(stx, held)
         if force:
             held.operation = _FORCED_PUSH
             stx.save_hold(held)

@@ -71,7 +71,7 @@ def refuse_plain_apply(stx: StateTx, wanted: Hold) -> None:
         stx.commit_and_raise(_unapproved(stx, in_force[0]))
 
 
-def as_lock_refusal(refusal: RuleError) -> LockedError:
+def as_lock_refusal(refusal: KlError) -> LockedError:
     """Present the refusal as a lock held by someone else, with the message in place of the lock's id.
 
     That is the only reply to a LOCK that an `http` backend prints, and some releases print only the id.

@@ -12,6 +12,7 @@ from kl.errors import WrongLockError
 from kl.server.caller import Caller
 from kl.server.db.database import Database
 from kl.server.services.locking import approval_gate, orphans
+from kl.server.store import holds, kept
 from kl.server.store.state_tx import StateTx, state_transaction
 
 # The binaries double the pause between tries, up to 16 s. A place in the queue must last until the next one.
@@ -32,6 +33,8 @@ class LockInfo(msgspec.Struct, rename="pascal"):
 def acquire(stx: StateTx, wanted: Hold) -> Hold:
     """Store a lock, run or soft lock, or refuse it with the holds that are in its way."""
     approval_gate.refuse_plain_apply(stx, wanted)
+    if wanted.operation in APPLY_OPERATIONS:
+        kept.require_room_for_apply(stx)
     if in_the_way := blockers(stx.holds, wanted):
         _queue(stx, wanted, in_the_way)
         stx.commit_and_raise(locked(stx.name, in_the_way, stx.tx.now, wanted))
@@ -110,6 +113,8 @@ def unlock(db: Database, caller: Caller, name: StateName, info: LockInfo | None)
         if held is None:
             return
         if info and info.id not in (held.id, held.binary.client_id):
+            if _is_repeated_unlock(stx, info):
+                return
             raise wrong_id(stx.name, info.id, [held], stx.tx.now)
         require_own(caller, name, held)
         if info is None or (held.operation and not info.operation):
@@ -119,6 +124,17 @@ def unlock(db: Database, caller: Caller, name: StateName, info: LockInfo | None)
         stx.save_hold(held)
         if held.kind == "lock":
             stx.end_hold(held, "lock.release")
+
+
+def _is_repeated_unlock(stx: StateTx, info: LockInfo) -> bool:
+    """After a lost reply, the next in line may have locked by the time that the binary retries.
+
+    A plan's lock is forgotten when it ends, so its unlock cannot be checked. It has written nothing either way.
+    """
+    if info.operation in PLAN_OPERATIONS:
+        return True
+    ended = holds.latest_writer(stx.tx, stx.state, info.id)
+    return bool(info.operation) and ended is not None and not ended.binary.attached
 
 
 def force_unlock(db: Database, caller: Caller, name: StateName, lock_id: str) -> Released:

@@ -6,7 +6,15 @@ from kl.core.holds_text import locked, lost
 from kl.core.names import StateName
 from kl.core.state import admission
 from kl.core.text import one_line
-from kl.errors import ConflictError, LockedError, PolicyError, QuotaExceededError, TooLargeError, WrongLockError
+from kl.errors import (
+    ConflictError,
+    LockedError,
+    PolicyError,
+    QuotaExceededError,
+    RuleError,
+    TooLargeError,
+    WrongLockError,
+)
 from kl.server.caller import Caller
 from kl.server.db.database import Database
 from kl.server.services.writes import ancestry
@@ -132,7 +140,11 @@ def delete_from_backend(db: Database, caller: Caller, name: StateName, lock_id: 
         if stx.state.exists:
             lock = _live_lock(stx, lock_id)
             require_free(stx, lock=lock)
-            commit(stx, Write(version=_deletion(stx), origin=Origin("delete"), lock=lock))
+            try:
+                commit(stx, Write(version=_deletion(stx), origin=Origin("delete"), source=Source.BY_HAND, lock=lock))
+            except RuleError as refusal:
+                refusal.hint = "Nothing was changed. If this is meant, use `kl state delete --override-rules REASON`."
+                raise
 
 
 def _deletion(stx: StateTx) -> NewVersion:
