@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DEMO_BIN := .venv-demo/bin
+DEMO_INSTALL := $(DEMO_BIN)/python -m pip install --disable-pip-version-check --no-compile --constraint constraints.txt --editable
 export CHECKPOINT_DISABLE := 1
 
 .PHONY: test test-fast lint demo demo-ui bench reference
@@ -26,11 +28,20 @@ test: lint
 test-fast: .venv/.ready
 	$(BIN)/pytest --quiet --numprocesses 2 -m 'not slow' --ignore tests/e2e --ignore tests/release --ignore tests/server
 
-demo: .venv/.ready
-	$(BIN)/python examples/quickstart/demo.py
+# The demos have an environment of their own, without the development tools.
+.venv-demo/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-demo
+	$(DEMO_INSTALL) .
+	touch $@
 
-demo-ui: .venv/.ready
-	$(BIN)/python -m examples.console.demo
+# The toolchain extra downloads Terraform and OpenTofu, so it is needed only on a machine that has neither.
+demo: .venv-demo/.ready
+	@$(DEMO_BIN)/kl iac which > /dev/null 2>&1 || $(DEMO_INSTALL) '.[toolchain]'
+	$(DEMO_BIN)/python examples/quickstart/demo.py
+
+demo-ui: .venv-demo/.ready
+	$(DEMO_INSTALL) '.[toolchain]'
+	$(DEMO_BIN)/python -m examples.console.demo
 
 bench: .venv/.ready
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -1,4 +1,4 @@
-# Two replicas on one PostgreSQL. docs/operations.md says how to start it.
+# Two replicas on one PostgreSQL. docs/server.md says how to start it.
 name: kilolock
 
 x-replica: &replica

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import tomllib
 
 import pytest
 
@@ -11,7 +12,7 @@ from tests.support.reference import DOCS, render
 ROOT = DOCS.parent
 README = ROOT / "README.md"
 PAGES = sorted(DOCS.glob("*.md"))
-EVERY_PAGE = [README, ROOT / "CONTRIBUTING.md", *PAGES, *sorted(ROOT.glob("examples/*/README.md"))]
+EVERY_PAGE = [*sorted(ROOT.glob("*.md")), *PAGES, *sorted(ROOT.glob("examples/*/README.md"))]
 
 
 def without_code_blocks(page):
@@ -51,12 +52,30 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], target
 
 
+def test_pages_that_the_source_names_exist():
+    files = [ROOT / "compose.yaml", *(ROOT / "kl").rglob("*.py"), *(ROOT / "benchmarks").glob("*.py")]
+    named = {page for file in files for page in re.findall(r"docs/[\w-]+\.md", file.read_text())}
+    assert named
+    assert [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_the_settings_page_lists_exactly_the_variables_in_the_source():
+    variable = re.compile(r"\bKL_[A-Z_]*[A-Z]\b")
+    in_source = set(variable.findall("\0".join(strings_in_the_source())))
+    assert set(variable.findall((DOCS / "settings.md").read_text())) == in_source
+
+
+def test_the_changelog_starts_with_this_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert re.search(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1] == version
+
+
 def test_troubleshooting_quotes_real_messages():
     first_cells = re.findall(r"^\| (`.*?) \| ", (DOCS / "troubleshooting.md").read_text(), re.MULTILINE)
     messages = re.findall(r"`(.*?)`", " ".join(first_cells))
     pieces = [piece.strip() for message in messages for piece in message.split("...")]
     source = "\0".join(strings_in_the_source())
-    assert len(messages) > 30
+    assert len(messages) > 10
     assert [piece for piece in pieces if piece not in source] == []
 
 

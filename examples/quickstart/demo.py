@@ -1,4 +1,4 @@
-"""A plan that fits, one that warns and one that is refused, with a real binary and a throw-away server."""
+"""A plan that fits, one that warns and one that is refused, with real Terraform and a throw-away server."""
 
 import json
 import os
@@ -20,7 +20,7 @@ OVER_QUOTA = 3
 
 
 def own_environment() -> dict[str, str]:
-    """Only your choice of binary carries over, so that the demo cannot touch a server or a state of yours."""
+    """Only your choice of Terraform carries over, so that the demo cannot touch a server or a state of yours."""
     kept = {k: v for k, v in os.environ.items() if k.startswith("KL_IAC_") or not k.startswith(("KL_", "TF_"))}
     return kept | {"KL_TOKEN": f"kl_{secrets.token_urlsafe(32)}", "CHECKPOINT_DISABLE": "1", "TF_IN_AUTOMATION": "1"}
 
@@ -55,9 +55,9 @@ def tour(stack: Path, url: str, env: dict[str, str]) -> None:
 
     asked_for = env.get("KL_IAC_BIN") or env.get("KL_IAC_VERSION")
     if not asked_for and ask("iac", "which").returncode:
-        step("No binary is found, so install one", "iac", "install", *FALLBACK)
+        step("Neither Terraform nor OpenTofu is found, so install one", "iac", "install", *FALLBACK)
         env = env | dict(zip(("KL_IAC_BIN", "KL_IAC_VERSION"), FALLBACK, strict=True))
-    step("The binary", "iac", "which")
+    step("The program that kl runs", "iac", "which")
     step("Point the directory at the server", "init", "--state", STATE, "--server", url)
     step("Warn above 3 resources, refuse above 5", "quota", "set", "--state", STATE, "--soft", "3", "--hard", "5")
     step("A plan that fits", "apply", "-auto-approve", "-var", "servers=3")
@@ -70,12 +70,13 @@ def tour(stack: Path, url: str, env: dict[str, str]) -> None:
 
 def main() -> None:
     env = own_environment()
+    print("Starting a throw-away server.", flush=True)
     with tempfile.TemporaryDirectory(prefix="kl-demo-") as name, server(Path(name), env) as url:
         stack = Path(name, "stack")
         stack.mkdir()
         shutil.copy(Path(__file__).with_name("main.tf"), stack)
         tour(stack, url, env)
-    print("The server and its data are gone. examples/quickstart/README.md has the same steps to do by hand.")
+    print("The server and its data are gone. README.md has steps like these to do by hand.")
 
 
 if __name__ == "__main__":

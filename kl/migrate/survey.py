@@ -24,7 +24,7 @@ def examine(migration: Migration, stack: Stack, *, dry_run: bool) -> None:
     if terragrunt.is_unit(stack.directory, stack.context.environ):
         raise InvalidInputError(
             "This is a Terragrunt unit, whose backend block is generated.",
-            "Change remote_state, and let `init -migrate-state` copy the states: see docs/stand-in.md.",
+            "Change remote_state, and let `init -migrate-state` copy the states: see docs/terragrunt.md.",
         )
     api = migration.server.api
     _settle_interrupted_run(api, stack, dry_run=dry_run)

@@ -10,7 +10,7 @@ from tests.support.processes import run
 from tests.support.stack import resources
 
 CREATE = PLANS / "create.terraform-1.15.5.json"
-MANUAL = Path(__file__).parents[2] / "docs" / "python-api.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "formats.md"
 
 
 def test_importing_kl_loads_nothing_else(tmp_path):

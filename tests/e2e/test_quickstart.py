@@ -14,7 +14,7 @@ def test_the_demo_on_a_machine_with_no_binary(tmp_path):
     env = clean_env(home, PATH=tmp_path / "bin", TMPDIR=scratch, KL_STATE="not/this/one", **REGISTRY_ENV)
     joined = ["/bin/sh", "-c", '"$0" "$1" 2>&1', sys.executable, DEMO]
     steps = dict(re.findall(r"==> (.*)\n((?:(?!==> ).*\n)*)", run(joined, cwd=tmp_path, env=env).stdout))
-    assert "OpenTofu 1.11.5 is installed" in steps["No binary is found, so install one"]
+    assert "OpenTofu 1.11.5 is installed" in steps["Neither Terraform nor OpenTofu is found, so install one"]
     assert "3 added" in steps["A plan that fits"]
     assert "Warning" not in steps["A plan that fits"]
     assert "2 added" in steps["A plan that warns"]

@@ -1,4 +1,4 @@
-"""The tutorial's commands run, in one shell, and print what the page shows."""
+"""The commands of the README and then of the tutorial run, in one shell, and print what the pages show."""
 
 import os
 import re
@@ -47,8 +47,8 @@ def test_only_what_is_marked_may_differ(shown, printed, expected):
     assert matches(shown, printed) is expected
 
 
-def test_the_tutorial(tmp_path):
-    steps = steps_in(ROOT / "docs/tutorial.md")
+def test_the_tutorial_goes_on_from_the_readme(tmp_path):
+    steps = steps_in(ROOT / "README.md") + steps_in(ROOT / "docs/tutorial.md")
     script = "".join(f"{command} 2>&1\n{AFTER_EACH}\n" for command, _ in steps)
     with Server(tmp_path / "server") as server:
         env = clean_env(
@@ -65,11 +65,3 @@ def test_the_tutorial(tmp_path):
     for (command, shown), (printed, code), next_command in zip(steps, results, next_commands, strict=True):
         assert matches(shown, printed), f"$ {command}\n{printed}"
         assert code == "0" or next_command == "echo $?", f"the page hides that `{command}` exits {code}"
-
-
-def test_the_readme_shows_only_output_that_the_tutorial_proves():
-    proved = dict(steps_in(ROOT / "docs/tutorial.md"))
-    shown = steps_in(ROOT / "README.md")
-    assert any("Error:" in text for _, text in shown)
-    for command, text in shown:
-        assert not text or matches(text, proved[command]), command

@@ -1,55 +1,34 @@
-"""Write docs/cli.md from the commands themselves."""
+"""Write docs/cli.md, the index of commands, from their own help."""
 
 import re
 from pathlib import Path
 
 import typer
 
-from kl.cli.commands import COMMANDS
+from kl.cli.commands import COMMANDS, GROUPS
 from kl.cli.main import build_app
 
 DOCS = Path(__file__).parents[2] / "docs"
-OPENING = """# Command reference
+OPENING = """# Commands
 
-`make reference` writes this page from the commands' own help. Every command takes `--chdir DIR`, and
-`kl --install-completion` sets up your shell. The exit codes are in [Plan and apply](plan-and-apply.md#exit-codes).
+`kl COMMAND --help` lists a command's options, and every command takes `--chdir DIR`. `make reference` writes this page.
+
+| Command | Job |
+|---|---|
 """
-SHARED = ("--json", "--server", "--state", "--yes", "--terraform-bin", "--iac-version", "--data-dir", "--database-url")
 
 
-def _cell(text):
-    return " ".join(re.sub(r" <(list\[)?str\]?>$", "", text).split()).replace("|", "\\|")
-
-
-def _table(rows):
-    return "\n".join(["| Option | Meaning |", "|---|---|", *(f"| `{_cell(a)}` | {_cell(b)} |" for a, b in rows)])
-
-
-def _command(name):
-    command = typer.main.get_command(build_app([name]))
-    for word in name.split():
-        command = command.commands[word]
-    context = command.context_class(command, info_name=f"kl {name}")
-    records = [record for parameter in command.params if (record := parameter.get_help_record(context))]
-    usage = " ".join([f"kl {name}", *command.collect_usage_pieces(context)]).replace("{", "").replace("}", "")
-    return usage, " ".join(command.help.split()), records
+def _row(name):
+    if name in GROUPS:
+        members = [f"`{command.split()[1]}`" for command in COMMANDS if command.startswith(f"{name} ")]
+        return f"| `kl {name}` | {GROUPS[name].removesuffix('.')}: {', '.join(members)} |\n"
+    summary = typer.main.get_command(build_app([name])).commands[name].help
+    first_sentence = re.split(r"\.(?: |$)", " ".join(summary.split()))[0]
+    return f"| `kl {name}` | {first_sentence} |\n"
 
 
 def render():
-    commands = {name: _command(name) for name in COMMANDS}
-    everywhere = [record for _, _, records in commands.values() for record in records]
-    shared = {}
-    for flag in SHARED:
-        uses = [record for record in everywhere if flag in record[0].replace(",", " ").split()]
-        shared[max(uses, key=uses.count)] = flag
-    parts = [OPENING + "\n## Shared options\n\n" + _table(shared)]
-    for name, (usage, summary, records) in commands.items():
-        parts += [f"## kl {name}", summary, f"    {usage}"]
-        if own := [record for record in records if record not in shared]:
-            parts.append(_table(own))
-        if common := [f"`{shared[record]}`" for record in records if record in shared]:
-            parts.append(f"Shared options: {', '.join(common)}.")
-    return "\n\n".join(parts) + "\n"
+    return OPENING + "".join(map(_row, dict.fromkeys(command.split()[0] for command in COMMANDS)))
 
 
 if __name__ == "__main__":

@@ -234,7 +234,7 @@ def test_a_job_is_told_why_it_has_no_token(server, issuer, tenant, user):
     assert user.kl("config", "--json").json["token"] is None
 
 
-@pytest.mark.parametrize("page", ["docs/access.md", "examples/environments/README.md"])
+@pytest.mark.parametrize("page", ["docs/ci.md", "examples/environments/README.md"])
 def test_the_manuals_rules_are_accepted(server, tenant, user, page):
     text = (Path(__file__).parents[3] / page).read_text().replace("\\\n", "")
     commands = re.findall(r"^kl (oidc add .*)", text, re.MULTILINE)
