@@ -1,5 +1,12 @@
 """`--changed` against the plain binary's full plan and one-step apply, and what recording a baseline costs.
 
+An edit changes one call's file, and updates ten instances. Runs are timed from start to exit. kl's times are medians of
+five, or of three with AWS, and each plain run is made once. A plain run of 100,000 instances takes most of an hour, so
+it is stopped early unless `--plain whole` is given, and its ratio is then a lower bound. In the manual's figures for
+that size, both families ran side by side, with at most one core each.
+
+The AWS resources are on a loopback moto server, which answers far sooner than AWS does.
+
 For a quick look: python -m benchmarks.changed --sizes 1000 --aws
 """
 

@@ -1,4 +1,9 @@
-"""What users wait for: kl against the bare binary, and our backend against Terraform's own `pg`."""
+"""What users wait for: kl against the bare binary, and our backend against Terraform's own `pg`.
+
+Times are medians of 15 turns for a pull, and of five for an apply. From 1.14.4 on, Terraform fetches and parses the
+state twice when a read-only command uses an `http` backend. To show the least that is possible, a pull is also timed
+from a backend that only sends bytes that it has in memory.
+"""
 
 import itertools
 import sys

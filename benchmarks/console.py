@@ -1,4 +1,9 @@
-"""The console's pages on a large server, against the same pages on a small one."""
+"""The console's pages on a large server, against the same pages on a small one.
+
+The large server has 2,000 states, one of them of 100,000 instances. The small one has 40, one of them of 1,000. Times
+are medians of 15 turns. The first view of a version is timed apart, because it reads all the version's rows to index
+its modules and find its secrets.
+"""
 
 import json
 import tempfile

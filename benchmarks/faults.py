@@ -1,4 +1,13 @@
-"""The fault trials at full size. One that breaks its promise stops the run with an error."""
+"""The fault trials at full size. One that breaks its promise stops the run with an error.
+
+Against the server, four clients write without pause. After every fault, each state must equal its last acknowledged
+write or the one that was under way, and at the end the history must hold every write and `verify` must pass. A full
+disk is a file size limit on the server's process, and a database crash is `pg_ctl stop --mode immediate`.
+
+During applies, each trial draws one fault of up to 7 seconds near the end of a whole apply, a scoped one, or two that
+share a directory: kl, the server or PostgreSQL is killed, frozen or cut off. Every object that was built must end up in
+the stored state.
+"""
 
 import tempfile
 from pathlib import Path

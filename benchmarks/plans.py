@@ -1,4 +1,8 @@
-"""What `kl plan` adds to the plain binary's `plan -out`, with a real provider and on a large stack."""
+"""What `kl plan` adds to the plain binary's `plan -out`, with a real provider and on a large stack.
+
+The sides take turns, and times are medians. On the large stack Terraform's own time varies by as much as kl adds, so
+that ratio can come out as high as 1.2.
+"""
 
 import os
 import statistics

@@ -1,4 +1,8 @@
-"""What 100 rules and 100 limits by type add to a preflight and to a write, against a tenant that has none."""
+"""What 100 rules and 100 limits by type add to a preflight and to a write, against a tenant that has none.
+
+The write changes one limited type, and the plan three. A plan that changes most of the limited types costs more, since
+each of those limits is judged. Times are medians of 200 turns, or of 40 for the larger write.
+"""
 
 import itertools
 import json

@@ -1,5 +1,9 @@
 """Scoped runs against plain `-target`, side by side, and the server's part in them.
 
+Each run updates ten instances of one module, and is timed from start to exit. The sides take turns, and each time is
+the median of three. The eight applies of 10 seconds each are timed once. Server times are medians of 31 turns, and a
+slice read is five requests: the graph, the blocks, the run's start, the GET and the run's end.
+
 For a quick look: python -m benchmarks.scoped --sizes 1000 --server-sizes 500 5000 --sleep 2
 """
 

@@ -1,4 +1,10 @@
-"""The server's cost for large states, as a client on loopback sees it. Memory is read from Linux's /proc."""
+"""The server's cost for large states, as a client on loopback sees it. Memory is read from Linux's /proc.
+
+POST, GET and `json.loads` take turns over 200 edits, and each time is the median. Writes of 100,000 instances are
+medians of three. Storage is the database's size on disk, with indexes and audit events. An edit stores its whole
+resource block again, so a block of thousands of instances costs more than these blocks of ten. Peak memory is the
+server process's, start-up included, and leaves out PostgreSQL's.
+"""
 
 import base64
 import gc

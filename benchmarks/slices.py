@@ -1,5 +1,8 @@
 """`kl apply --target` inside one large call, and on one instance of a call, against the same run on a flat stack.
 
+Times are medians of seven turns. The server indexes rows by their block in the root module, so for a slice of one large
+call it looks through the addresses of all that call's rows.
+
 For a quick look: python -m benchmarks.slices --sizes 1000
 """
 
