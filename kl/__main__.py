@@ -1,46 +1,31 @@
-"""The `kl`, `kl-terraform` and `kl-tofu` processes."""
+"""The `kl`, `kl-terraform` and `kl-tofu` processes. Each loads only the command that it runs."""
 
 import atexit
 import gc
 import io
 import os
 import sys
+from importlib import import_module
 
 
 def main() -> None:
     _prepare_process()
-    from kl.cli import failures
-    from kl.cli.stand_in import pass_through
-
     args = sys.argv[1:]
-    if pass_through.is_wanted(args):
-        _skip_async_imports()
-        sys.exit(failures.reported(lambda: pass_through.run(args, replace_process=True)))
-    from kl.cli.main import run
-
-    sys.exit(run(args))
+    pass_through = import_module("kl.cli.stand_in.pass_through")
+    sys.exit(pass_through.main(args) if pass_through.is_wanted(args) else import_module("kl.cli.main").run(args))
 
 
 def terraform() -> None:
-    _prepare_process()
-    _skip_async_imports()
-    from kl.cli.stand_in.main import run
-
-    sys.exit(run("terraform", sys.argv[1:]))
+    _stand_in("terraform")
 
 
 def tofu() -> None:
+    _stand_in("tofu")
+
+
+def _stand_in(family: str) -> None:
     _prepare_process()
-    _skip_async_imports()
-    from kl.cli.stand_in.main import run
-
-    sys.exit(run("tofu", sys.argv[1:]))
-
-
-def _skip_async_imports() -> None:
-    """httpx loads these if they are installed, for its async client. Only `kl serve` needs them."""
-    for name in ("anyio", "trio"):
-        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+    sys.exit(import_module("kl.cli.stand_in.main").run(family, sys.argv[1:]))
 
 
 def _prepare_process() -> None:
@@ -48,8 +33,6 @@ def _prepare_process() -> None:
     # and makes it a third slower.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    # httpx would import its own command line, and with it Click and Pygments. It works without.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     # If kl is started with a standard stream closed, the next file that it opens gets that number, and the binary
     # would print into a socket or a state file. Opened in this order, each replacement takes the free number.
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):

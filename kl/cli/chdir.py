@@ -3,28 +3,13 @@
 import os
 
 from kl.errors import UsageError
+from kl.terraform import command_line
 
 
 def split(args: list[str]) -> tuple[str | None, list[str]]:
     """The directory that --chdir names anywhere before `--`, and the other arguments."""
-    directory = None
-    rest: list[str] = []
-    remaining = iter(args)
-    for arg in remaining:
-        flag, equals, value = arg.partition("=")
-        if arg == "--":
-            rest += [arg, *remaining]
-        elif flag in ("--chdir", "-chdir"):
-            value = value if equals else next(remaining, "")
-            if not value:
-                raise UsageError("--chdir needs a directory.", "Write it as --chdir DIR.")
-            directory = os.path.join(directory or "", value)
-        else:
-            rest.append(arg)
-    return directory, rest
-
-
-def enter(directory: str) -> None:
-    from kl.terraform import workdir
-
-    workdir.enter(directory)
+    taken, rest = command_line.extract(args, ["chdir"])
+    directories = [token.value or "" for token in taken]
+    if "" in directories:
+        raise UsageError("--chdir needs a directory.", "Write it as --chdir DIR.")
+    return os.path.join("", *directories) or None, rest

@@ -1,16 +1,41 @@
 """Every command, by name. A command's module is imported only when it is needed, to keep start-up short."""
 
-GROUPS = {
-    "quota": "Headroom, plan checks and limits.",
-    "rule": "Guards on what plans may destroy, and on who approves them.",
-    "review": "See, approve and reject saved plans.",
-    "state": "Lock, inspect, move and repair states.",
-    "iac": "Terraform and OpenTofu binaries.",
-    "token": "Access tokens.",
-    "oidc": "Trust rules that let CI jobs in without a stored secret.",
-    "sso": "Single sign-on for the console and for `kl login`.",
-    "webhook": "Send audit events to Slack or to a service of your own.",
-    "server": "Look after the server's database.",
+# What `kl --help` lists: each command and each group of commands, once.
+SECTIONS = {
+    "Plan and apply": {
+        "init": "Prepare a directory, and point it at a state.",
+        "plan": "Plan, and check the plan against the quota and the rules.",
+        "apply": "Check a plan, then apply exactly that plan.",
+        "destroy": "Plan to destroy, ask, then apply exactly that plan.",
+        "drift": "Show what changed outside, and what is not yet applied.",
+        "review": "See, approve and reject saved plans.",
+        "exec": "Run any command of Terraform or OpenTofu, with your token.",
+    },
+    "States and their guards": {
+        "state": "Lock, inspect, move and repair states.",
+        "migrate": "Move stacks from another backend to KiloLock.",
+        "quota": "Headroom, plan checks and limits.",
+        "rule": "Guards on what plans may destroy, and on who approves them.",
+        "ui": "Open the web console.",
+    },
+    "Your machine": {
+        "login": "Save a token for a server.",
+        "logout": "Forget a saved token.",
+        "env": "Print the variables that let plain Terraform or OpenTofu reach the server.",
+        "iac": "Terraform and OpenTofu binaries.",
+        "config": "Show each setting in force, and where it comes from.",
+        "doctor": "Check the setup, from the binary to the quota.",
+        "version": "Show kl's version.",
+    },
+    "Running a server": {
+        "serve": "Start the server.",
+        "server": "Look after the server's database.",
+        "token": "Access tokens.",
+        "oidc": "Trust rules that let CI jobs in without a stored secret.",
+        "sso": "Single sign-on for the console and for `kl login`.",
+        "audit": "Show who did what.",
+        "webhook": "Send audit events to Slack or to a service of your own.",
+    },
 }
 
 # Values are `module:function` under kl.cli. A function's `typer_options` attribute goes to `Typer.command`.
@@ -89,4 +114,61 @@ COMMANDS = {
     "server new-key": "server.upkeep:new_key",
     "server rotate-key": "server.upkeep:rotate_key",
     "server admin-token": "server.upkeep:admin_token",
+}
+
+GROUPS = {name: summary for section in SECTIONS.values() for name, summary in section.items() if name not in COMMANDS}
+
+# Other spellings that people try, where only one command can be meant.
+ALIASES = {
+    **dict.fromkeys(("--version", "-version", "-v"), "version"),
+    **dict.fromkeys(("server start", "server run", "server serve"), "serve"),
+    **{leaf: f"state {leaf}" for leaf in ("lock", "unlock", "locks", "status", "history")},
+    **{f"{name.split()[0]} ls": name for name in COMMANDS if name.endswith(" list")},
+    **{f"{group}s": group for group in ("state", "quota", "rule", "review", "token", "webhook")},
+    "token add": "token create",
+    "oidc create": "oidc add",
+    "webhook create": "webhook add",
+}
+
+# Commands that kl does not have, and what to run instead.
+ELSEWHERE = {
+    "force-unlock": "Run `kl state force-unlock ID`, or `kl exec -- force-unlock ID`.",
+    "server stop": "Press Ctrl-C where `kl serve` runs, or send it SIGTERM.",
+    "server status": "`kl doctor` checks the server.",
+    "whoami": "`kl doctor` shows the token in use and its role.",
+    **{name: f"Run `kl exec -- {name}`." for name in ("query", "state identities")},
+}
+
+# The end of each `--help`, by command or group. "" is `kl --help`.
+EXAMPLES = {
+    "": {
+        "kl serve": "Start a server on this machine.",
+        "kl init --state acme/prod/app": "Keep this directory's state there.",
+        "kl apply --changed": "Plan and apply only what you have edited.",
+    },
+    "init": {
+        "kl init --state acme/prod/app": "Write the backend block, then init.",
+        "kl init --state acme/prod/app -migrate-state": "Bring the present state along.",
+        "kl init -upgrade": "Upgrade providers and modules.",
+    },
+    "plan": {
+        "kl plan --changed": "Plan only what you have edited.",
+        "kl plan --target module.db --var size=large": "Plan one module.",
+        "kl plan --out pr.plan --soft-lock-id pr-7": "Save a plan, and hold the state until it is applied.",
+    },
+    "apply": {
+        "kl apply": "Plan, check, ask, apply.",
+        "kl apply --changed --yes": "Apply what you have edited, without asking.",
+        "kl apply pr.plan": "Apply a saved plan.",
+    },
+    "destroy": {"kl destroy --target module.preview": "Destroy one module, after asking."},
+    "drift": {
+        "kl drift stacks/*": "Check several stacks.",
+        "kl drift --accept": "Write what changed outside into the state.",
+    },
+    "state": {
+        "kl state list acme/prod": "List the states of one environment.",
+        "kl state history": "List the versions of this directory's state.",
+        "kl state locks": "See who holds what.",
+    },
 }

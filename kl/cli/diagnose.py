@@ -1,6 +1,8 @@
 """`kl config`, `doctor` and `version`."""
 
 import platform
+import shlex
+from importlib import metadata
 from pathlib import Path
 
 from kl.cli import options
@@ -25,6 +27,8 @@ def config(
         directory, server=server, state=state, terraform_bin=terraform_bin, iac_version=iac_version
     )
     token, backend = context.token_setting(context.server_url), context.backend
+    checker = context.settings.checker
+    context.settings.run_options()  # A value that a run would refuse is refused here too.
     shown: dict[str, Setting | None] = {
         "bin": context.settings.bin,
         "version": context.settings.version,
@@ -32,7 +36,8 @@ def config(
         "state": context.state_setting,
         "token": token._replace(value="(hidden)") if token else None,
         "ca_bundle": context.settings.ca_bundle,
-        "changed": context.settings.changed,
+        "check": Setting(shlex.join(checker.command), str(checker.file)) if checker else None,
+        **context.settings.run,
         "backend": None,
     }
     if backend:
@@ -82,8 +87,6 @@ def doctor(
 
 def version(json: options.Json = False) -> None:
     """Show kl's version. `kl iac which` shows the binary's."""
-    from importlib import metadata
-
     own = metadata.version("kilolock")
     if json:
         output.show_json({"name": "kilolock", "version": own, "python": platform.python_version()})

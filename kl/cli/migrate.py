@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from kl.cli import options, variables
+from kl.cli import options
 from kl.cli.terminal import output
 from kl.client.context import Context
 from kl.core.api import platform
@@ -43,8 +43,7 @@ def migrate(
     default_as: Annotated[
         str | None, typer.Option(metavar="NAME", help="Rename a default workspace that is used beside named ones.")
     ] = None,
-    var: variables.Var = None,
-    var_file: variables.VarFile = None,
+    variables: options.Variables = None,
     edit_readers: Annotated[bool, typer.Option(help="Point terraform_remote_state blocks at the new states.")] = True,
     readers_only: Annotated[bool, typer.Option("--readers-only", help="Make those edits, and move nothing.")] = False,
     proof: Annotated[bool, typer.Option(help="Compare a plan before with a plan after.")] = True,
@@ -80,7 +79,7 @@ def migrate(
             server=target,
             tenant=tenant,
             template=name,
-            variables=Variables(variables.flags(var, var_file)),
+            variables=Variables(variables or []),
             progress=lambda stack, step: _show_progress(found, stack, step),
             default_as=default_as,
             proves=proof,

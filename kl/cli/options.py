@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
+from kl.cli import parsing
 from kl.cli.terminal import output
 from kl.client.context import Context
+from kl.client.run_options import OPTIONS
 from kl.errors import UsageError
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -29,7 +31,29 @@ OverrideRules = Annotated[
     str | None,
     typer.Option("--override-rules", metavar="REASON", help="As an admin, go on despite the rules. Audited."),
 ]
-SoftLockId = Annotated[str | None, typer.Option("--soft-lock-id", metavar="ID", help="Work under this soft lock.")]
+SoftLockId = Annotated[
+    str | None,
+    typer.Option(
+        "--soft-lock-id", metavar="ID", envvar=OPTIONS["soft_lock_id"].variable, help="Work under this soft lock."
+    ),
+]
+
+
+def _in_typed_order(ctx: typer.Context) -> list[str]:
+    return parsing.given_flags(ctx, "var", "var-file")
+
+
+# Its value is the flags for the binary, as `-var=...` and `-var-file=...`.
+Variables = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--var",
+        "--var-file",
+        metavar="NAME=VALUE|FILE",
+        callback=_in_typed_order,
+        help="Set a variable, or read variables from a file in DIR. Repeatable, and the later one wins.",
+    ),
+]
 
 
 def one_prefix(argument: str, flag: str) -> str:

@@ -1,16 +1,23 @@
 """Settings, each from the first of: flag, environment, the nearest `.kl.toml` that sets it."""
 
+import difflib
 import os
+import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from kl.client.run_options import OPTIONS, RunOptions
 from kl.core.text import decode_text
 from kl.errors import InvalidInputError, UsageError
 
 FILE_NAME = ".kl.toml"
-KEYS = {"iac": ("bin", "version"), "backend": ("url", "state", "ca_bundle"), "check": ("command",), "run": ("changed",)}
-_SWITCH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+KEYS = {
+    "iac": ("bin", "version"),
+    "backend": ("url", "state", "ca_bundle"),
+    "check": ("command",),
+    "run": tuple(name for name, option in OPTIONS.items() if option.in_file),
+}
 _SECRET_WORDS = ("token", "password", "secret")
 # The names that the flags and the backend block use for the same things.
 _SYNONYMS = {"server": "url", "address": "url", "api_url": "url", "terraform_bin": "bin", "name": "state"}
@@ -41,8 +48,22 @@ class Settings(NamedTuple):
     url: Setting | None
     state: Setting | None
     ca_bundle: Setting | None
-    checker: Checker | None = None
-    changed: Setting | None = None
+    checker: Checker | None
+    run: Mapping[str, Setting | None]  # Each field of `RunOptions` that has a variable.
+
+    def run_options(self, flags: Mapping[str, Any] | None = None) -> RunOptions:
+        """`flags` has the fields that flags set, which win."""
+        flags = flags or {}
+        standing = {
+            name: OPTIONS[name].read(setting.value, _place(name, setting))
+            for name, setting in self.run.items()
+            if setting and name not in flags
+        }
+        return RunOptions(**standing, **flags, from_flags=frozenset(flags))
+
+
+def _place(name: str, setting: Setting) -> str:
+    return setting.source if setting.source == OPTIONS[name].variable else f"In {setting.source}, [run] {name}"
 
 
 def load_settings(directory: Path, flags: Mapping[str, str | None], environ: Mapping[str, str]) -> Settings:
@@ -78,14 +99,8 @@ def load_settings(directory: Path, flags: Mapping[str, str | None], environ: Map
         pick("--state", "KL_STATE", "backend", "state"),
         anchored(pick("", "KL_CA_BUNDLE", "backend", "ca_bundle")),
         checker=next(checkers, None),
-        changed=pick("", "KL_CHANGED", "run", "changed"),
+        run={name: pick("", option.variable, "run", name) for name, option in OPTIONS.items() if option.variable},
     )
-
-
-def is_on(setting: Setting | None) -> bool:
-    if setting and setting.value.lower() not in _SWITCH:
-        raise UsageError(f"{setting.source} is neither true nor false.", "Set it to 1 or 0, or leave it out.")
-    return _SWITCH[setting.value.lower()] if setting else False
 
 
 def _as_text(value: Any) -> str | None:
@@ -102,8 +117,6 @@ def read_file(path: Path) -> dict[str, dict[str, Any]]:
 
 
 def parse_file(text: str, path: Path) -> dict[str, dict[str, Any]]:
-    import tomllib
-
     try:
         tables = tomllib.loads(text.rstrip("\x1a"))
     except (ValueError, RecursionError) as error:
@@ -151,7 +164,7 @@ def _check_entry(path: Path, table: str, key: str, value: Any) -> None:
                 'Write it like command = ["conftest", "test", "-"]. It is run with no shell.',
             )
         return
-    if table == "run":
+    if table == "run" and not OPTIONS[key].metavar:
         if not isinstance(value, bool):
             raise InvalidInputError(f"In {path}, [run] {key} is not true or false.", "Write it with no quotes.")
         return
@@ -192,6 +205,4 @@ def _unknown_key(path: Path, table: str, key: str) -> InvalidInputError:
 
 
 def _closest(word: str, known: Iterable[str]) -> str | None:
-    import difflib
-
     return next(iter(difflib.get_close_matches(word.lower(), list(known), n=1)), None)

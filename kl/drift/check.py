@@ -16,7 +16,6 @@ from kl.plan.model import Plan
 from kl.run import applying, planning, quota_check
 from kl.run.job import Reporter, Request
 from kl.terraform import arguments, runner, workdir
-from kl.terraform.plan_reader import choose_reader
 from kl.terraform.variables import Variables
 
 Opener = Callable[[str], Context]
@@ -140,7 +139,7 @@ def _plan(context: Context, variables: Sequence[str], *, refresh: bool) -> Plan:
                 "Run `kl plan` in that directory to see more; a new checkout needs `kl init` first.",
             )
         source = quota_check.plan_source(context, binary, path, variables)
-        return source.read(choose_reader(None, context.environ), context.warn)
+        return source.read(context.settings.run_options().plan_reader, context.warn)
 
 
 def _record(context: Context, report: Report) -> None:

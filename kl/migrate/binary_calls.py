@@ -20,7 +20,7 @@ from kl.plan.model import Plan
 from kl.project import backend_blocks
 from kl.run.planning import temporary_plan
 from kl.terraform import runner
-from kl.terraform.plan_reader import PlanSource, choose_reader
+from kl.terraform.plan_reader import PlanSource
 from kl.terraform.planfile import without_cli_args
 
 _VAR_FILE = "-var-file="
@@ -84,7 +84,7 @@ class Directory:
             self._run(context, env, ["plan", *flags, *variables], f"plan the workspace {workspace}")
             shown = variables if self._binary.show_takes_variables else []
             source = PlanSource(path, self._binary, context.directory, env, shown)
-            return source.read(choose_reader(None, context.environ), context.warn)
+            return source.read(context.settings.run_options().plan_reader, context.warn)
 
     def new_backend_record(self, target: str, workspace: str) -> bytes:
         """What `init` records for the new block.

@@ -17,10 +17,10 @@ from kl.core.text import decode_text
 from kl.core.workspaces import state_of
 from kl.errors import BinaryFailedError, ForbiddenError, InvalidInputError, KlError
 from kl.project import backend_blocks, setup_mistakes, workspace_moves
+from kl.terraform import arguments, command_line, init_backends, runner
 from kl.terraform import backend as backends
-from kl.terraform import command_line, init_backends, runner
+from kl.terraform.arguments import InitFlags
 from kl.terraform.backend import Backend, Cloud
-from kl.terraform.init_backends import InitFlags
 
 
 def execute(context: Context, words: Sequence[str], *, stdout_to_stderr: bool = False) -> int:
@@ -63,7 +63,7 @@ def _called(context: Context, flags: InitFlags) -> list[Backend]:
 
 
 def _run_init(context: Context, words: Sequence[str], *, stdout_to_stderr: bool, as_typed: bool) -> int:
-    flags = init_backends.read_flags(command_line.split(words)[1][1:], context.environ)
+    flags = arguments.parse_init(command_line.split(words)[1][1:], context.environ)
     called = _called(context, flags)
     context.backend = called[0] if called else None
     context.require_backend_agrees()
@@ -131,7 +131,7 @@ def init_state(
     else:
         state = context.state_name
     server = context.server_url
-    flags = init_backends.read_flags(words, context.environ)
+    flags = arguments.parse_init(words, context.environ)
     changes = _backend_change(context, server, state, flags) | _settings_change(context, server, state)
     _require_access(context, "" if WORKSPACE in state else state)
     before = {path: path.read_bytes() if path.exists() else None for path in changes}

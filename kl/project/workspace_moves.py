@@ -13,8 +13,8 @@ from kl.errors import BinaryFailedError, KlError
 from kl.project import backend_blocks
 from kl.terraform import backend as backends
 from kl.terraform import runner
+from kl.terraform.arguments import InitFlags
 from kl.terraform.backend import OurBackend
-from kl.terraform.init_backends import InitFlags
 
 _LOCAL_STATES = ("terraform.tfstate", "terraform.tfstate.d")
 

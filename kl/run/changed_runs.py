@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from kl.changed.report import Report, changed_blocks
 from kl.client.api import UnknownRouteError
-from kl.client.settings import is_on
 from kl.core.addresses import key_suffix, without_keys
 from kl.core.api import baselines
 from kl.core.slicing.units import Unit
@@ -67,7 +66,7 @@ def with_choice(job: Job, attempt: Callable[[Targeting], Outcome], *, may_be_app
 
 def _with_changed(job: Job, attempt: Callable[[Targeting], Outcome]) -> Outcome:
     """Each further attempt plans more than the last, so there is an end to them."""
-    limits = _Limits({without_keys(address): "-replace names it" for address in _replaced(job)})
+    limits = _Limits({without_keys(address): "-replace names it" for address in job.arguments.replace})
     targeting = None
     while True:
         try:
@@ -92,12 +91,11 @@ def _with_changed(job: Job, attempt: Callable[[Targeting], Outcome]) -> Outcome:
 
 def _is_wanted(job: Job) -> bool:
     """A setting gives way to a flag that says what to plan. The flag --changed does not."""
-    asked = job.request.changed
     if flag := _narrowing_flag(job):
-        if asked:
+        if job.request.changed and "changed" in job.request.from_flags:
             raise UsageError(f"--changed cannot be combined with {flag}.", "Leave one of the two out.")
         return False
-    return is_on(job.context.settings.changed) if asked is None else asked
+    return job.request.changed
 
 
 def _narrowing_flag(job: Job) -> str | None:
@@ -112,10 +110,6 @@ def _narrowing_flag(job: Job) -> str | None:
     if name := arguments.given(*NEED_THE_WHOLE_STATE):
         return f"--{name}"
     return next((flag for flag, value in given.items() if value), None)
-
-
-def _replaced(job: Job) -> list[str]:
-    return [word.removeprefix("-replace=") for word in job.arguments.plan if word.startswith("-replace=")]
 
 
 def _snapshot(job: Job) -> "tuple[Snapshot | None, str]":
@@ -246,7 +240,7 @@ def pending_baseline(job: Job, targeting: Targeting, plan: Plan) -> Pending | No
         return None
     from kl.changed import recording
 
-    refreshed = not job.arguments.given("refresh")
+    refreshed = job.arguments.refresh
     with _never_failing(job):
         if report is None or report.everything:
             return recording.of_whole_plan(snapshot, plan, refreshed=refreshed)

@@ -30,7 +30,7 @@ def ask_for_missing(job: Job, binary: Binary, *, only: Callable[[str], bool] = b
     would lack ephemeral values and passphrases, which a plan does not hold.
     """
     context, arguments = job.context, job.arguments
-    no_input = not arguments.input or "-json" in arguments.both or context.environ.get("TF_INPUT", "").lower() in _FALSE
+    no_input = not arguments.input or context.environ.get("TF_INPUT", "").lower() in _FALSE
     if no_input or job.request.quiet or os.name != "posix":
         return
     from kl.config.inputs import without_value

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from kl.client.context import Context
-from kl.core.api.holds import DEFAULT_LEASE, Holder
+from kl.client.run_options import RunOptions
+from kl.core.api.holds import Holder
 from kl.core.api.reviews import Review
 from kl.core.api.slices import Scope
 from kl.core.api.states import Head
@@ -17,7 +18,6 @@ from kl.run.results import Outcome, Targeting
 from kl.terraform import runner, workdir
 from kl.terraform.arguments import Arguments
 from kl.terraform.binaries.binary import Binary
-from kl.terraform.plan_reader import Reader
 from kl.terraform.streams import Sink
 from kl.terraform.variables import through_environment
 
@@ -25,20 +25,8 @@ _PLANS_WITHOUT_WAITING = 3
 
 
 @dataclass(frozen=True)
-class Request:
+class Request(RunOptions):
     arguments: Arguments = field(default_factory=Arguments)
-    files: tuple[str, ...] = ()
-    no_slice: bool = False
-    changed: bool | None = None  # None leaves it to the settings.
-    explain: bool = False
-    require_quota: bool = False
-    soft_lock_id: str | None = None
-    soft_lock_ttl: float | None = None
-    reason: str = ""
-    lease: float = DEFAULT_LEASE
-    wait_for_approval: float = 0.0
-    plan_reader: Reader = "auto"
-    override_rules: str | None = None  # The reason that was given.
     stdout_to_stderr: bool = False
     quiet: bool = False  # The binary's output holds values, so some callers show only its errors.
     stand_in: bool = False  # kl is called as the binary, so stdout must be exactly what the binary would print.

@@ -15,7 +15,7 @@ from kl.core.api import holds
 from kl.core.api.holds import Holder, RunStarted
 from kl.core.api.slices import Scope
 from kl.core.api.states import Head
-from kl.core.durations import format_duration, parse_duration
+from kl.core.durations import format_duration
 from kl.core.text import one_line
 from kl.errors import (
     ForbiddenError,
@@ -23,7 +23,6 @@ from kl.errors import (
     LockedError,
     UnauthenticatedError,
     UnavailableError,
-    UsageError,
     WrongLockError,
 )
 from kl.terraform import runner
@@ -36,18 +35,6 @@ _RENEW_SHARE = 0.2
 _LONGEST_PAUSE = 15.0
 # If renewals fail for this share of the lease, kl stops the binary. The rest is its time to stop and save the state.
 _GIVE_UP_SHARE = 0.7
-
-
-def check_id(text: str, what: str = "A soft lock id") -> str:
-    if not text.strip() or len(text) > 200 or not text.isprintable():
-        raise UsageError(f"{what} must be 1 to 200 printable characters.", "If it comes from a variable, is that set?")
-    return text
-
-
-def parse_ttl(text: str, flag: str) -> float:
-    if seconds := parse_duration(text, flag):
-        return seconds
-    raise UsageError(f"{flag} must be longer than zero.", "Every soft lock expires; give a time such as 2h or 30d.")
 
 
 class LockWait:

@@ -115,8 +115,11 @@ def _hold_for_plan(job: Job, targeting: Targeting, held: ExitStack) -> tuple[Tar
 
 def check_writable(path: Path, flag: str) -> None:
     """Fail before a long plan and not after it."""
-    folder = path.resolve().parent
-    if path.is_dir():
+    target = Path(os.path.realpath(path))
+    folder = target.parent
+    if target.is_symlink():
+        problem = "is a loop of links"
+    elif path.is_dir():
         problem = "is a directory"
     elif str(path) == "-":
         problem = "would mix with the binary's output"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from kl.client import identity
 from kl.client.api import Api
 from kl.client.context import Context
+from kl.client.run_options import OPTIONS
 from kl.core.api import quota
 from kl.core.text import one_line, plural
 from kl.errors import InvalidInputError, WrongLockError
@@ -81,7 +82,8 @@ def project_bytes(
             raise InvalidInputError(f"{source} is an errored plan.", "Fix the error that `plan` printed; plan again.")
         saved_plans.follow_backend(context, saved, Path(source))
         plan = None
-        if plan_reader.choose_reader(reader, context.environ) == "auto":
+        chosen = {} if reader is None else {"plan_reader": OPTIONS["plan_reader"].read(reader, "--plan-reader")}
+        if context.settings.run_options(chosen).plan_reader == "auto":
             # The binary is looked for only if this fails, so a job that only checks needs none.
             family = saved.metadata.family if saved.metadata else None
             plan = plan_reader.read_directly(path, family, source, context.warn)

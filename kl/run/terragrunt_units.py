@@ -1,11 +1,10 @@
 """Planning a Terragrunt unit as Terragrunt would."""
 
-import shlex
 from pathlib import Path
 
 from kl.client.context import Context
 from kl.errors import InvalidInputError
-from kl.terraform import arguments, terragrunt
+from kl.terraform import arguments, cli_args, terragrunt
 
 
 def prepared(context: Context) -> Context:
@@ -20,7 +19,7 @@ def prepared(context: Context) -> Context:
     invocation = terragrunt.plan_invocation(context.directory, environ)
     environ = invocation.environ
     variables = arguments.parse("plan", invocation.words, {}).variables
-    environ["TF_CLI_ARGS_plan"] = f"{environ.get('TF_CLI_ARGS_plan', '')} {shlex.join(variables)}".strip()
+    environ["TF_CLI_ARGS_plan"] = f"{environ.get('TF_CLI_ARGS_plan', '')} {cli_args.join(variables)}".strip()
     return context.derive(directory=Path(invocation.directory), environ=environ)
 
 

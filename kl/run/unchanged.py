@@ -73,7 +73,7 @@ def apply(job: Job, targeting: Targeting, binary: Binary, path: Path, *, saved: 
 
 def _output_is_read(job: Job) -> bool:
     """Whether a program expects the binary's own report, as Terragrunt and Atlantis do."""
-    return job.request.stand_in or any(flag in ("-json", "-json=true") for flag in job.arguments.both)
+    return job.request.stand_in or job.arguments.json or bool(job.arguments.json_into)
 
 
 def _run_on_nothing(job: Job, binary: Binary, words: list[str], *, shown: bool) -> None:

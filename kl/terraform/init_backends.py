@@ -1,74 +1,16 @@
 """The backends that an `init` will call, which are not yet the one that the directory has recorded."""
 
 import json
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from kl.config import hcl
 from kl.config.backend_block import backend_block, literals
-from kl.errors import InvalidInputError, UsageError
+from kl.errors import InvalidInputError
 from kl.terraform import backend as backends
-from kl.terraform.arguments import parse_boolean
+from kl.terraform.arguments import InitFlags
 from kl.terraform.backend import Backend
-
-VALUE_FLAGS = (
-    "backend-config",
-    "from-module",
-    "lock-timeout",
-    "lockfile",
-    "plugin-dir",
-    "test-directory",
-    "var",
-    "var-file",
-)
-SWITCHES = (
-    "backend",
-    "cloud",
-    "compact-warnings",
-    "force-copy",
-    "get",
-    "ignore-remote-version",
-    "input",
-    "lock",
-    "migrate-state",
-    "no-color",
-    "reconfigure",
-    "upgrade",
-)
-
-
-class InitFlags(NamedTuple):
-    backend_configs: list[str]
-    uses_backend: bool
-    migrates: bool
-    reconfigures: bool
-
-
-def read_flags(words: Sequence[str], environ: Mapping[str, str]) -> InitFlags:
-    try:
-        implied = [word for name in ("TF_CLI_ARGS_init", "TF_CLI_ARGS") for word in shlex.split(environ.get(name, ""))]
-    except ValueError:
-        raise UsageError("TF_CLI_ARGS or TF_CLI_ARGS_init has an unclosed quote.", "Quote it as for a shell.") from None
-    given = list(_flags([*implied, *words]))
-    on = {name: parse_boolean(f"-{name}", value) for name, value in given if name in SWITCHES}
-    return InitFlags(
-        [value for name, value in given if name == "backend-config"],
-        uses_backend=on.get("backend", True),
-        migrates=on.get("migrate-state", False) or on.get("force-copy", False),
-        reconfigures=on.get("reconfigure", False),
-    )
-
-
-def _flags(words: Sequence[str]) -> Iterator[tuple[str, str]]:
-    remaining = iter(words)
-    for word in remaining:
-        name, equals, value = word.lstrip("-").partition("=")
-        if word.startswith("-"):
-            if not equals:
-                value = next(remaining, "") if name in VALUE_FLAGS else "true"
-            yield name, value
 
 
 def called(directory: Path, flags: InitFlags, environ: Mapping[str, str], *, tofu: bool) -> list[Backend]:

@@ -8,8 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from kl.core.text import one_line
-from kl.errors import UsageError
 from kl.plan import file_reader
 from kl.plan.json_reader import read_plan
 from kl.plan.model import Plan
@@ -17,17 +15,6 @@ from kl.terraform import planfile
 from kl.terraform.binaries.binary import Binary
 
 Reader = Literal["auto", "show"]
-VARIABLE = "KL_PLAN_READER"
-
-
-def choose_reader(flag: str | None, environ: Mapping[str, str]) -> Reader:
-    """The value of --plan-reader, or else of KL_PLAN_READER."""
-    name, value = (VARIABLE, environ.get(VARIABLE) or "auto") if flag is None else ("--plan-reader", flag)
-    if value == "auto":
-        return "auto"
-    if value == "show":
-        return "show"
-    raise UsageError(f"{name} is '{one_line(value, 40)}'.", "Set it to auto, or to show to always use `show -json`.")
 
 
 def read_directly(path: Path, family: str | None, source: str, warn: Callable[[str], None]) -> Plan | None:

@@ -6,12 +6,13 @@ pipe held in memory, and serves it through a named pipe as often as it is read. 
 """
 
 import os
-import shlex
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from kl.terraform import cli_args
 
 _VAR_FILE = "-var-file="
 
@@ -76,4 +77,4 @@ def _served(name: str, content: bytes) -> Iterator[Path]:
 
 def through_environment(step: str, flags: Sequence[str], env: Mapping[str, str]) -> dict[str, str]:
     """An environment that gives the binary's `step` these flags. Other users cannot see it, as they can arguments."""
-    return {**env, f"TF_CLI_ARGS_{step}": shlex.join(flags)} if flags else dict(env)
+    return {**env, f"TF_CLI_ARGS_{step}": cli_args.join(flags)} if flags else dict(env)

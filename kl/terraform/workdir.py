@@ -29,7 +29,7 @@ _origins: dict[Path, _Origin] = {}
 def enter(directory: str) -> None:
     """kl itself moves there, so that relative paths in flags mean what they mean to the binary."""
     try:
-        named(Path(directory).resolve())
+        named(Path(os.path.realpath(directory)))
         os.chdir(directory)
     except OSError as error:
         raise KlError(f"Cannot work in {directory}: {error.strerror}.", "Check --chdir.") from None

@@ -12,7 +12,9 @@ THEN = LATEST.recorded("interface.json")
 def test_released_commands_and_flags_remain():
     for name, then in THEN["commands"].items():
         now = interface.parameters_of(name)
-        assert then["flags"].items() <= now["flags"].items(), name
+        # Every flag takes one dash or two.
+        before, after = ({(flag.lstrip("-"), kind) for flag, kind in each["flags"].items()} for each in (then, now))
+        assert before <= after, name
         assert set(then["variables"]) <= set(now["variables"]), name
         assert now["arguments"] >= then["arguments"], name
         assert now["required"] <= then["required"], name

@@ -12,7 +12,7 @@ def test_flags_take_one_dash_or_two_and_either_way_of_giving_a_value():
 
 
 def test_each_flag_goes_to_the_step_that_takes_it():
-    found = parse("apply", ["-replace=t.n", "-refresh=false", "-parallelism=2", "-backup=-", "-new", "value"], {})
+    found = parse("apply", ["-replace=t.n", "-refresh=false", "-parallelism=2", "-new", "value", "-backup=-"], {})
     assert found.plan == ["-replace=t.n", "-refresh=false"]
     assert (found.both, found.apply, found.unknown) == (["-parallelism=2"], ["-backup=-"], ["-new", "value"])
 
@@ -25,9 +25,9 @@ def test_the_environments_flags_come_first_and_lose():
 
 
 def test_destroy_cannot_be_switched_off():
-    assert parse("destroy", [], {}).destroy
-    with pytest.raises(UsageError, match="has no -destroy"):
-        parse("destroy", ["-destroy=false"], {})
+    assert parse("destroy", ["-destroy=false"], {}).destroy
+    with pytest.raises(UsageError, match="takes no -destroy"):
+        parse("destroy", ["-destroy"], {})
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kl.errors import InvalidInputError, UsageError
+from kl.errors import InvalidInputError
 from kl.plan import file_reader
 from kl.plan.json_reader import read_plan
 from kl.terraform.binaries.binary import Binary
-from kl.terraform.plan_reader import PlanSource, choose_reader, read_directly
+from kl.terraform.plan_reader import PlanSource, read_directly
 from tests.support import tools
 from tests.support.hcl_text import block, call, expand, forget, moved, output, r, write_files
 from tests.support.plans import EXPECTED, recorded
@@ -256,10 +256,3 @@ def test_damage_gives_a_plan_or_the_fallback_and_never_a_crash(small, part, at, 
     except InvalidInputError as error:
         plan = error.message
     assert "Hunter2" not in repr(getattr(plan, "changes", plan))
-
-
-def test_the_flag_comes_before_the_variable():
-    assert choose_reader(None, {}) == choose_reader("auto", {"KL_PLAN_READER": "show"}) == "auto"
-    assert choose_reader(None, {"KL_PLAN_READER": "show"}) == "show"
-    with pytest.raises(UsageError, match="KL_PLAN_READER is 'fast'"):
-        choose_reader(None, {"KL_PLAN_READER": "fast"})

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from kl.cli import options, variables
+from kl.cli import options
 from kl.cli.quota.view import show_headroom, show_sentence
 from kl.cli.terminal import output
 from kl.client.context import Context
@@ -40,8 +40,7 @@ def check(
     ttl: Annotated[str | None, typer.Option(metavar="DURATION", help="How long to reserve. Default: 1h.")] = None,
     soft_lock_id: options.SoftLockId = None,
     override_rules: options.OverrideRules = None,
-    var: variables.Var = None,
-    var_file: variables.VarFile = None,
+    variables: options.Variables = None,
     plan_reader: options.PlanReader = None,
     server: options.Server = None,
     state: options.State = None,
@@ -61,7 +60,7 @@ def check(
     context = options.open_context(
         directory, server=server, state=state, terraform_bin=terraform_bin, iac_version=iac_version
     )
-    projection = _project(context, name, variables.flags(var, var_file), plan_reader)
+    projection = _project(context, name, variables or [], plan_reader)
     if soft_lock_id is not None:
         projection = dataclasses.replace(projection, soft_lock_id=soft_lock_id)
     with context.api as api:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from kl.cli import options, variables
+from kl.cli import options
 from kl.cli.quota.view import show_verdict
 from kl.cli.run import drift_view
 from kl.cli.run.progress import Terminal
@@ -32,8 +32,7 @@ def drift(
     accept: Annotated[bool, typer.Option("--accept", help="Write what changed outside into the state.")] = False,
     yes: options.Yes = False,
     jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Stacks to check at once.")] = 4,
-    var: variables.Var = None,
-    var_file: variables.VarFile = None,
+    variables: options.Variables = None,
     lock_timeout: Annotated[str, typer.Option(metavar="DURATION", help="With --accept, wait for the lock.")] = "0s",
     terraform_bin: options.TerraformBin = None,
     iac_version: options.IacVersion = None,
@@ -46,7 +45,7 @@ def drift(
     if yes and not accept:
         raise UsageError("--yes answers the question that --accept asks.", "Add --accept, or leave --yes out.")
     wait_seconds = parse_duration(lock_timeout, "--lock-timeout")
-    flags = Variables(variables.flags(var, var_file))
+    flags = Variables(variables or [])
     unique: dict[str, str] = {}
     for directory in directories or ["."]:
         unique.setdefault(os.path.realpath(directory), directory)

@@ -1,155 +1,181 @@
-"""The options of plan, apply and destroy: kl's own, and the binary's with one dash or two."""
+"""The command line of plan, apply and destroy, for `kl` and the stand-ins: kl's own options and the binary's flags."""
 
-import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import Annotated, Any
+from difflib import get_close_matches
+from typing import Any, NamedTuple
 
-import typer
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperArgument, TyperCommand, TyperOption
 
-from kl.cli import options
-from kl.cli.terminal import output
-from kl.core.durations import parse_duration
-from kl.core.rules import override_reason
+from kl.cli import parsing
+from kl.client.run_options import OPTIONS, Option, option, options_of
 from kl.errors import UsageError
-from kl.run.job import Request
-from kl.run.lease import check_id, parse_ttl
-from kl.terraform import arguments
-from kl.terraform.arguments import FLAGS, Command
-from kl.terraform.plan_reader import choose_reader
-
-_BINARY_WORDS = "kl.binary_words"
-_OPTIONS = "kl.run_options"
+from kl.terraform import arguments, flags
+from kl.terraform.arguments import Arguments
+from kl.terraform.command_line import END_OF_FLAGS, Token, tokens
+from kl.terraform.flags import FLAGS, HEADINGS, OUTPUT, SETUP, Command
 
 
-def _option(flag: str, text: str, metavar: str | None = None) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text)
+@dataclass(frozen=True, kw_only=True)
+class CommandOptions:
+    """The options that the command acts on itself. Those of the run are in `RunOptions`."""
+
+    summary: str | None = option(None, "summary FILE", OUTPUT, "Write a Markdown summary for a pull request.")
+    json: bool = option(False, "json", OUTPUT, "Print one JSON document; the rest goes to stderr.")
+    terraform_bin: str | None = option(None, "terraform-bin NAME", SETUP, "A binary's name or path.")
+    iac_version: str | None = option(None, "iac-version VERSION", SETUP, "Exact, a series like 1.9, or a constraint.")
+    server: str | None = option(None, "server URL", SETUP, "The server's address.")
+    state: str | None = option(None, "state NAME", SETUP, "The state: [[tenant/]environment/]name.")
 
 
-@dataclass(frozen=True)
-class RunOptions:
-    """kl's own options. A field added here becomes an option of plan, apply and destroy."""
+class CommandLine(NamedTuple):
+    """`run_flags` has the fields of `RunOptions` that a flag set."""
 
-    files: Annotated[
-        list[str] | None, typer.Option("--file", "-f", metavar="X.tf", help="Target all that this file declares.")
-    ] = None
-    changed: Annotated[
-        bool | None, _option("--changed/--no-changed", "Plan only what differs from the last apply. Also KL_CHANGED.")
-    ] = None
-    explain: Annotated[bool, _option("--explain", "Say why each block is in the run.")] = False
-    no_slice: Annotated[bool, _option("--no-slice", "Run targets as plain -target, on the whole state.")] = False
-    soft_lock_id: Annotated[
-        str | None, _option("--soft-lock-id", "Plan: hold the state until the apply. Apply: work under it.", "ID")
-    ] = None
-    soft_lock_ttl: Annotated[
-        str | None, _option("--soft-lock-ttl", "How long the soft lock lasts. [default: 24h]", "DURATION")
-    ] = None
-    reason: Annotated[str | None, _option("--reason", "Tell others why the soft lock is held.", "TEXT")] = None
-    lease: Annotated[
-        str | None, _option("--lease", "How long the state stays held if kl dies. [default: 5m]", "DURATION")
-    ] = None
-    summary: Annotated[str | None, _option("--summary", "Write a Markdown summary for a pull request.", "FILE")] = None
-    require_quota: Annotated[bool, _option("--require-quota", "Fail if the backend is not KiloLock's.")] = False
-    wait_for_approval: Annotated[
-        str | None, _option("--wait-for-approval", "Where a rule asks for approval, wait this long for it.", "DURATION")
-    ] = None
-    override_rules: options.OverrideRules = None
-    plan_reader: options.PlanReader = None
-    terraform_bin: options.TerraformBin = None
-    iac_version: options.IacVersion = None
-    server: options.Server = None
-    state: options.State = None
-    json: Annotated[bool, _option("--json", "Print one JSON document; the rest goes to stderr.")] = False
+    command: Command
+    options: CommandOptions
+    run_flags: dict[str, Any]
+    arguments: Arguments
+    directory: str | None
 
 
-class RunCommand(TyperCommand):
-    """A command that takes `RunOptions` and the binary's flags, beside the arguments in its function's signature."""
+def _opposite(switch: str) -> str:
+    return switch.removeprefix("no-") if switch.startswith("no-") else f"no-{switch}"
+
+
+_OWN = OPTIONS | options_of(CommandOptions)
+# A switch that a variable can turn on needs a flag that turns it off.
+_OPPOSITES = {_opposite(each.flag): field for field, each in _OWN.items() if each.variable and not each.metavar}
+_FIELDS = {each.flag: field for field, each in _OWN.items()} | _OPPOSITES | {"f": "files"}
+_YES = ("yes", "y")
+_OPERANDS = {
+    "plan": ("DIR", "The configuration's directory."),
+    "apply": ("PLAN", "A saved plan. It is applied without asking."),
+}
+
+
+def _takes_value(name: str) -> bool:
+    return bool(_OWN[_FIELDS[name]].metavar if name in _FIELDS else flags.takes_value(name))
+
+
+def _is_own(token: Token, *, stand_in: bool) -> bool:
+    """kl and the binary both have `state` and `json`. In `kl`, the binary's are -state, and -json after `--`."""
+    if token.name in FLAGS and token.name in _FIELDS:
+        return not stand_in and token.flag != "-state"
+    return token.name in _FIELDS
+
+
+def read(command: Command, words: Sequence[str], environ: Mapping[str, str], *, stand_in: bool) -> CommandLine:
+    """A stand-in's words are in the binary's order. In `kl`, flags may follow the operand or `--`."""
+    values: dict[str, Any] = {}
+    theirs: list[str] = []
+    operands: list[str] = []
+    for token in tokens(words, _takes_value):
+        if _is_own(token, stand_in=stand_in):
+            _take(token, values)
+        elif token.name in _YES:
+            theirs.append(f"-auto-approve={token.is_on()}".lower())
+        elif stand_in:
+            theirs += [END_OF_FLAGS, *token.words] if token.name == END_OF_FLAGS else token.words
+        elif token.name == END_OF_FLAGS or token.name in FLAGS:
+            theirs += _only_flags(token.words)
+        elif token.name:
+            raise _unknown(command, token)
+        else:
+            operands += token.words
+    _check_operands(command, operands)
+    if operands and command == "apply":
+        theirs += [END_OF_FLAGS, *operands]
+    run_flags = {field: values.pop(field) for field in OPTIONS if field in values}
+    directory = operands[0] if operands and command == "plan" else None
+    given = arguments.parse(command, theirs, environ)
+    return CommandLine(command, CommandOptions(**values), run_flags, given, directory)
+
+
+def _take(token: Token, values: dict[str, Any]) -> None:
+    field = _FIELDS[token.name]
+    described = _OWN[field]
+    value = described.read(
+        token.text(described.metavar) if described.metavar else _switch(token), f"--{described.flag}"
+    )
+    values[field] = (*values.get(field, ()), value) if described.repeatable else value
+
+
+def _switch(token: Token) -> str:
+    return str(token.is_on() != (token.name in _OPPOSITES))
+
+
+def _only_flags(words: Sequence[str]) -> list[str]:
+    """Joins a new flag to its value, so that no word here can be taken for a plan file."""
+    joined: list[str] = []
+    for token in tokens(words, flags.takes_value):
+        if token.name in ("", END_OF_FLAGS):
+            # The word is not repeated: it may be the rest of a secret that lost its quotes.
+            raise UsageError(
+                "A word among the binary's flags is not a flag.",
+                "Quote values that hold spaces, and put a directory or plan file before `--`.",
+            )
+        if flags.takes_value(token.name):
+            token.text(FLAGS[token.name].metavar)
+        joined += token.words if token.name in FLAGS else ["=".join(token.words)]
+    return joined
+
+
+def _check_operands(command: Command, operands: list[str]) -> None:
+    if len(operands) > (command in _OPERANDS):
+        raise UsageError(
+            f"`kl {command}` got too many arguments.",
+            "Quote values that hold spaces. A directory is named with --chdir DIR, and a resource with --target ADDR.",
+        )
+    if "" in operands:
+        raise UsageError(f"{_OPERANDS[command][0]} is empty.", "If it comes from a variable, is that set?")
+
+
+def _unknown(command: Command, token: Token) -> UsageError:
+    known = [*_FIELDS, *(name for name, flag in FLAGS.items() if command in flag.commands)]
+    close = get_close_matches(token.name, known, n=1, cutoff=0.7)
+    hint = f"Run `kl {command} --help` for the usage. A flag of a newer Terraform or OpenTofu goes after `--`."
+    if token.name == "dry-run":
+        hint = "`kl plan` shows what would change, and changes nothing."
+    return UsageError(f"`kl {command}` has no option {token.flag}.", f"Did you mean --{close[0]}?" if close else hint)
+
+
+class RunCommand(parsing.Command):
+    """Leaves the words in `ctx.args`, for `read`. Its parameters are only for help and completion."""
 
     def __init__(self, name: str | None, **settings: Any) -> None:
         super().__init__(name, **settings)
-        app = typer.Typer(add_completion=False, rich_markup_mode=None)
-        app.command()(RunOptions)
-        self._own = typer.main.get_command(app)
-        # `parse_args` takes the binary's flags out, so these are only for help and completion.
-        self.params += [
-            TyperOption(
-                param_decls=[f"--{flag_name}"],
-                is_flag=not flag.metavar,
-                metavar=flag.metavar or None,
-                help=flag.help,
-                expose_value=False,
-            )
+        if name in _OPERANDS:
+            metavar, text = _OPERANDS[name]
+            self.params.append(TyperArgument(param_decls=["operand"], metavar=metavar, help=text, expose_value=False))
+        listed = [_listed(each) for each in _OWN.values()] + [
+            _parameter([f"--{flag_name}"], flag.metavar, flag.heading, flag.help)
             for flag_name, flag in FLAGS.items()
-            if flag.help and name in flag.commands
+            if flag.help and name in flag.commands and not (name == "destroy" and flag_name in flags.NOT_IN_DESTROY)
         ]
-        self.params += self._own.params
+        self.params += sorted(listed, key=lambda each: HEADINGS.index(str(each.rich_help_panel)))
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        own, ctx.meta[_BINARY_WORDS] = self._split(args)
-        if "--json" in own:
-            output.begin(wants_json=True)
-        return super().parse_args(ctx, own)
-
-    def _split(self, args: list[str]) -> tuple[list[str], list[str]]:
-        """kl's words and the binary's. The binary's keep their order, because a later -var wins."""
-        switches = {opt: getattr(p, "is_flag", False) for p in self.params for opt in p.opts if opt.startswith("--")}
-        own: list[str] = []
-        theirs: list[str] = []
-        words = iter(args)
-        for word in words:
-            name, equals, value = word.lstrip("-").partition("=")
-            flag = "--file" if name == "f" else f"--{name}"
-            if word == "--":
-                theirs += words
-            elif not word.startswith("-") or word in ("-", "-h"):
-                own.append(word)
-            # kl and the binary both have `state` and `json`. The binary's are -state, and -json after `--`.
-            elif name in FLAGS and name != "json" and not word.startswith("--state=") and word != "--state":
-                theirs += [word, next(words, "")] if FLAGS[name].metavar and not equals else [word]
-            elif switches.get(flag) is False:
-                own += [f"{flag}={value}"] if equals else [flag, *islice(words, 1)]
-            elif flag not in switches or not equals or arguments.parse_boolean(flag, value):
-                own.append(flag)
-            elif flag == "--changed":
-                own.append("--no-changed")
-        return own, theirs
-
-    def invoke(self, ctx: Any) -> Any:
-        assert self._own.callback
-        values = {param.name: ctx.params.pop(param.name) for param in self._own.params if param.name}
-        ctx.meta[_OPTIONS] = self._own.callback(**values)
-        return super().invoke(ctx)
+        if ctx.resilient_parsing:
+            return super().parse_args(ctx, args)
+        wants_help = any(token.name in ("h", "help") for token in tokens(args, _takes_value))
+        TyperCommand.parse_args(self, ctx, ["--help"] if wants_help else [])
+        ctx.args = args
+        return args
 
 
-def given_options(ctx: typer.Context) -> RunOptions:
-    given: RunOptions = ctx.meta[_OPTIONS]
-    return given
+def _listed(each: Option) -> TyperOption:
+    names = [f"--{each.flag}", *(["-f"] if each.flag == "file" else [])]
+    if _opposite(each.flag) in _OPPOSITES:
+        names = [f"--{each.flag}/--{_opposite(each.flag)}"]
+    return _parameter(names, each.metavar, each.heading, f"{each.help} [{each.variable}]".removesuffix(" []"))
 
 
-def request_from(command: Command, ctx: typer.Context) -> Request:
-    return build_request(command, given_options(ctx), ctx.meta[_BINARY_WORDS])
-
-
-def build_request(command: Command, given: RunOptions, binary_words: list[str]) -> Request:
-    if given.soft_lock_id is None and (given.soft_lock_ttl is not None or given.reason is not None):
-        raise UsageError("--soft-lock-ttl and --reason describe a soft lock.", "Give --soft-lock-id ID too.")
-    lease = Request.lease if given.lease is None else parse_duration(given.lease, "--lease")
-    if not 1 <= lease <= 86400:
-        raise UsageError("--lease must be from 1s to 24h.", "It is renewed as the binary runs, so minutes are enough.")
-    return Request(
-        arguments.parse(command, binary_words, os.environ),
-        files=tuple(given.files or ()),
-        no_slice=given.no_slice,
-        changed=given.changed,
-        explain=given.explain,
-        require_quota=given.require_quota,
-        soft_lock_id=None if given.soft_lock_id is None else check_id(given.soft_lock_id),
-        soft_lock_ttl=None if given.soft_lock_ttl is None else parse_ttl(given.soft_lock_ttl, "--soft-lock-ttl"),
-        reason=given.reason or "",
-        lease=lease,
-        wait_for_approval=parse_duration(given.wait_for_approval or "0s", "--wait-for-approval"),
-        override_rules=override_reason(given.override_rules),
-        plan_reader=choose_reader(given.plan_reader, os.environ),
-        stdout_to_stderr=given.json,
+def _parameter(names: list[str], metavar: str, heading: str, text: str) -> TyperOption:
+    return TyperOption(
+        param_decls=names,
+        is_flag=not metavar,
+        metavar=metavar or None,
+        help=text,
+        rich_help_panel=heading,
+        expose_value=False,
     )

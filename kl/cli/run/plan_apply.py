@@ -1,108 +1,145 @@
-"""kl plan, apply and destroy."""
+"""plan, apply and destroy: one command for `kl` and the stand-ins, which differ only in their reporter."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
 
 import typer
 
 from kl.cli import options
-from kl.cli.run import progress
-from kl.cli.run.flags import RunCommand, RunOptions, given_options, request_from
+from kl.cli.run import flags, progress, rewriting
+from kl.cli.run.flags import CommandLine
 from kl.cli.terminal import output
 from kl.client.context import Context
 from kl.errors import UsageError
 from kl.run import applying, planning, remote_execution
 from kl.run.job import Request
+from kl.run.results import Outcome
 from kl.terraform import workdir
-from kl.terraform.arguments import Command
-
-PlanFile = Annotated[str | None, typer.Argument(metavar="PLAN", help="A saved plan. It is applied without asking.")]
+from kl.terraform.flags import Command
 
 
-def _open(
-    command: Command, ctx: typer.Context, directory: str | None, plan_file: str | None = None
-) -> tuple[Context, Request, progress.Terminal]:
-    given = given_options(ctx)
-    request = request_from(command, ctx)
-    if "-no-color" in request.arguments.both:
+class Reporter(progress.Terminal):
+    """What `kl` prints for a run."""
+
+    stand_in = False
+
+    def __init__(self, line: CommandLine, context: Context, request: Request, summary: Path | None) -> None:
+        super().__init__(request, summary)
+        self.line, self.context, self.request = line, context, request
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        yield
+
+    def finished(self, outcome: Outcome) -> None:
+        is_plan = self.line.command == "plan"
+        if is_plan:
+            progress.show_next_step(outcome, self.request, self.line.directory)
+        if self.line.options.json:
+            output.show_json(progress.document(outcome, self.request, applied=not is_plan))
+
+
+def run(line: CommandLine, context: Context, reporter_class: type[Reporter]) -> int:
+    arguments = line.arguments
+    if arguments.no_color:
         output.console(stderr=True).no_color = True
-    summary = open_summary(given, request.arguments.out or plan_file)
-    context = options.open_context(
-        directory,
-        server=given.server,
-        state=given.state,
-        terraform_bin=given.terraform_bin,
-        iac_version=given.iac_version,
-    )
-    return context, request, progress.Terminal(request, summary)
+    if arguments.plan_file and os.path.isdir(arguments.plan_file):
+        # It is not taken for a directory: `apply ./$PLAN`, with PLAN unset, would apply what nobody has reviewed.
+        raise UsageError(
+            f"{arguments.plan_file} is a directory, not a saved plan.",
+            f"To apply the configuration there, run `kl --chdir={arguments.plan_file} apply`.",
+        )
+    summary = _open_summary(line)
+    request = _request(line, context, stand_in=reporter_class.stand_in)
+    reporter = reporter_class(line, context, request, summary)
+    # These options need a plan that kl can read, so they work only where the workspace runs locally.
+    if remote_execution.is_possible(context) and not (line.options.json or summary or request.files):
+        return remote_execution.hand_over(context, request, reporter, line.command, arguments.plan_file)
+    with _events_joined(line, request) as request, reporter.running():
+        if line.command == "plan":
+            outcome = planning.plan(context, request, reporter)
+        elif arguments.plan_file:
+            outcome = applying.apply_saved(context, request, reporter, Path(arguments.plan_file))
+        else:
+            outcome = applying.apply(context, request, reporter)
+    reporter.finished(outcome)
+    return 2 if arguments.detailed_exitcode and outcome.has_changes else 0
 
 
-def open_summary(given: RunOptions, plan_file: str | None) -> Path | None:
+def _request(line: CommandLine, context: Context, *, stand_in: bool) -> Request:
+    chosen = context.settings.run_options(line.run_flags)
+    if chosen.soft_lock_id is None and chosen.from_flags & {"soft_lock_ttl", "reason"}:
+        raise UsageError("--soft-lock-ttl and --reason describe a soft lock.", "Give --soft-lock-id ID too.")
+    return Request(line.arguments, stdout_to_stderr=line.options.json, stand_in=stand_in, **vars(chosen))
+
+
+def _open_summary(line: CommandLine) -> Path | None:
     """Empty the --summary file first: if this plan fails, an older summary would be posted as its own."""
-    if given.summary is None:
+    if line.options.summary is None:
         return None
-    summary = Path(given.summary)
+    summary = Path(line.options.summary)
     planning.check_writable(summary, "--summary")
-    if plan_file and summary.resolve() == Path(plan_file).resolve():
+    plan_file = line.arguments.out or line.arguments.plan_file
+    if plan_file and os.path.realpath(summary) == os.path.realpath(plan_file):
         raise UsageError(f"--summary {summary} is the plan file too.", "Give each its own name.")
     if summary.is_file():
         summary.write_bytes(b"")
     return summary
 
 
-def _may_run_remotely(ctx: typer.Context, context: Context) -> bool:
-    """These options need a plan that kl can read, so they work only where the workspace runs locally."""
-    given = given_options(ctx)
-    return remote_execution.is_possible(context) and not (given.json or given.summary or given.files)
+@contextmanager
+def _events_joined(line: CommandLine, request: Request) -> Iterator[Request]:
+    """Each step would empty the -json-into file. So they write into a pipe, and the file reads as one run."""
+    given = request.arguments
+    if not given.json_into:
+        yield request
+        return
+    with rewriting.file_through(Path(given.json_into), rewriting.OneJsonRun(destroy=line.command == "destroy")) as pipe:
+        both = [f"-json-into={pipe}" if flag.startswith("-json-into=") else flag for flag in given.both]
+        yield replace(request, arguments=replace(given, both=both))
 
 
-def plan(ctx: typer.Context, directory: options.Directory = None) -> int:
+def _run_as_kl(command: Command, words: list[str]) -> int:
+    line = flags.read(command, words, os.environ, stand_in=False)
+    given = line.options
+    context = options.open_context(
+        line.directory,
+        server=given.server,
+        state=given.state,
+        terraform_bin=given.terraform_bin,
+        iac_version=given.iac_version,
+    )
+    if line.directory:
+        workdir.named(context.directory)
+    return run(line, context, Reporter)
+
+
+def plan(ctx: typer.Context) -> int:
     """Plan, and check the plan against the quota and the rules.
 
     Flags take one dash or two. Whatever follows -- goes to the binary.
     """
-    context, request, terminal = _open("plan", ctx, directory)
-    if directory:
-        workdir.named(context.directory)
-    if _may_run_remotely(ctx, context):
-        return remote_execution.hand_over(context, request, terminal, "plan")
-    outcome = planning.plan(context, request, terminal)
-    progress.show_next_step(outcome, request, directory)
-    if given_options(ctx).json:
-        output.show_json(progress.document(outcome, request, applied=False))
-    return 2 if request.arguments.detailed_exitcode and outcome.has_changes else 0
+    return _run_as_kl("plan", ctx.args)
 
 
-def apply(ctx: typer.Context, plan_file: PlanFile = None) -> None:
+def apply(ctx: typer.Context) -> int:
     """Check a plan against the quota and the rules, then apply exactly that plan.
 
     With no PLAN: plan, check, ask, apply. Flags take one dash or two. Whatever follows -- goes to the binary.
     """
-    context, request, terminal = _open("apply", ctx, None, plan_file)
-    if _may_run_remotely(ctx, context):
-        remote_execution.hand_over(context, request, terminal, "apply", plan_file)
-        return
-    if plan_file is None:
-        outcome = applying.apply(context, request, terminal)
-    else:
-        outcome = applying.apply_saved(context, request, terminal, Path(plan_file))
-    if given_options(ctx).json:
-        output.show_json(progress.document(outcome, request, applied=True))
+    return _run_as_kl("apply", ctx.args)
 
 
-def destroy(ctx: typer.Context) -> None:
+def destroy(ctx: typer.Context) -> int:
     """Plan to destroy, ask, then apply exactly that plan.
 
     Flags take one dash or two. Whatever follows -- goes to the binary.
     """
-    context, request, terminal = _open("destroy", ctx, None)
-    if _may_run_remotely(ctx, context):
-        remote_execution.hand_over(context, request, terminal, "destroy")
-        return
-    outcome = applying.apply(context, request, terminal)
-    if given_options(ctx).json:
-        output.show_json(progress.document(outcome, request, applied=True))
+    return _run_as_kl("destroy", ctx.args)
 
 
 for _function in (plan, apply, destroy):
-    vars(_function)["typer_options"] = {"cls": RunCommand}
+    vars(_function)["typer_options"] = {"cls": flags.RunCommand}

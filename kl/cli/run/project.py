@@ -1,22 +1,19 @@
 """`kl init` and `kl exec`."""
 
 from difflib import get_close_matches
-from itertools import islice
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
-from kl.cli import options
+from kl.cli import options, parsing
 from kl.cli.terminal import output
 from kl.errors import UsageError
 from kl.project import init as project
 from kl.terraform import command_line
-from kl.terraform.init_backends import SWITCHES, VALUE_FLAGS
+from kl.terraform.command_line import tokens
+from kl.terraform.flags import FLAGS, takes_value
 
 _BINARY_WORDS = "kl.binary_words"
-_OWN_VALUES = ("--state", "--server", "--terraform-bin", "--iac-version")
-_OWN_FLAGS = (*_OWN_VALUES, "--json", "--help")
 NewState = Annotated[
     str | None,
     typer.Option(
@@ -27,24 +24,17 @@ NewState = Annotated[
 ]
 
 
-class _InitCommand(TyperCommand):
-    """Sets the binary's flags aside: the parser would read -upgrade as seven short options."""
+class _InitCommand(parsing.Command):
+    """Sets the binary's flags aside, as typed."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        own, theirs, words = list[str](), list[str](), iter(args)
-        for word in words:
-            name, equals, _ = word.lstrip("-").partition("=")
-            if word == "--":
-                theirs += words
-            elif word.startswith("-") and name in VALUE_FLAGS + SWITCHES:
-                theirs += [word, *islice(words, name in VALUE_FLAGS and not equals)]
-            elif word.startswith("-") and get_close_matches(f"--{name}", _OWN_FLAGS, cutoff=0.85):
-                # A misspelt flag of kl's stays here too, so that the parser can suggest the right one.
-                own += [f"--{word.lstrip('-')}", *islice(words, f"--{name}" in _OWN_VALUES and not equals)]
-            elif word == "-h" or not (theirs or word.startswith("-")):
-                own.append(word)
-            else:
-                theirs.append(word)  # A flag of a newer release, or its value.
+        options = self.options(ctx)
+        own, theirs = list[str](), list[str]()
+        for token in tokens(args, lambda name: not options[name].is_flag if name in options else takes_value(name)):
+            # A misspelt flag of kl's stays here too, so that the parser can suggest the right one.
+            is_misspelt = token.name not in FLAGS and get_close_matches(token.name, options, cutoff=0.82)
+            is_own = not token.name or token.name in options or is_misspelt
+            (own if is_own else theirs).extend(token.words)
         ctx.meta[_BINARY_WORDS] = theirs
         return super().parse_args(ctx, own)
 

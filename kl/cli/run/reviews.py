@@ -7,11 +7,11 @@ from rich.text import Text
 
 from kl.cli import options
 from kl.cli.terminal import output
+from kl.client.run_options import check_id
 from kl.core import approval, quota_text, rules, urls
 from kl.core.api import reviews
 from kl.core.api.reviews import PlannedChange, Review
 from kl.core.text import plural
-from kl.run.lease import check_id
 
 ReviewId = Annotated[str, typer.Argument(metavar="ID", help="As `kl plan --out` and `kl review list` print it.")]
 Comment = Annotated[str, typer.Option("--comment", metavar="TEXT", help="Shown with the decision.")]

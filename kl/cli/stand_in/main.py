@@ -1,14 +1,12 @@
 """`kl-terraform` and `kl-tofu`: the binary's command line, with kl's guards around the commands that build."""
 
 import os
-import sys
-from pathlib import Path
+from importlib import import_module
 
-from kl.cli import chdir, failures
+from kl.cli import failures
 from kl.cli.stand_in import pass_through
-from kl.client.context import Context
 from kl.errors import InterruptedRunError, KlError, UsageError
-from kl.terraform import command_line
+from kl.terraform import cli_args, command_line, workdir
 from kl.terraform.binaries.probe import PROBE_ANSWER, PROBE_VARIABLE
 from kl.terraform.binaries.versions import Family
 
@@ -32,49 +30,19 @@ def _with_the_binarys_exit_codes(family: Family, args: list[str]) -> int:
 
 def _dispatch(family: Family, args: list[str]) -> int:
     global_flags, words = map(list, command_line.split(args))
-    directories = [flag.removeprefix("-chdir=") for flag in global_flags if flag.startswith("-chdir=")]
-    directory = directories[0] if directories else "."
+    directory = command_line.working_directory(args)
+    usable = directory if directory and os.path.isdir(directory) else None
     # With anything else before the command, or no such directory, the binary prints its usage, version or an error.
-    if len(global_flags) > len(directories[:1]) or not os.path.isdir(directory):
-        context = open_context(family, directory if os.path.isdir(directory) else ".")
-        return pass_through.without_token(context, args, replace_process=True)
-    command = "" if not words or command_line.only_prints_usage(words) else words[0]
-    if command not in ("init", *_GUARDED):
-        context = open_context(family, directory, few_requests=True)
+    if len(global_flags) > (usable is not None):
+        return pass_through.without_token(pass_through.open_context(family, usable or "."), args, replace_process=True)
+    command = words[0] if words else ""
+    if command not in ("init", *_GUARDED) or command_line.only_prints_usage(words):
+        context = pass_through.open_context(family, usable or ".", few_requests=True)
         return pass_through.execute(context, global_flags, words, replace_process=True)
-    if directories:
-        chdir.enter(directory)
-    from kl.terraform import terragrunt
-
-    if command == "plan" and os.environ.get(terragrunt.DESCRIBE_VARIABLE):
-        return _describe_plan(family, words[1:])
-    context = open_context(family, ".")
+    if any(map(command_line.only_prints_usage, cli_args.implied(command, os.environ).values())):
+        return pass_through.without_token(pass_through.open_context(family, usable or "."), args, replace_process=True)
+    if usable:
+        workdir.enter(usable)
     if command == "init":
-        from kl.project import init as project
-
-        return project.execute(context, words)
-    from kl.cli.stand_in import guarded
-
-    return guarded.run(context, words)
-
-
-def _describe_plan(family: Family, flags: list[str]) -> int:
-    """`kl drift` has started Terragrunt only to learn how it would plan."""
-    from kl.terraform import terragrunt
-
-    environ = dict(os.environ)
-    del environ[terragrunt.DESCRIBE_VARIABLE]
-    environ["KL_IAC_BIN"] = str(open_context(family, ".").binary.path)
-    sys.stdout.buffer.write(terragrunt.Invocation(os.getcwd(), flags, environ).as_line())
-    return 0
-
-
-def open_context(family: Family, directory: str, *, few_requests: bool = False) -> Context:
-    """The stand-in's name decides the family. A binary that the settings name is used only if it is of that family."""
-    from kl.terraform.binaries.resolve import Finder
-
-    context = Context(Path(directory), warn=failures.warn, few_requests=few_requests)
-    named = context.settings.bin
-    if named and Finder(context.directory, context.environ, failures.warn).family_of(named.value) == family:
-        return context
-    return Context(Path(directory), terraform_bin=family, warn=failures.warn, few_requests=few_requests)
+        return int(import_module("kl.project.init").execute(pass_through.open_context(family, "."), words))
+    return int(import_module("kl.cli.stand_in.guarded").run(family, command, words[1:]))

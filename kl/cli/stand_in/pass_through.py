@@ -6,22 +6,21 @@ People run these many times a minute, so this path loads neither Typer nor Rich.
 import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kl.cli import chdir, failures
+from kl.client.context import Context
 from kl.errors import UsageError
 from kl.terraform import command_line
-
-if TYPE_CHECKING:
-    from kl.client.context import Context
+from kl.terraform.binaries.resolve import Finder
+from kl.terraform.binaries.versions import Family
 
 COMMANDS = (
     *("console", "fmt", "get", "graph", "import", "metadata", "modules", "output", "providers"),
     *("refresh", "show", "taint", "test", "untaint", "validate", "workspace"),
     *("state pull", "state push", "state replace-provider", "state show"),
 )
-_BINARY_OPTIONS = ("--terraform-bin", "--iac-version")
 
 
 def is_wanted(args: list[str]) -> bool:
@@ -33,16 +32,18 @@ def is_wanted(args: list[str]) -> bool:
     return " ".join(words[:1]) in COMMANDS or command_line.name(words) in COMMANDS
 
 
+def main(args: list[str]) -> int:
+    return failures.reported(lambda: run(args, replace_process=True))
+
+
 def run(args: list[str], *, replace_process: bool = False) -> int:
     """`kl validate` and its like. kl takes its own options out, and the binary gets the rest as it was typed."""
-    from kl.client.context import Context
-
     directory, words = chdir.split(args)
     chosen, words = _take_options(words)
     context = Context(
         Path(directory or "."),
-        terraform_bin=chosen.get("--terraform-bin"),
-        iac_version=chosen.get("--iac-version"),
+        terraform_bin=chosen.get("terraform-bin"),
+        iac_version=chosen.get("iac-version"),
         warn=failures.warn,
         few_requests=True,
     )
@@ -51,27 +52,40 @@ def run(args: list[str], *, replace_process: bool = False) -> int:
 
 
 def _take_options(words: list[str]) -> tuple[dict[str, str], list[str]]:
-    chosen: dict[str, str] = {}
-    rest: list[str] = []
-    remaining = iter(words)
-    for word in remaining:
-        flag, equals, value = word.partition("=")
-        if word == "--":
-            rest += [word, *remaining]
-        elif flag in _BINARY_OPTIONS:
-            chosen[flag] = value if equals else next(remaining, "")
-        elif flag in ("--state", "--server"):
+    for token in command_line.extract(words, ("state", "server"))[0]:
+        if token.flag != "-state":
             # To the binary --state is a local file. If that is missing, it reports an empty state and succeeds.
             raise UsageError(
-                f"{flag} does not work here: the binary's own commands use the directory's backend.",
+                f"{token.flag} does not work here: the binary's own commands use the directory's backend.",
                 "Name the directory with --chdir DIR. The binary's flag for a local file is -state=FILE.",
             )
-        else:
-            rest.append(word)
-    return chosen, rest
+    taken, rest = command_line.extract(words, ("terraform-bin", "iac-version"))
+    return {token.name: token.text() for token in taken}, rest
 
 
-def execute(context: "Context", global_flags: list[str], words: list[str], *, replace_process: bool) -> int:
+def open_context(
+    family: Family,
+    directory: str,
+    *,
+    server: str | None = None,
+    terraform_bin: str | None = None,
+    iac_version: str | None = None,
+    few_requests: bool = False,
+) -> Context:
+    """The stand-in's name decides the family. A binary that the settings name is used only if it is of that family."""
+    opened = partial(
+        Context, Path(directory), server=server, iac_version=iac_version, warn=failures.warn, few_requests=few_requests
+    )
+    context = opened(terraform_bin=terraform_bin)
+    named = context.settings.bin
+    if named and Finder(context.directory, context.environ, failures.warn).family_of(named.value) == family:
+        return context
+    if terraform_bin:
+        raise UsageError(f"--terraform-bin does not name a {family} binary.", "Use the other stand-in, or `kl`.")
+    return opened(terraform_bin=family)
+
+
+def execute(context: Context, global_flags: list[str], words: list[str], *, replace_process: bool) -> int:
     if not command_line.opens_backend(words):
         return without_token(context, [*global_flags, *words], replace_process=replace_process)
     from kl.client import state_reads
@@ -83,7 +97,7 @@ def execute(context: "Context", global_flags: list[str], words: list[str], *, re
     return commands.execute(context, [*global_flags, *words])
 
 
-def without_token(context: "Context", words: list[str], *, replace_process: bool) -> int:
+def without_token(context: Context, words: list[str], *, replace_process: bool) -> int:
     argv = [str(context.binary.path), *words]
     if replace_process and os.name == "posix":
         sys.stderr.flush()

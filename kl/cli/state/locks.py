@@ -8,12 +8,13 @@ from rich.table import Table
 from kl.cli import options
 from kl.cli.terminal import output
 from kl.client.context import Context
+from kl.client.run_options import check_id, parse_ttl
 from kl.core.api import holds
 from kl.core.api.holds import Holder
 from kl.core.durations import format_duration, parse_duration
 from kl.core.names import parse_prefix
 from kl.errors import KlError, LockedError, WrongLockError
-from kl.run.lease import LockWait, check_id, parse_ttl, take_soft_lock
+from kl.run.lease import LockWait, take_soft_lock
 
 LockId = Annotated[str, typer.Argument(metavar="ID", help="The lock's id.")]
 _KINDS = {"lock": "lock", "run": "run", "soft_lock": "soft lock", "reservation": "reservation"}

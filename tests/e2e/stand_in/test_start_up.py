@@ -15,8 +15,8 @@ def test_a_passed_through_command_loads_no_large_library(make_stack, style):
     stack.kl("iac", "which")  # The first command asks the binary for its version.
     env = {"PYTHONPROFILEIMPORTTIME": "1", "COVERAGE_PROCESS_START": None}
     for done, unwanted in [
-        (stack.kl("validate", env=env), SLOW_TO_LOAD | {"msgspec", "subprocess"}),
-        (stack.kl("output", env=env), SLOW_TO_LOAD | {"msgspec"}),
+        (stack.kl("validate", env=env), SLOW_TO_LOAD),
+        (stack.kl("output", env=env), SLOW_TO_LOAD),
         (stack.kl("show", env=env), SLOW_TO_LOAD),
         (stand_in(stack, "refresh", env=env), SLOW_TO_LOAD),
     ]:

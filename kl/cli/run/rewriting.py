@@ -4,9 +4,11 @@ import json
 import os
 import re
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 Rewrite = Callable[[bytes], bytes]
@@ -23,17 +25,7 @@ def stdout_through(rewrite: Rewrite) -> Iterator[None]:
     os.dup2(writing, 1)
     os.close(writing)
 
-    def copy() -> None:
-        with open(reading, "rb") as source:
-            for line in source:
-                rest = rewrite(line)
-                # If our own reader has gone, read on: a full or broken pipe would stop the binary in mid-apply.
-                with suppress(OSError):
-                    while rest:
-                        rest = rest[os.write(original, rest) :]
-
-    copier = threading.Thread(target=copy, daemon=True)
-    copier.start()
+    copier = _copy(reading, original, rewrite)
     try:
         yield
     finally:
@@ -41,6 +33,38 @@ def stdout_through(rewrite: Rewrite) -> Iterator[None]:
         os.dup2(original, 1)
         copier.join()
         os.close(original)
+
+
+@contextmanager
+def file_through(path: Path, rewrite: Rewrite) -> Iterator[Path]:
+    """A named pipe that programs may open in turn. Each line that they write goes through `rewrite` into `path`."""
+    with ExitStack() as stack:
+        target = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        stack.callback(os.close, target)
+        pipe = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kl-events-")), "events")
+        os.mkfifo(pipe, 0o600)
+        reading = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+        os.set_blocking(reading, True)
+        # While this end is open, the reader sees no end between one program and the next.
+        held = os.open(pipe, os.O_WRONLY)
+        stack.callback(_copy(reading, target, rewrite).join)
+        stack.callback(os.close, held)
+        yield pipe
+
+
+def _copy(reading: int, writing: int, rewrite: Rewrite) -> threading.Thread:
+    def copy() -> None:
+        with open(reading, "rb") as source:
+            for line in source:
+                rest = rewrite(line)
+                # If our own reader has gone, read on: a full or broken pipe would stop the binary in mid-apply.
+                with suppress(OSError):
+                    while rest:
+                        rest = rest[os.write(writing, rest) :]
+
+    copier = threading.Thread(target=copy, daemon=True)
+    copier.start()
+    return copier
 
 
 class DestroySummary:
