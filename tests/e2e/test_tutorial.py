@@ -1,4 +1,7 @@
-"""The commands of the README and then of the tutorial run, in one shell, and print what the pages show."""
+"""The commands of the README and then of the tutorial run, in one shell, and print what the pages show.
+
+The recipe for working while the server is down runs too.
+"""
 
 import os
 import re
@@ -9,6 +12,7 @@ import pytest
 from tests.support import tools
 from tests.support.processes import KL, clean_env, run
 from tests.support.server import Server
+from tests.support.stack import Stack, resources
 
 ROOT = Path(__file__).parents[2]
 DEFAULT_URL = "http://127.0.0.1:8080"
@@ -65,3 +69,23 @@ def test_the_tutorial_goes_on_from_the_readme(tmp_path):
     for (command, shown), (printed, code), next_command in zip(steps, results, next_commands, strict=True):
         assert matches(shown, printed), f"$ {command}\n{printed}"
         assert code == "0" or next_command == "echo $?", f"the page hides that `{command}` exits {code}"
+
+
+def test_an_urgent_change_made_while_the_server_is_down_is_stored_afterwards(tmp_path):
+    section = (ROOT / "docs/recovery.md").read_text().partition("## While the server is down")[2]
+    during, afterwards = re.search(r"```sh\n(.*?)\n\n(.*?)```", section, re.DOTALL).groups()
+    with Server(tmp_path / "server") as server:
+        stack = Stack(tmp_path / "app", server, "acme/prod/app")
+        (tmp_path / "terraform").symlink_to(stack.binary)
+        env = stack.env | {"PATH": os.pathsep.join([str(tmp_path), str(Path(KL).parent), os.defpath])}
+        stack.write("main.tf", resources(1))
+        stack.init().kl("apply", "--auto-approve")
+        stack.kl("state", "export", "--all", "--out", "backup")
+        server.stop()
+        stack.write("main.tf", resources(2))
+        stack.kl("plan", expect=6)
+        run(["sh", "-ec", f"{during} -auto-approve"], cwd=stack.directory, env=env)
+        server.start()
+        run(["sh", "-ec", f"{afterwards.rstrip()} --yes"], cwd=stack.directory, env=env)
+        assert stack.count() == 2
+        stack.kl("plan", "--detailed-exitcode")
