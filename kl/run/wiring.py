@@ -9,11 +9,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 from kl.client import binary_environment, run_access
 from kl.client.context import Context
+from kl.core import urls
 from kl.core.api.endpoint import Role
-from kl.core.api.holds import SOFT_LOCK_PARAM, TICKET_PARAM
+from kl.core.api.holds import RUN_PARAM, SOFT_LOCK_PARAM, TICKET_PARAM
 from kl.core.api.run_tokens import IssueRunToken
 from kl.terraform import backend as backends
 from kl.terraform import datadir, http_locks, plan_backend, planfile
@@ -65,6 +67,7 @@ def for_plan(context: Context, wiring: Wiring, path: Path, *, saved: bool) -> It
                 env |= _as_variables({name: value for name, value in locks.items() if name != "address"})
             else:
                 record |= locks
+        record |= _slice_address(backend, wiring)
         if saved and _may_encrypt(context):
             # An encrypted plan cannot be changed afterwards.
             record |= _to_save(context, backend, wiring, encrypted=True)
@@ -82,7 +85,7 @@ def for_apply(context: Context, wiring: Wiring, path: Path, binary: Binary) -> I
     backend = context.our_backend
     with _environment(context, wiring, Role.APPLY, binary) as env:
         if backend and not planfile.is_encrypted(path):
-            _make_applicable(backend, path, env)
+            _make_applicable(backend, wiring, path, env)
         elif backend and backend.protocol == "http":
             # These fill whatever the plan has left unset.
             env |= _as_variables(http_locks.settings(backend, wiring.lock_query))
@@ -128,6 +131,14 @@ def _without_credentials(backend: Backend) -> Settings:
         headers = backend.options.headers
         settings["headers"] = {name: headers[name] for name in headers if name.lower() != "authorization"} or None
     return settings
+
+
+def _slice_address(backend: OurBackend, wiring: Wiring) -> Settings:
+    """It tells a retry of the backend's read from a `terraform_remote_state`, which sends the same token."""
+    if not wiring.sliced or backend.cloud:
+        return {}
+    address = urls.state_address(backend.server_url, backend.state_name)
+    return {"address": f"{address}?{urlencode({RUN_PARAM: wiring.run_id})}"}
 
 
 def _needs_lock_settings(backend: Backend, *, must_lock: bool) -> bool:
@@ -177,7 +188,7 @@ def _to_save(context: Context, backend: OurBackend, wiring: Wiring, *, encrypted
     return settings
 
 
-def _make_applicable(backend: OurBackend, path: Path, env: Mapping[str, str]) -> None:
+def _make_applicable(backend: OurBackend, wiring: Wiring, path: Path, env: Mapping[str, str]) -> None:
     """Have the plan use the run token and lock its own state, whoever made it and wherever."""
     config = plan_backend.settings_in(path)
     if backend.cloud:
@@ -189,6 +200,7 @@ def _make_applicable(backend: OurBackend, path: Path, env: Mapping[str, str]) ->
             settings["headers"] = _without_credentials(backend).get("headers", dict(backend.options.headers))
         if planned.state_name != backend.state_name or _needs_lock_settings(planned, must_lock=True):
             settings |= http_locks.settings(backend)
+        settings |= _slice_address(backend, wiring)
     if any(config.get(name) != value for name, value in settings.items()):
         plan_backend.change(path, settings)
 

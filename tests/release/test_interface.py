@@ -7,6 +7,8 @@ from tests.support.release import ADMIN_TOKEN, LATEST
 from tests.support.server import Server
 
 THEN = LATEST.recorded("interface.json")
+# Only the binary under the first release of kl called this.
+REMOVED_ROUTES = {("GET", "/v1/slices/{name}")}
 
 
 def test_released_commands_and_flags_remain():
@@ -88,7 +90,7 @@ def test_released_routes_and_their_fields_remain(tmp_path):
         then, now = LATEST.recorded("openapi.json"), server.http.get("/openapi.json").json()
         today, schemas, broken = dict(operations(now)), Schemas(then, now), []
         for (method, path), old in operations(then):
-            if old.get("deprecated"):
+            if old.get("deprecated") or (method, path) in REMOVED_ROUTES:
                 continue
             # The document is made from the table that routes requests, so a route that it lists is served.
             assert (method, path) in today

@@ -6,7 +6,7 @@ import pytest
 
 from kl.core.api import holds
 from kl.core.api.slices import BLOCKS, ListBlocks
-from kl.errors import InvalidInputError, LockedError, StalePlanError
+from kl.errors import InvalidInputError, LockedError, StalePlanError, WrongLockError
 from tests.support.slices import Slices
 
 FIRST, SECOND = 'module.m["a"].@x', 'module.m["b"].@x'
@@ -31,7 +31,8 @@ def test_a_slice_holds_its_units_as_they_were_when_it_was_cut(slices):
         served = plan.read()
     assert (served["serial"], served["lineage"], plan.started.slice_resources) == (1, plan.lineage, 3)
     assert slices.values(served) == {"@a": 1, FIRST: 1, SECOND: 1, "output.o": 1}
-    assert slices.server.http.get(plan.address).status_code == 400
+    with pytest.raises(WrongLockError):
+        plan.read()
 
 
 def test_a_slice_can_be_blocks_and_instances_inside_a_call(slices):

@@ -8,8 +8,8 @@ import httpx
 
 
 @contextmanager
-def prefix_proxy(server, prefix):
-    """Gives the server's address behind the proxy. Anything outside the prefix is a 404."""
+def prefix_proxy(server, prefix, loses_reply=lambda method, path: False):
+    """Gives the server's address behind the proxy. Anything outside the prefix is a 404, and a lost reply a 504."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -21,13 +21,15 @@ def prefix_proxy(server, prefix):
             reply = httpx.request(
                 self.command, url, headers=headers, content=body, trust_env=False, verify=False, timeout=60
             )
+            if loses_reply(self.command, self.path):
+                return self.send_error(504)
             self.send_response(reply.status_code)
             for name, value in reply.headers.multi_items():
                 self.send_header(name, value)
             self.end_headers()
             return self.wfile.write(reply.content)
 
-        do_POST = do_GET
+        do_POST = do_PATCH = do_LOCK = do_UNLOCK = do_GET
 
         def log_message(self, *_):
             pass

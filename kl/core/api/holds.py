@@ -46,7 +46,7 @@ class StartRun(OfState):
 
     On a whole state the binary's own LOCK joins the run when its address carries `ticket`. With `adopt`, for a
     plan whose lock address is fixed, the next apply LOCK with the same token and the same `Who` joins it instead.
-    A scoped run is served at /v1/slices/{name}?run={id} and needs no LOCK. A scoped plan blocks nobody.
+    A scoped run's slice is served to its run token. A scoped plan blocks nobody.
     """
 
     id: Id

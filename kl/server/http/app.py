@@ -2,12 +2,13 @@
 
 from urllib.parse import unquote
 
+from starlette.requests import Request
 from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kl.server.db.database import Database
 from kl.server.http import dispatch
-from kl.server.http.console import console_routes
+from kl.server.http.console import console_routes, to_console
 from kl.server.http.recording import Recorded
 
 
@@ -19,7 +20,10 @@ def make_app(db: Database) -> ASGIApp:
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
         scope["path"] = _one_spelling(scope["raw_path"])
-        await router(scope, receive, send)
+        request = Request(scope)
+        # Only a browser is led to the console. A binary with this address must not take a page for a state.
+        is_visitor = scope["path"] == "/" and "text/html" in request.headers.get("accept", "")
+        await (await to_console(request) if is_visitor else router)(scope, receive, send)
 
     return Recorded(route, db)
 

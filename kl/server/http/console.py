@@ -40,22 +40,14 @@ def console_routes(db: Database) -> list[routing.BaseRoute]:
         by_path.setdefault(page.path, {})[page.method] = page
     by_path["{unknown:path}"] = {}
     return [
-        routing.Route("/", _root),
-        routing.Route(MOUNT, _to_console),
+        routing.Route(MOUNT, to_console),
         routing.Route(MOUNT + "/static/{file}", _static),
         *(routing.Route(f"{MOUNT}/{path}", _Path(db, methods)) for path, methods in by_path.items()),
     ]
 
 
-async def _to_console(_: Request) -> Response:
+async def to_console(_: Request) -> Response:
     return redirect(f".{MOUNT}/")
-
-
-async def _root(request: Request) -> Response:
-    """Only a browser is led to the console. A binary with this address must not take a page for a state."""
-    if "text/html" not in request.headers.get("accept", ""):
-        raise InvalidInputError("No such route.", f"A state's address is /v1/states/NAME. The console is at {MOUNT}/.")
-    return await _to_console(request)
 
 
 async def _static(request: Request) -> Response:
