@@ -89,6 +89,10 @@ UNTOUCHED = {
     "rules that AWS merges": (GROUP, {}, {"ingress": [listed(80, cidrs="ab")]}, rule(80, cidr="a"), rule(80, cidr="b")),
     "an edited rule": (GROUP, {"ingress": [listed(80)]}, {"ingress": [listed(8080)]}, rule(8080)),
     "all traffic": (GROUP, {}, {"egress": [ALL_TRAFFIC]}, ALL_OUT),
+    "all traffic, with ports -1": (GROUP, {}, {"ingress": [ALL_TRAFFIC]}, rule(-1, protocol="-1")),
+    "all traffic, with every port": (GROUP, {}, {"ingress": [ALL_TRAFFIC]}, rule(0, 65535, protocol="all")),
+    "a protocol with no ports": (GROUP, {}, {"ingress": [listed(0, protocol="50")]}, rule(-1, protocol="50")),
+    "a protocol by number": (GROUP, {}, {"ingress": [listed(80)]}, rule(80, protocol="6")),
     "a rule for the group itself": (
         GROUP,
         {},
@@ -161,6 +165,8 @@ BY_HAND = {
     "a wider range": ("ingress", GROUP, {}, {"ingress": [listed(0, 443), listed(443)]}, rule(443)),
     "a narrower range": ("ingress", GROUP, {}, {"ingress": [listed(443), listed(80, 443)]}, rule(80, 443)),
     "another protocol": ("ingress", GROUP, {}, {"ingress": [listed(53), listed(53, protocol="udp")]}, rule(53)),
+    "all traffic beside ESP": ("ingress", GROUP, {}, {"ingress": [ALL_TRAFFIC]}, rule(-1, protocol="50")),
+    "every ICMP type": ("ingress", GROUP, {}, {"ingress": [listed(-1, protocol="icmp")]}, rule(0, protocol="icmp")),
     "the group itself": ("ingress", GROUP, {}, {"ingress": [listed(80, itself=True)]}, rule(80)),
     "in as well as out": ("ingress", GROUP, {}, {"ingress": [ALL_TRAFFIC], "egress": [ALL_TRAFFIC]}, ALL_OUT),
     "in, beside an old out": (

@@ -16,7 +16,7 @@ import msgspec
 
 from kl.core.addresses import without_keys
 from kl.core.state.model import Block
-from kl.core.state.noise import comparable, scalars, without_blanks
+from kl.core.state.noise import comparable, scalars, with_canonical_rule, without_blanks
 from kl.core.state.sensitive import Values
 
 _IDENTIFIERS = ("id", "arn", "name", "self_link")
@@ -62,7 +62,7 @@ class _Child:
         self.stored = stored
         self.type_words = _words(stored.type) - _words(parent.type)
         self.by_name = defaultdict[str, set[Any]](set)
-        for path, value in scalars(stored.attributes):
+        for path, value in scalars(with_canonical_rule(stored.attributes)):
             self.by_name[_last_name(path)].add(comparable(value))
         parent_id = parent.attributes.get("id")
         self.values = set[Any]().union(*self.by_name.values())
@@ -171,7 +171,7 @@ class Family:
         parts = set()
         for element in value if isinstance(value, list) else ():
             settings, members = set(), []
-            for path, scalar in scalars(element):
+            for path, scalar in scalars(with_canonical_rule(element)):
                 if path == ("self",):  # Short for the parent's own id among the members.
                     scalar, path = self._now.get("id") if scalar else None, ()
                 if path and isinstance(path[-1], str):

@@ -10,6 +10,24 @@ Path = tuple[str | int, ...]
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.]* ?(Z|[+-][\d:]+)?( UTC)?")
 _CONTENT_HASH = re.compile(r'"?[0-9a-f]{32}(-\d+)?"?')
 _KUBERNETES_COUNTERS = ("resource_version", "generation")
+_PROTOCOL_NAMES = ("protocol", "ip_protocol")
+_PROTOCOL_NUMBERS = {"all": "-1", "icmp": "1", "tcp": "6", "udp": "17", "icmpv6": "58"}
+_PORTS = ("from_port", "to_port")
+
+
+def with_canonical_rule(node: Any) -> Any:
+    """A firewall rule in one spelling, and anything else as it is.
+
+    AWS takes a protocol by name or by number. It drops the ports of a protocol that has none, so a rule resource keeps
+    the -1 or 65535 that it was given while its group lists 0.
+    """
+    name = next((name for name in _PROTOCOL_NAMES if name in node), None) if isinstance(node, dict) else None
+    if name is None or not all(port in node for port in _PORTS):
+        return node
+    protocol = str(node[name]).lower()
+    protocol = _PROTOCOL_NUMBERS.get(protocol, protocol)
+    has_ports = protocol in ("1", "6", "17", "58")
+    return node | {name: protocol} | ({} if has_ports else dict.fromkeys(_PORTS))
 
 
 def scalars(node: Any) -> Iterator[tuple[Path, Any]]:
