@@ -64,6 +64,7 @@ RULES = {
     "POST /v1/api/states/secrets": ("read", "prefix", {"state": STATE}),
     "GET /v1/api/locks": ("read", "prefix", {"state_name": STATE}),
     "GET /v1/api/quota/remaining": ("read", "state", {}),
+    "POST /v1/api/coverage": ("read", "prefix", {"guards": []}),
     "GET /v1/api/rules": ("read", "prefix", {}),
     "GET /v1/api/quota/limits": ("read", "prefix", {}),
     "GET /v1/api/reviews": ("read", "prefix", {"state_name": STATE}),

@@ -5,9 +5,12 @@ from typing import Annotated, Literal
 import typer
 
 from kl.cli import options
+from kl.cli.quota import coverage
 from kl.cli.quota.levels import LARGEST_COUNT, Environment, OneState, Tenant, path_of
 from kl.cli.terminal import output
+from kl.client.api import Api
 from kl.core.api import quota
+from kl.core.api.coverage import Coverage, Guard
 from kl.core.api.endpoint import Empty
 from kl.core.names import level_of
 from kl.errors import UsageError
@@ -34,11 +37,24 @@ def _figure(count: int | None) -> str:
     return "-" if count is None else f"{count:,}"
 
 
-def _show(limits: list[quota.Limit]) -> None:
+def _show(api: Api, limits: list[quota.Limit], document: object | None) -> None:
+    """`document` is the reply, for --json."""
+    limits = sorted(limits, key=lambda limit: (limit.path, limit.each_state, limit.type or ""))
+    covered = coverage.fetch(api, [Guard(limit.path, type=limit.type) for limit in limits])
+    if document is not None:
+        output.show_json(document)
+    elif limits:
+        _show_table(limits, covered)
+    else:
+        output.note("No limits are set. Add one with `kl quota set`.")
+    coverage.warn_of_empty([each for limit, each in zip(limits, covered, strict=True) if not limit.is_blank])
+
+
+def _show_table(limits: list[quota.Limit], covered: list[Coverage]) -> None:
     by_type = any(limit.type for limit in limits)
     ceilings = any(limit.ceiling is not None for limit in limits)
     rows = []
-    for limit in sorted(limits, key=lambda limit: (limit.path, limit.each_state, limit.type or "")):
+    for limit, each in zip(limits, covered, strict=True):
         level = level_of(limit.path)
         row = {"Level": f"each state in {level}" if limit.each_state else level, "Name": limit.path}
         if by_type:
@@ -47,6 +63,7 @@ def _show(limits: list[quota.Limit]) -> None:
         if ceilings:
             row["Ceiling"] = _figure(limit.ceiling)
         row["Encrypted states"] = "forbidden" if limit.forbid_encrypted else "-"
+        row["Covers"] = each.summary
         rows.append(row)
     numbers = [name for name in rows[0] if name in ("Soft", "Hard", "Ceiling")]
     output.show(output.table(list(rows[0]), [list(row.values()) for row in rows], right=numbers))
@@ -81,10 +98,7 @@ def set_(
     )
     with options.open_context(server=server).api as api:
         limit = api.call(quota.SET_LIMIT, request)
-    if json:
-        output.show_json(limit)
-    else:
-        _show([limit])
+        _show(api, [limit], limit if json else None)
 
 
 def unset(
@@ -105,19 +119,11 @@ def unset(
     with options.open_context(server=server).api as api:
         for only in [figure for figure, given in named.items() if given] or [None]:
             limit = api.call(quota.UNSET_LIMIT, quota.UnsetLimit(path, each_state, only, type=type_pattern))
-    if json:
-        output.show_json(limit)
-    else:
-        _show([limit])
+        _show(api, [limit], limit if json else None)
 
 
 def list_(server: options.Server = None, json: options.Json = False) -> None:
     """List the limits that your token can see."""
     with options.open_context(server=server).api as api:
         reply = api.call(quota.LIMITS, Empty())
-    if json:
-        output.show_json(reply)
-    elif limits := reply.limits + reply.type_limits:
-        _show(limits)
-    else:
-        output.note("No limits are set. Add one with `kl quota set`.")
+        _show(api, reply.limits + reply.type_limits, reply if json else None)

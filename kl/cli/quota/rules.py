@@ -5,8 +5,11 @@ from typing import Annotated
 import typer
 
 from kl.cli import options
+from kl.cli.quota import coverage
 from kl.cli.quota.levels import LARGEST_COUNT, Environment, OneState, Tenant, path_of
 from kl.cli.terminal import output
+from kl.client.api import Api
+from kl.core.api.coverage import Guard
 from kl.core.api.endpoint import Empty
 from kl.core.api.rules import RULES, SET_RULES, UNSET_RULES, Rules, SetRules, UnsetRules
 from kl.core.names import covers, level_of
@@ -14,14 +17,19 @@ from kl.core.rules import as_flag
 from kl.errors import UsageError
 
 
-def _show(reply: Rules, *, json: bool, if_none: str) -> None:
+def _show(api: Api, reply: Rules, *, json: bool, if_none: str) -> None:
+    covered = coverage.fetch(api, [Guard(rule.path, protect=rule.pattern) for rule in reply.rules])
     if json:
         output.show_json(reply)
     elif reply.rules:
-        rows = [[level_of(r.path), r.path, as_flag(r), r.set_by, output.when(r.set_at)] for r in reply.rules]
-        output.show(output.table(["Level", "Name", "Rule", "Set by", "When"], rows))
+        rows = [
+            [level_of(rule.path), rule.path, as_flag(rule), each.summary, rule.set_by, output.when(rule.set_at)]
+            for rule, each in zip(reply.rules, covered, strict=True)
+        ]
+        output.show(output.table(["Level", "Name", "Rule", "Covers", "Set by", "When"], rows))
     else:
         output.note(if_none)
+    coverage.warn_of_empty(covered)
 
 
 def set_(
@@ -50,7 +58,7 @@ def set_(
         raise UsageError("There is nothing to set.", "Give --max-destroy, --protect or --require-approval.")
     with options.open_context(server=server).api as api:
         reply = api.call(SET_RULES, SetRules(path, max_destroy, protect or [], require_approval))
-    _show(reply, json=json, if_none="")
+        _show(api, reply, json=json, if_none="")
 
 
 def unset(
@@ -72,7 +80,12 @@ def unset(
     everything = not (max_destroy or protect or require_approval)
     with options.open_context(server=server).api as api:
         reply = api.call(UNSET_RULES, UnsetRules(path, max_destroy, protect or [], require_approval, all=everything))
-    _show(reply, json=json, if_none=f"No rules are set on {path} now. `kl rule list` shows those of other levels.")
+        _show(
+            api,
+            reply,
+            json=json,
+            if_none=f"No rules are set on {path} now. `kl rule list` shows those of other levels.",
+        )
 
 
 def list_(
@@ -86,5 +99,5 @@ def list_(
     path = "" if (state, environment, tenant) == (None, None, None) else path_of(state, environment, tenant)
     with options.open_context(server=server).api as api:
         found = api.call(RULES, Empty()).rules
-    related = [rule for rule in found if covers(rule.path, path) or covers(path, rule.path)]
-    _show(Rules(related), json=json, if_none="No rules are set. Add one with `kl rule set`.")
+        related = [rule for rule in found if covers(rule.path, path) or covers(path, rule.path)]
+        _show(api, Rules(related), json=json, if_none="No rules are set. Add one with `kl rule set`.")

@@ -152,6 +152,10 @@ class Limit(LimitScope):
     forbid_encrypted: bool = False
     ceiling: int | None = None
 
+    @property
+    def is_blank(self) -> bool:
+        return (self.soft, self.hard, self.ceiling, self.forbid_encrypted) == (None, None, None, False)
+
 
 class Limits(Struct):
     limits: list[Limit]

@@ -1,8 +1,10 @@
 """Rules on what plans may do."""
 
+from kl.core.api.coverage import COVERAGE, Coverages, Guards
 from kl.core.api.endpoint import Empty
 from kl.core.api.rules import RULES, SET_RULES, UNSET_RULES, Rules, SetRules, UnsetRules
 from kl.server.routes.routing import Call, api
+from kl.server.services import coverage
 from kl.server.store import rules
 
 
@@ -21,4 +23,9 @@ def list_rules(call: Call, _: Empty) -> Rules:
     return Rules(rules.visible(call.db, call.caller))
 
 
-ROUTES = [set_rules, unset_rules, list_rules]
+@api(COVERAGE)
+def coverage_of_guards(call: Call, request: Guards) -> Coverages:
+    return Coverages(coverage.of_guards(call.db, call.caller, request.guards))
+
+
+ROUTES = [set_rules, unset_rules, list_rules, coverage_of_guards]

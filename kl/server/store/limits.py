@@ -109,10 +109,6 @@ def _as_limit(scope: LimitScope, row: Any) -> Limit:
     )
 
 
-def _is_blank(limit: Limit) -> bool:
-    return (limit.soft, limit.hard, limit.ceiling, limit.forbid_encrypted) == (None, None, None, False)
-
-
 def in_force(tx: Tx, name: StateName) -> InForce:
     paths = paths_of(name)
     return InForce(paths, {(row.path, row.each_state): row for row in tx.execute(_AT, paths)})
@@ -128,7 +124,7 @@ def visible(db: Database, caller: Caller) -> Limits:
         for row in rows
         for pattern in sorted(_by_pattern(row.types))
     ]
-    return Limits([limit for limit in totals if not _is_blank(limit)], by_type)
+    return Limits([limit for limit in totals if not limit.is_blank], by_type)
 
 
 def set_limit(db: Database, caller: Caller, request: SetLimit) -> Limit:
@@ -196,11 +192,11 @@ def _store(tx: Tx, limit: Limit, row: Any) -> None:
     total = limit if limit.type is None else _as_limit(LimitScope(limit.path, limit.each_state), row)
     if limit.type is not None:
         types[limit.type] = _Figures(limit.soft, limit.hard, limit.ceiling)
-        if _is_blank(limit):
+        if limit.is_blank:
             del types[limit.type]
     if len(types) > _MOST_TYPES_AT_ONE_PATH:
         raise InvalidInputError(f"One level takes at most {_MOST_TYPES_AT_ONE_PATH:,} limits.", "Use patterns with *.")
     tx.execute(limits.delete().filter_by(path=limit.path, each_state=limit.each_state))
-    if types or not _is_blank(total):
+    if types or not total.is_blank:
         values = {name: value for name, value in msgspec.structs.asdict(total).items() if name != "type"}
         tx.execute(limits.insert(), values | {"types": msgspec.json.encode(types).decode() if types else None})
