@@ -49,6 +49,7 @@ def environment(
         if asked.prefix is None:
             # Under a prefix, the binary refuses a workspace that nobody has made. TF_WORKSPACE alone is enough for kl.
             asked.assumed = [each.state_name for each in ours if each.state_name and each.cloud and each.cloud.prefix]
+        asked.workspace_prefix = next((each.cloud.fixed_part for each in ours if each.cloud), None)
         issued = _run_token(context, url, asked, stack, ours=ours, required=required and bool(ours))
         return Tokens(issued.token, issued.outputs_token) if issued else None
 

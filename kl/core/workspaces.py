@@ -25,6 +25,24 @@ def state_of(organization: str, workspace: str) -> StateName:
     return StateName.parse(f"{organization}/{environment}/{stack.replace(_SLASH, '/')}")
 
 
+def overrides_prefix(workspace: str, prefix: str) -> bool:
+    """Whether the part of a full name that follows the block's `prefix` has a separator of its own.
+
+    Under the prefix `app--`, the workspace `fix--prod` would be in the environment `prod`, and `prod--eu` in `eu`.
+    """
+    position = workspace.rfind(ENVIRONMENT_SEPARATOR)
+    return position >= 0 and position + len(ENVIRONMENT_SEPARATOR) > len(prefix)
+
+
+def misplaced(workspace: str, name: StateName) -> InvalidInputError:
+    return InvalidInputError(
+        f"The new workspace {workspace} would be stored as {name}, under the rules of the environment "
+        f"{name.environment}, because of its last '--'.",
+        "Choose a name that neither holds '--' nor starts with '-'. If the '--' is part of the stack's name, create "
+        "the workspace with kl, or give it the stack's name as a tag.",
+    )
+
+
 def stack_of(name: StateName) -> str:
     """What the workspaces of one stack have before `--ENVIRONMENT`."""
     return name.name.replace("/", _SLASH)

@@ -31,6 +31,11 @@ class Cloud(NamedTuple):
     # The block names its one workspace, so there is none to select.
     is_single: bool
 
+    @property
+    def fixed_part(self) -> str | None:
+        """How the block says that its workspaces' names start. None if it selects them by tags."""
+        return self.workspace if self.is_single else self.prefix or None
+
 
 @dataclass(frozen=True)
 class Backend:

@@ -30,6 +30,8 @@ class IssueRunToken(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
     who: Text = ""
     # States that the `cloud` protocol lists as workspaces even if nobody has made them.
     assumed: Annotated[list[Text], msgspec.Meta(max_length=4)] = []
+    # The part of a workspace's name that the backend block fixes. The binary sends only the full name.
+    workspace_prefix: Text | None = None
 
 
 class RunToken(Struct):

@@ -5,18 +5,20 @@ import secrets
 import msgspec
 from sqlalchemy import bindparam, or_, select
 
+from kl.core.api.endpoint import Role
 from kl.core.api.run_tokens import LEASE_SECONDS, PREFIX, IssueRunToken, RunToken
 from kl.core.holds import Hold
 from kl.core.holds_text import lost
 from kl.core.names import StateName, parse_prefix
 from kl.core.run_tokens import RunAccess, Terms, Use
+from kl.core.workspaces import misplaced, overrides_prefix, workspace_of
 from kl.errors import InvalidInputError
 from kl.server.auth.tokens import LONGEST_GRACE, digest_of
 from kl.server.caller import Caller
 from kl.server.db import tables
 from kl.server.db.database import Database, Tx
 from kl.server.db.tables import run_tokens, tokens
-from kl.server.store import holds
+from kl.server.store import holds, workspaces
 from kl.server.store.run_tokens import ended
 
 _BY_DIGEST = (
@@ -35,6 +37,7 @@ def issue(db: Database, caller: Caller, request: IssueRunToken) -> RunToken:
         request.prefix = parse_prefix(request.prefix)
     issued = RunToken(secrets.token_hex(6), PREFIX + secrets.token_urlsafe(32), PREFIX + secrets.token_urlsafe(32))
     with db.writing() as tx:
+        _require_own_environments(tx, caller, request)
         sliced = request.run_id is not None and _own_run(tx, caller, request, request.run_id).scope is not None
         terms = Terms(request, list(caller.grants), list(caller.state_grants), sliced)
         row = {
@@ -50,6 +53,16 @@ def issue(db: Database, caller: Caller, request: IssueRunToken) -> RunToken:
         # A kl that is killed leaves its row behind.
         tx.execute(run_tokens.delete().where(run_tokens.c.expires_at < tx.now - LONGEST_GRACE))
     return issued
+
+
+def _require_own_environments(tx: Tx, caller: Caller, request: IssueRunToken) -> None:
+    """An assumed workspace is never created, so its name is checked here. One that exists already stays in use."""
+    for name in map(StateName.parse, request.assumed):
+        workspace, prefix = workspace_of(name), request.workspace_prefix
+        if workspace is None or prefix is None or not overrides_prefix(workspace, prefix):
+            continue
+        if not (caller.can(Role.OUTPUTS, str(name)) and workspaces.find(tx, name)):
+            raise misplaced(workspace, name)
 
 
 def _own_run(tx: Tx, caller: Caller, request: IssueRunToken, run_id: str) -> Hold:

@@ -245,7 +245,7 @@ ROUTES = [
     _route(f"GET {_ORG}/workspaces", Role.READ, "List workspaces", list_workspaces),
     _route(f"POST {_ORG}/workspaces", Role.OUTPUTS, "Create a workspace; needs plan", create_workspace, "message"),
     _route(f"GET {_ORG}/workspaces/{{workspace}}", Role.OUTPUTS, "Read a workspace", get_workspace),
-    _route(f"DELETE {_ORG}/workspaces/{{workspace}}", Role.APPLY, "Delete one; a state needs admin", delete_workspace),
+    _route(f"DELETE {_ORG}/workspaces/{{workspace}}", Role.APPLY, "Delete one; resources need admin", delete_workspace),
     _route(f"PATCH {_WS}", Role.PLAN, "Accept a workspace's settings, and ignore them", get_workspace, "message"),
     _route(f"GET {_WS}/tag-bindings", Role.OUTPUTS, "A workspace's tags", get_tag_bindings),
     _route(f"PATCH {_WS}/tag-bindings", Role.PLAN, "Add tags with values", add_tag_bindings, "message"),

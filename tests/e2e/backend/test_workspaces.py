@@ -10,7 +10,7 @@ from tests.support import tools
 from tests.support.access import token_with
 from tests.support.processes import run
 from tests.support.providers import with_local_provider
-from tests.support.remote import Remote
+from tests.support.remote import Remote, document
 from tests.support.runs import GATED, at_gate, encryption, holders, read_until
 from tests.support.server import Server
 from tests.support.stack import resources
@@ -164,3 +164,29 @@ def test_an_empty_http_block_takes_its_state_from_the_settings(fresh, server, te
     stack.kl("plan", "-detailed-exitcode")
     stack.kl("init", "--state", three, "-force-copy")
     assert [Remote(server, name).head().resources for name in (one, two, three)] == [1, 1, 1]
+
+
+def test_a_workspace_cannot_choose_another_environment(fresh, server, tenant):
+    stack = fresh()
+    stack.kl("init", "--state", f"{tenant}/{{workspace}}/app")
+    for name in ("fix--prod", "prod--eu", "-prod", "fix--default"):
+        assert "last '--'" in stack.kl("apply", "-auto-approve", env={"TF_WORKSPACE": name}, expect=1).stderr
+    assert "last '--'" in " ".join(stack.kl("workspace", "new", "-no-color", "fix--prod", expect=1).stderr.split())
+    assert stack.kl("state", "list", tenant, "--json").stdout.count(tenant) == 0
+
+    stored = Remote(server, f"{tenant}/prod/app--fix")
+    stored.post(document(1, 0))
+    stack.kl("apply", "-auto-approve", env={"TF_WORKSPACE": "fix--prod"})
+    assert workspace_in(server, stored.name) == "fix--prod"
+
+
+def test_a_job_deletes_the_workspace_that_it_has_emptied(fresh, server, tenant):
+    stack = fresh()
+    stack.env["KL_TOKEN"] = token_with(server, f"apply:{tenant}")
+    stack.kl("init", "--state", f"{tenant}/{{workspace}}/my--app")
+    stack.kl("workspace", "new", "main")
+    stack.kl("apply", "-auto-approve", env={"TF_WORKSPACE": "pr-12"})
+    assert "admin" in stack.kl("workspace", "delete", "-force", "pr-12", expect=1).stderr
+    stack.kl("destroy", "-auto-approve", env={"TF_WORKSPACE": "pr-12"})
+    stack.kl("workspace", "delete", "pr-12")
+    assert stack.kl("workspace", "list").stdout.split() == ["*", "main"]

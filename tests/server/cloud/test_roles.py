@@ -79,3 +79,15 @@ def test_a_broken_request_is_refused_in_the_protocols_own_form(any_server, tenan
             assert reply.json()["errors"][0]["status"] == "400", (key, broken)
     for path in ["workspaces/ws-!/state", "workspaces/ws-AAAA/state", "organizations/a%00/workspaces"]:
         assert any_server.http.get(BASE_PATH + path).json()["errors"][0]["status"] == "400"
+
+
+def test_a_plain_binary_creates_a_name_with_two_separators_only_where_its_stack_is_clear(server, tenant):
+    def create(name, *tags):
+        relationships = {"tags": {"data": [{"type": "tags", "attributes": {"name": tag}} for tag in tags]}}
+        body = json.dumps({"data": {"attributes": {"name": name}, "relationships": relationships}})
+        return send(server, server.token, f"POST {ORG}/workspaces", tenant, body).status_code
+
+    assert [create(name, "app") for name in ("app--fix--prod", "app--prod--eu", "app---prod")] == [400] * 3
+    assert [create("my--app--dev"), create("my--app--dev", "my--app"), create("my--app--prod")] == [400, 201, 201]
+    Remote(server, f"{tenant}/dev/app--fix").post(document(1, 1))
+    assert [create("app--prod"), create("app--fix--dev"), create("app--fix--prod")] == [201, 201, 400]

@@ -1,30 +1,19 @@
-"""Workspaces. Every stored state is one; the `workspaces` table adds their tags, and those with no state yet."""
+"""Finding, creating, tagging and deleting workspaces."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
-
-import msgspec
-from sqlalchemy import or_, select
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from kl.core.api.endpoint import Role
 from kl.core.names import StateName
-from kl.core.workspaces import stack_of, workspace_of
+from kl.core.workspaces import ENVIRONMENT_SEPARATOR, misplaced, overrides_prefix, stack_of, workspace_of
 from kl.errors import InvalidInputError, NotFoundError
 from kl.server.caller import Caller
-from kl.server.db.database import Database
-from kl.server.db.tables import states, versions, workspaces
+from kl.server.db.database import Database, Tx
 from kl.server.services.writes import whole_state
-from kl.server.store.state_tx import state_transaction
-from kl.server.store.states import NEWEST, granted
+from kl.server.store import rows, workspaces
+from kl.server.store.state_tx import StateTx, state_transaction
 
 _MOST_TAGS = 100
-# A workspace that was made before its state was deleted has gone with that state.
-_EXISTS = or_(versions.c.deleted.is_(False), workspaces.c.made_at_version == states.c.version)
-_WORKSPACES = (
-    select(states.c.name.label("state_name"), workspaces.c.name, workspaces.c.tags)
-    .select_from(states.outerjoin(versions, NEWEST).outerjoin(workspaces, workspaces.c.state_id == states.c.id))
-    .where(_EXISTS)
-)
 
 
 class Workspace(NamedTuple):
@@ -35,71 +24,85 @@ class Workspace(NamedTuple):
     tags: Mapping[str, str]
 
 
-def _tags(name: StateName, row: Any) -> dict[str, str]:
+def _described(state: StateName, workspace: str, tags: Mapping[str, str]) -> Workspace:
     # Every workspace has its stack's name as a tag, so `tags = ["app"]` also finds the states that came by `http`.
-    return {stack_of(name): ""} | _stored_tags(row)
+    return Workspace(state.tenant, workspace, {stack_of(state): "", **tags})
 
 
-def _stored_tags(row: Any) -> dict[str, str]:
-    return msgspec.json.decode(row.tags, type=dict[str, str]) if row and row.tags else {}
-
-
-def _assumed(caller: Caller) -> list[str]:
+def _assumed(caller: Caller) -> list[StateName]:
     """The states that kl has told the server to treat as workspaces, whether or not they exist."""
     names = caller.run_access.request.assumed if caller.run_access else []
-    return [name for name in names if caller.can(Role.READ, name)]
+    return [StateName.parse(name) for name in names if caller.can(Role.READ, name)]
 
 
 def find(db: Database, caller: Caller, name: StateName, workspace: str) -> Workspace:
     with db.reading() as tx:
-        row = tx.execute(_WORKSPACES.where(states.c.name == str(name))).first()
-    if row is None and str(name) not in _assumed(caller):
+        stored = workspaces.find(tx, name)
+    if stored is None and name not in _assumed(caller):
         raise NotFoundError(f"There is no workspace {workspace} yet.")
-    return Workspace(name.tenant, workspace, _tags(name, row))
+    return _described(name, workspace, stored.tags if stored else {})
 
 
 def listed(db: Database, caller: Caller, organization: str) -> list[Workspace]:
-    query = _WORKSPACES.where(states.c.tenant == organization, granted(states.c.name, caller, Role.READ))
     with db.reading() as tx:
-        rows = tx.execute(query.order_by(states.c.name)).all()
-    found = []
-    for row in rows:
-        name = StateName.parse(row.state_name)
-        if workspace := row.name or workspace_of(name):
-            found.append(Workspace(organization, workspace, _tags(name, row)))
-    for name in map(StateName.parse, sorted(set(_assumed(caller)) - {row.state_name for row in rows})):
-        if name.tenant == organization and (workspace := workspace_of(name)):
-            found.append(Workspace(organization, workspace, _tags(name, None)))
-    return found
+        found = {each.state: each for each in workspaces.readable(tx, caller, organization)}
+    for name in _assumed(caller):
+        if name.tenant == organization:
+            found.setdefault(name, workspaces.StoredWorkspace(name, None, {}))
+    return [
+        _described(each.state, workspace, each.tags)
+        for each in found.values()
+        if (workspace := each.name or workspace_of(each.state))
+    ]
 
 
 def save(db: Database, caller: Caller, name: StateName, workspace: str, tags: Mapping[str, str]) -> Workspace:
     """Make the workspace if need be, and add these tags. Repeating it is harmless."""
     with state_transaction(db, caller, name) as stx:
-        tx = stx.tx
-        row = tx.execute(_WORKSPACES.where(states.c.id == stx.state.id)).first()
-        all_tags = _stored_tags(row) | dict(tags)
+        stored = workspaces.find(stx.tx, name)
+        if stored is None:
+            _require_clear_environment(stx.tx, caller, name, workspace, tags)
+        all_tags = (stored.tags if stored else {}) | dict(tags)
         if len(all_tags) > _MOST_TAGS:
             raise InvalidInputError(f"A workspace can have {_MOST_TAGS} tags.", "Use fewer.")
-        values = {
-            "state_id": stx.state.id,
-            "name": workspace,
-            "made_at_version": stx.state.version,
-            "tags": msgspec.json.encode(all_tags).decode(),
-        }
-        tx.execute(workspaces.delete().filter_by(state_id=stx.state.id))
-        tx.execute(workspaces.insert(), values)
-        if row is None or all_tags != _stored_tags(row):
-            stx.audit("workspace.tag" if row else "workspace.create", workspace=workspace, tags=dict(tags) or None)
-    return Workspace(name.tenant, workspace, {stack_of(name): ""} | all_tags)
+        workspaces.save(stx.tx, stx.state, workspace, all_tags)
+        if stored is None or all_tags != stored.tags:
+            stx.audit("workspace.tag" if stored else "workspace.create", workspace=workspace, tags=dict(tags) or None)
+    return _described(name, workspace, all_tags)
+
+
+def _require_clear_environment(tx: Tx, caller: Caller, name: StateName, workspace: str, tags: Collection[str]) -> None:
+    """`app--fix--prod` may mean the stack `app--fix` in `prod`, or the stack `app` in `fix--prod`.
+
+    Only the first can be stored. kl sends the block's prefix, which settles it. For a plain binary, a tag or another
+    workspace must show that the longer stack is meant.
+    """
+    prefix = caller.run_access.request.workspace_prefix if caller.run_access else None
+    if prefix is not None:
+        is_clear = not overrides_prefix(workspace, prefix)
+    elif workspace.find(ENVIRONMENT_SEPARATOR) == workspace.rfind(ENVIRONMENT_SEPARATOR):
+        is_clear = True
+    else:
+        stack = stack_of(name)
+        known = {stack_of(each.state) for each in workspaces.readable(tx, caller, name.tenant)}
+        has_rival = any(workspace.startswith(other + ENVIRONMENT_SEPARATOR) for other in known - {stack})
+        is_clear = stack in tags or (stack in known and not has_rival)
+    if not is_clear:
+        raise misplaced(workspace, name)
 
 
 def delete(db: Database, caller: Caller, name: StateName) -> None:
-    if caller.can(Role.ADMIN, str(name)):
-        whole_state.delete_from_backend(db, caller, name, None)
+    """The state's history stays until it is pruned."""
     with state_transaction(db, caller, name) as stx:
-        if stx.state.exists:
-            caller.require(Role.ADMIN, str(name), "Deleting a workspace that has a state")
+        if _may_hold_objects(stx):
+            caller.require(Role.ADMIN, str(name), "Deleting a workspace whose state has resources, or is encrypted,")
         whole_state.require_free(stx)
-        if stx.tx.execute(workspaces.delete().filter_by(state_id=stx.state.id)).rowcount:
+        whole_state.delete_under(stx, None)
+        if workspaces.delete(stx.tx, stx.state):
             stx.audit("workspace.delete")
+
+
+def _may_hold_objects(stx: StateTx) -> bool:
+    """The state's count cannot tell: it leaves out deposed objects."""
+    state = stx.state
+    return state.exists and (state.encrypted or ("managed",) in rows.fetch(stx.tx, state.id, state.version, ["kind"]))

@@ -137,14 +137,17 @@ def delete(db: Database, caller: Caller, name: StateName, request: Delete) -> Wr
 def delete_from_backend(db: Database, caller: Caller, name: StateName, lock_id: str | None) -> None:
     """A deletion through a backend protocol, which may come under the sender's own lock."""
     with state_transaction(db, caller, name) as stx:
-        if stx.state.exists:
-            lock = _live_lock(stx, lock_id)
-            require_free(stx, lock=lock)
-            try:
-                commit(stx, Write(version=_deletion(stx), origin=Origin("delete"), source=Source.BY_HAND, lock=lock))
-            except RuleError as refusal:
-                refusal.hint = "Nothing was changed. If this is meant, use `kl state delete --override-rules REASON`."
-                raise
+        delete_under(stx, _live_lock(stx, lock_id))
+
+
+def delete_under(stx: StateTx, lock: Hold | None) -> None:
+    if stx.state.exists:
+        require_free(stx, lock=lock)
+        try:
+            commit(stx, Write(version=_deletion(stx), origin=Origin("delete"), source=Source.BY_HAND, lock=lock))
+        except RuleError as refusal:
+            refusal.hint = "Nothing was changed. If this is meant, use `kl state delete --override-rules REASON`."
+            raise
 
 
 def _deletion(stx: StateTx) -> NewVersion:
