@@ -20,11 +20,15 @@ class Finding(Struct, frozen=True):
 
 
 class OutsideChange(NamedTuple):
-    """`undone` is whether the plan's apply reverses all of it. It only records the attributes in `recorded`."""
+    """`undone` is whether the plan's apply reverses all of it. It only records the attributes in `recorded`.
+
+    `is_stored` says that an earlier apply has recorded it, so this plan's refresh did not find it.
+    """
 
     finding: Finding
     undone: bool
     recorded: tuple[str, ...] = ()
+    is_stored: bool = False
 
 
 class Drift(NamedTuple):

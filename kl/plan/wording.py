@@ -67,6 +67,8 @@ def effect(change: OutsideChange, quote: Quote = single_line) -> str:
     """What the next apply does about an outside change."""
     if change.undone:
         return "an apply creates it again" if change.finding.action == "deleted" else "an apply undoes this"
+    if change.is_stored:
+        return "an apply has recorded this, and nobody has accepted it"
     if change.recorded == change.finding.attributes:
         return "an apply only records this"
     return f"an apply only records {_listed(change.recorded, quote)}, and undoes the rest"

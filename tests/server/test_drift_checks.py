@@ -1,6 +1,6 @@
 from kl.core.api import drift, inspect
 from kl.core.api.endpoint import OfState
-from tests.support.access import new_token
+from tests.support.access import events, new_token
 from tests.support.console import Console
 from tests.support.remote import document
 
@@ -36,3 +36,21 @@ def test_the_overview_forgets_the_drift_of_a_deleted_state(remote, tenant):
         assert "has drifted" in console.get("").text
         remote.request("DELETE", 200)
         assert "has drifted" not in console.get("").text
+
+
+def test_unaccepted_changes_are_kept_unless_their_check_overlapped_an_apply(remote, tenant):
+    def update(version, *names, ended=()):
+        changes = [drift.UnacceptedChange("t.a", name, "id") for name in names]
+        remote.api.call(drift.UPDATE_UNACCEPTED, drift.UpdateUnaccepted(remote.name, version, changes, list(ended)))
+        return [each.attribute for each in remote.api.call(drift.UNACCEPTED, OfState(remote.name)).changes]
+
+    remote.post(document(1, 1))
+    assert update(0, "early") == []
+    assert update(1, "size", "tags") == ["size", "tags"]
+    assert update(1, ended=[("t.a", "size")]) == ["tags"]
+    remote.lock()
+    assert update(1, "during", ended=[("t.a", "tags")]) == ["tags"]
+    assert update(None, "by_the_apply") == ["tags", "by_the_apply"]
+    remote.api.call(drift.ACCEPT, drift.AcceptChanges(remote.name, [("t.a", "tags")]))
+    assert update(None) == ["by_the_apply"]
+    assert [each.detail["addresses"] for each in events(remote.server, tenant, action="drift.accept")] == [["t.a"]]

@@ -46,7 +46,7 @@ def plain(tree: Any) -> dict[str, Any]:
     return msgspec.json.Decoder(float_hook=float).decode(msgspec.json.encode(tree)) if isinstance(tree, dict) else {}
 
 
-class _Part(NamedTuple):
+class Part(NamedTuple):
     """One element of a list attribute, or of a list inside such an element.
 
     AWS merges the rules for one port into one element with several addresses. Each address is then a part of its own,
@@ -70,7 +70,7 @@ class _Child:
         if sum(parent_id in values for values in self.by_name.values()) < 2:
             self.values.discard(parent_id)
 
-    def holds(self, part: _Part) -> bool:
+    def holds(self, part: Part) -> bool:
         if part.member is not None and part.member not in self.values:
             return False
         says_something = part.member is not None or any(value for _, value in part.settings)
@@ -144,10 +144,16 @@ class Family:
         if self.is_delegated(attribute):
             return True
         if isinstance(now, list):
-            return all(self._holds(attribute, part) for part in self._parts(now) - self._parts(before))
+            return all(self._holds(attribute, part) for part in self.parts(now) - self.parts(before))
         if isinstance(now, str):
             return self._holds_text(attribute, before) or self._is_derived(attribute, old)
         return self._is_count(attribute)
+
+    def unexplained(self, attribute: str, value: Any) -> Any:
+        """What no child accounts for in the attribute's present value: some elements of a list, or all or nothing."""
+        if isinstance(value, list) and not self.is_delegated(attribute):
+            return [each for each in value if not all(self._holds(attribute, part) for part in self.parts([each]))]
+        return None if self.explains(attribute, self._now) else value
 
     def has_lost(self, attribute: str, old: dict[str, Any]) -> bool:
         """Whether part of this attribute is gone with nothing in its place, as after a child was destroyed."""
@@ -155,7 +161,7 @@ class Family:
         if self.is_delegated(attribute):
             return False
         if isinstance(before, list):
-            return len(self._parts(before) - self._parts(now)) > len(self._parts(now) - self._parts(before))
+            return len(self.parts(before) - self.parts(now)) > len(self.parts(now) - self.parts(before))
         return without_blanks(now) is None
 
     def is_delegated(self, attribute: str) -> bool:
@@ -167,7 +173,7 @@ class Family:
         ids = (child.stored.attributes.get("id") for child in self._children if subject in child.type_words)
         return bool(self._now.get("id")) and self._now["id"] in ids
 
-    def _parts(self, value: Any) -> set[_Part]:
+    def parts(self, value: Any) -> set[Part]:
         parts = set()
         for element in value if isinstance(value, list) else ():
             settings, members = set(), []
@@ -178,10 +184,10 @@ class Family:
                     settings.add((path[-1], comparable(scalar) or None))
                 elif scalar is not None:
                     members.append(comparable(scalar))
-            parts |= {_Part(frozenset(settings), member) for member in members or [None]}
+            parts |= {Part(frozenset(settings), member) for member in members or [None]}
         return parts
 
-    def _holds(self, attribute: str, part: _Part) -> bool:
+    def _holds(self, attribute: str, part: Part) -> bool:
         """One child accounts for one attribute: a rule that lets all traffic out is no reason to let it in."""
         rivals = [name for name, parts in self._list_parts.items() if name != attribute and part in parts]
         holders = [child for child in self._children if child.holds(part) and not child.disowns(attribute)]
@@ -199,8 +205,8 @@ class Family:
         return len(undecided) > (len(contested) if part.settings else 0)
 
     @cached_property
-    def _list_parts(self) -> dict[str, set[_Part]]:
-        return {name: self._parts(value) for name, value in self._now.items() if isinstance(value, list)}
+    def _list_parts(self) -> dict[str, set[Part]]:
+        return {name: self.parts(value) for name, value in self._now.items() if isinstance(value, list)}
 
     def _holds_text(self, attribute: str, before: Any) -> bool:
         text = self._now[attribute]

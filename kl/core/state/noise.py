@@ -96,14 +96,20 @@ def is_bookkeeping(name: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
     if _is_kubernetes(new) and name == "status":
         return True
     if _is_kubernetes(new) and name == "metadata" and _is_kubernetes(old):
-        counters = dict.fromkeys(_KUBERNETES_COUNTERS)
-        return not differing_attributes(old[name][0] | counters, new[name][0] | counters)
+        return not differing_attributes(without_counters(old)[name][0], without_counters(new)[name][0])
     if not (isinstance(before, str) and isinstance(after, str)):
         return False
     if name == "etag":
         # A stored file's etag is the hash of its content, and may be the only sign that it was overwritten.
         return not _CONTENT_HASH.fullmatch(after)
     return bool(_TIMESTAMP.fullmatch(before) and _TIMESTAMP.fullmatch(after))
+
+
+def without_counters(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Without the numbers that Kubernetes raises at every write."""
+    if not _is_kubernetes(attributes):
+        return attributes
+    return attributes | {"metadata": [attributes["metadata"][0] | dict.fromkeys(_KUBERNETES_COUNTERS)]}
 
 
 def _is_kubernetes(attributes: dict[str, Any]) -> bool:

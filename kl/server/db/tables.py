@@ -310,6 +310,9 @@ drift_checks = Table(
     _required("checked_at", Double),
 )
 
+# `body` is a JSON list of kl.core.api.drift.UnacceptedChange.
+unaccepted_drift = Table("unaccepted_drift", metadata, _state(primary_key=True), _sealed("body"))
+
 # `body` is a kl.server.store.baseline_rules.Baseline.
 baselines = Table("baselines", metadata, _state(primary_key=True), _sealed("body"))
 
