@@ -9,10 +9,8 @@ import json
 import os
 import re
 import secrets
-import subprocess
-import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kl.changed.code import Code
@@ -24,8 +22,10 @@ from kl.config.syntax import UnreadableError, parse_body
 from kl.core.addresses import key_suffix
 from kl.core.slicing.row_hashes import digest
 from kl.core.slicing.units import ModulePath, Unit
+from kl.errors import BinaryFailedError
+from kl.terraform import scratch
 from kl.terraform.binaries.binary import Binary
-from kl.terraform.variables import through_environment
+from kl.terraform.driver import Terraform
 
 _DECLARATION = ("type", "default", "nullable", "sensitive", "ephemeral")
 _SURROUNDINGS = re.compile(r"(?<![\w.-])(?:(path\.module)|(?:terraform|tofu)\.workspace)(?![\w-])")
@@ -43,8 +43,8 @@ def instance_hashes(code: Code, binary: Binary, unit: Unit, lookups: Iterable[Lo
     # Its hash covers them. The random mark separates the entries in the console's output.
     mark = secrets.token_hex(16)
     hashed = "nonsensitive(sensitive(sha256(jsonencode(value))))"
-    question = f'[for key, value in local.kl_for_each : ["{mark}:${{base64encode(key)}}", {hashed}, value]]\n'
-    with tempfile.TemporaryDirectory(prefix="kl-for-each-") as folder:
+    question = f'[for key, value in local.kl_for_each : ["{mark}:${{base64encode(key)}}", {hashed}, value]]'
+    with scratch.folder("kl-for-each-") as folder:
         root = Path(folder, *["root"] * _DEPTH)
         try:
             _write(code, unit, root)
@@ -52,12 +52,11 @@ def instance_hashes(code: Code, binary: Binary, unit: Unit, lookups: Iterable[Lo
         except (_UnsupportedError, UnreadableError, OSError):
             return None
         flags = [_anchored(flag, code.tree.directory) for flag in code.flags]
-        env = through_environment("console", flags, bare_environment(code.environ))
-        words = [str(binary.path), "console", "-no-color"]
-        done = subprocess.run(words, cwd=root, env=env, input=question.encode(), capture_output=True, check=False)
-    printed = done.stdout.decode(errors="replace")
-    # After an error, the console may still exit 0 and print what it could not work out.
-    if done.returncode or b"Error" in done.stderr or "(known after apply)" in printed:
+        try:
+            printed = Terraform(binary, code.tree.directory, code.environ).in_scratch(root).console(question, flags)
+        except BinaryFailedError:
+            return None
+    if "(known after apply)" in printed:
         return None
     before, *entries = re.split(rf'"{mark}:([^"]*)",', printed)
     if not re.search(r"^\[\s*(?:\[\s*|\]\s*)\Z", before, re.MULTILINE):
@@ -67,12 +66,6 @@ def instance_hashes(code: Code, binary: Binary, unit: Unit, lookups: Iterable[Lo
     return {
         base64.b64decode(key).decode(): digest(text.encode()) for key, text in zip(entries[::2], values, strict=True)
     }
-
-
-def bare_environment(environ: Mapping[str, str]) -> dict[str, str]:
-    """For running the binary in a temporary folder, away from the user's backend, workspace and flags."""
-    kept = {name: value for name, value in environ.items() if not name.startswith("TF_") or name.startswith("TF_VAR_")}
-    return kept | {"TF_DATA_DIR": ".kl-data", "TF_IN_AUTOMATION": "1", "CHECKPOINT_DISABLE": "1"}
 
 
 def _anchored(flag: str, directory: Path) -> str:

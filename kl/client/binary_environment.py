@@ -81,10 +81,13 @@ def with_tokens(
 
 def without_token(context: Context) -> dict[str, str]:
     """The environment of a binary that calls no backend, though it may start providers."""
-    env = dict(context.environ)
-    if backend := context.our_backend:
-        _remove_users_token(context, backend.server_url, env, None)
-    return env
+    own = context.environ.get("KL_TOKEN", "").strip()
+    return {
+        name: value
+        for name, value in context.environ.items()
+        if name not in ("KL_TOKEN", PASSWORD)
+        and not (name.startswith("TF_TOKEN_") and (value.strip() == own or token_sources.looks_ours(value.strip())))
+    }
 
 
 def _server_of_remote_states(context: Context) -> str:

@@ -1,16 +1,18 @@
 """Any command of the binary, run with a token that has just the role that the command needs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from kl.client import run_access
+from kl.client import binary_environment, run_access
 from kl.client.context import Context
 from kl.core.api.endpoint import Role
 from kl.core.api.run_tokens import IssueRunToken
 from kl.terraform import backend as backends
-from kl.terraform import command_line, runner, workdir
+from kl.terraform import command_line, runner
 from kl.terraform.backend import Backend
+from kl.terraform.planfile import PlanFile
+from kl.terraform.streams import Output
 
 # Any other command may lock or write.
 _ROLES = {
@@ -28,19 +30,13 @@ _OPERATIONS = {"plan": "OperationTypePlan", "apply": "OperationTypeApply", "dest
 def execute(context: Context, words: Sequence[str], *, stdout_to_stderr: bool = False) -> int:
     """`context` is that of the -chdir among the words, if there is one. For `init`, see `project`."""
     with runner.signals(), _environment(context, command_line.split(words)[1]) as env:
-        return start(context, words, env, stdout_to_stderr=stdout_to_stderr)
-
-
-def start(context: Context, words: Sequence[str], env: Mapping[str, str], *, stdout_to_stderr: bool) -> int:
-    launch = workdir.launch_as_typed(words, context.directory, env)
-    argv = [str(context.binary.path), *launch.words]
-    return runner.run(argv, cwd=launch.cwd, env=launch.env, stdout_to_stderr=stdout_to_stderr).returncode
+        return context.terraform(env).pass_through(words, Output(stdout_to_stderr=stdout_to_stderr))
 
 
 def _environment(context: Context, words: Sequence[str]) -> AbstractContextManager[dict[str, str]]:
     command = command_line.name(words)
     if not command_line.opens_backend(words):
-        return nullcontext(dict(context.environ))
+        return nullcontext(binary_environment.without_token(context))
     request = IssueRunToken(operation=_OPERATIONS.get(command, command.replace(" ", "-")))
     backend = context.backend
     if command == "apply":
@@ -60,11 +56,9 @@ def _environment(context: Context, words: Sequence[str]) -> AbstractContextManag
 
 def _backend_of_plan(context: Context, path: Path, request: IssueRunToken) -> Backend | None:
     """A plan goes to the backend that it names, whatever the directory has, and under the soft lock that it took."""
-    from kl.terraform import planfile
-
-    if not planfile.is_plan(path):
+    if not PlanFile(path).is_plan():
         return None
-    saved = planfile.read(path)
+    saved = PlanFile(path).read()
     request.soft_lock_id = saved.metadata.soft_lock_id if saved.metadata else None
     if not saved.backend_type:
         return None

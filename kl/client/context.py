@@ -1,5 +1,6 @@
 """What a command works on: directory, binary, backend, server, state and token, each found on first use."""
 
+import copy
 import os
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -14,10 +15,11 @@ from kl.core.names import WORKSPACE, StateName, split_template
 from kl.errors import BinaryFailedError, BinaryNotFoundError, InvalidInputError, KlError, UnavailableError, UsageError
 from kl.terraform import backend as backends
 from kl.terraform.backend import Backend, OurBackend
+from kl.terraform.binaries.binary import Binary
+from kl.terraform.driver import Terraform
 
 if TYPE_CHECKING:
     from kl.client.api import Api
-    from kl.terraform.binaries.binary import Binary
 
 DEFAULT_SERVER = "http://127.0.0.1:8080"
 
@@ -72,6 +74,26 @@ class Context:
         derived._flags = {**self._flags, **(flags or {})}
         return derived
 
+    def with_variables(self, variables: Mapping[str, str]) -> "Context":
+        """With these added to the environment. Here and below, all that has been found already is kept."""
+        return self._with(environ={**self.environ, **variables})
+
+    def with_backend(self, backend: Backend | None) -> "Context":
+        """With this backend in place of the directory's, as when a saved plan or `init` names another."""
+        return self._with(backend=backend, named_backend=backend, _backend_server=backend and backend.server_url)
+
+    def with_binary(self, binary: Binary) -> "Context":
+        return self._with(binary=binary)
+
+    def _with(self, **known: object) -> "Context":
+        changed = copy.copy(self)
+        vars(changed).update(known)
+        return changed
+
+    def terraform(self, env: Mapping[str, str], binary: Binary | None = None) -> Terraform:
+        """The binary at work in this directory. `run_access` and `binary_environment` give its `env`."""
+        return Terraform(binary or self.binary, self.directory, env)
+
     def warn(self, message: str) -> None:
         """Each message is shown once."""
         if message not in self._warned:
@@ -87,12 +109,12 @@ class Context:
         return load_settings(self.directory, self._flags, self.environ)
 
     @cached_property
-    def binary(self) -> "Binary":
+    def binary(self) -> Binary:
         from kl.client import binaries
 
         return binaries.choose(self.directory, self.settings, self.environ, self.warn)
 
-    def exact_binary(self, family: Literal["terraform", "tofu"], version: str) -> "Binary":
+    def exact_binary(self, family: Literal["terraform", "tofu"], version: str) -> Binary:
         """The release that made a saved plan."""
         from kl.client import binaries
 

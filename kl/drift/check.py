@@ -13,9 +13,10 @@ from kl.core.api.endpoint import OfState
 from kl.errors import BinaryFailedError, InterruptedRunError, InvalidInputError, KlError
 from kl.plan.findings import Finding, OutsideChange, changed_outside, find_drift, not_applied, only_undoes_drift
 from kl.plan.model import Plan
-from kl.run import applying, planning, quota_check
+from kl.run import applying, wiring
 from kl.run.job import Reporter, Request
-from kl.terraform import arguments, runner, workdir
+from kl.terraform import arguments, planfile, runner
+from kl.terraform.plan_reader import PlanSource
 from kl.terraform.variables import Variables
 
 Opener = Callable[[str], Context]
@@ -127,18 +128,14 @@ def _compare(context: Context, variables: Sequence[str], report: Report) -> None
 
 
 def _plan(context: Context, variables: Sequence[str], *, refresh: bool) -> Plan:
-    binary = context.binary
-    with planning.temporary_plan() as path, run_access.environment(context) as env:
-        flags = ["-input=false", "-no-color", "-lock=false", "-detailed-exitcode=false", f"-out={path}"]
-        words = ["plan", *flags, f"-refresh={str(refresh).lower()}", *variables]
-        launch = workdir.launch(words, context.directory, env)
-        done = runner.run([binary.path, *launch.words], cwd=launch.cwd, env=launch.env, capture=True)
-        if done.returncode:
-            raise BinaryFailedError(
-                f"{binary.title} failed to plan:\n{done.stderr.decode(errors='replace').strip()[-2000:]}",
-                "Run `kl plan` in that directory to see more; a new checkout needs `kl init` first.",
-            )
-        source = quota_check.plan_source(context, binary, path, variables)
+    with planfile.temporary() as path, run_access.environment(context) as env:
+        flags = ["-input=false", "-no-color", "-lock=false", "-detailed-exitcode=false"]
+        try:
+            context.terraform(env).plan(path, [*flags, f"-refresh={str(refresh).lower()}", *variables])
+        except BinaryFailedError as error:
+            error.hint = "Run `kl plan` in that directory to see more; a new checkout needs `kl init` first."
+            raise
+        source = PlanSource(wiring.for_show(context, context.binary), path, variables)
         return source.read(context.settings.run_options().plan_reader, context.warn)
 
 

@@ -37,9 +37,7 @@ def server_context(found: list[Stack], url: str | None, warn: Callable[[str], No
     blocks = [backend_block(stack.directory) for stack in found]
     if any(block and block.type == "http" and not split_address(str(block.config.get("address"))) for block in blocks):
         environ.pop("TF_HTTP_PASSWORD", None)  # It may be GitLab's.
-    context = Context(found[0].directory, server=url, warn=warn, environ=environ)
-    context.backend = context.named_backend = None
-    return context
+    return Context(found[0].directory, server=url, warn=warn, environ=environ).with_backend(None)
 
 
 class Estate:

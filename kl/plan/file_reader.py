@@ -2,16 +2,18 @@
 
 `show -json` starts every provider again to load its schema, which can take as long as the plan did. The file's format
 is private to the binaries, so this reader gives up on anything that it does not recognise, and `show -json` is used.
-The numbers here are those of `planfile.proto` in the binaries' source.
+Actions and reasons are numbered as in the binaries' `planfile.proto`.
 """
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 from msgspec import Raw, Struct
 
 from kl.core.addresses import Address
@@ -19,49 +21,14 @@ from kl.core.state.mirrors import StoredObject, stored_objects
 from kl.core.state.model import State, key_order
 from kl.core.text import plural
 from kl.errors import InvalidInputError
-from kl.plan import values
+from kl.plan import schema, values
 from kl.plan.model import Change, Delta, Plan, assemble
-from kl.plan.protobuf import Message
 
 # The first and last minor release of 1.x whose plans a test compares with `show -json`. OpenTofu began at 1.6.
 _TESTED = {"terraform": (5, 15), "tofu": (6, 11)}
 _RELEASE = re.compile(r"1\.(\d+)\.\d+")
 _FORMAT = 3
 
-
-class PlanField:
-    FORMAT = 1
-    CHANGES = 3
-    OUTPUTS = 4
-    BACKEND = 13
-    VERSION = 14
-    DRIFT = 18
-    ERRORED = 20
-    APPLYABLE = 25
-    DEFERRED = 27
-    INVOCATIONS = 30
-    KNOWN = frozenset({*range(1, 7), *range(13, 23), *range(25, 33)})
-
-
-class _EntryField:
-    DEPOSED = 7
-    CHANGE = 9
-    REPLACE_PATHS = 11
-    REASON = 12
-    ADDRESS = 13
-    PREVIOUS_ADDRESS = 14
-    KNOWN = frozenset(range(7, 15))
-
-
-class _ChangeField:
-    ACTION = 1
-    VALUES = 2
-    IMPORTING = 5
-    KNOWN = frozenset(range(1, 9))
-
-
-_OUTPUT_NAME, _OUTPUT_CHANGE = 1, 2
-_PATH_STEPS = _STEP_ATTRIBUTE = VALUE_MSGPACK = 1
 
 _ACTIONS = {
     0: ("no-op",),
@@ -145,45 +112,45 @@ def is_tested(version: str, family: str | None) -> bool:
 def read_members(members: Members, family: str | None, source: str, warn: Callable[[str], None]) -> Plan | None:
     """The plan, or None if only `show -json` can say what it is."""
     try:
-        message = _known(Message(members.plan), PlanField.KNOWN)
-        version = message.text(PlanField.VERSION)
-        if message.number(PlanField.FORMAT) != _FORMAT or not is_tested(version, family):
+        message = _known(schema.Plan.FromString(members.plan), "Plan")
+        if message.format != _FORMAT or not is_tested(message.release, family):
             return None
         plan = assemble(
-            terraform_version=version,
-            changes=_changes(message, PlanField.CHANGES),
-            drift=_changes(message, PlanField.DRIFT),
-            output_changes=_outputs(message),
-            invocations=len(message.repeated(PlanField.INVOCATIONS)),
-            applyable=bool(message.number(PlanField.APPLYABLE)),
+            terraform_version=message.release,
+            changes=_changes(message.changes),
+            drift=_changes(message.drift),
+            output_changes=dict(sorted((each.name, _ACTIONS[each.change.action]) for each in message.outputs)),
+            invocations=len(message.invocations),
+            applyable=message.applyable,
             refreshed_counts=_counts(members.refreshed_state),
             module_calls=_root_calls(members.modules),
             refreshed_objects=partial(_objects, members.refreshed_state),
         )
-    except (ValueError, LookupError, RecursionError, msgspec.DecodeError, InvalidInputError):
+    except (ValueError, LookupError, RecursionError, DecodeError, msgspec.DecodeError, InvalidInputError):
         return None
-    if message.number(PlanField.ERRORED):
+    if message.errored:
         raise InvalidInputError(
             f"{source} is an errored plan: planning failed, so its changes are incomplete.",
             "Fix the error that `plan` printed, and plan again.",
         )
-    if deferred := message.repeated(PlanField.DEFERRED):
+    if deferred := message.deferred:
         warn(f"{source} defers {plural(len(deferred), 'change')} to a later plan; they are not counted.")
     return plan
 
 
-def _known(message: Message, fields: frozenset[int]) -> Message:
+def _known(message: Any, kind: str) -> Any:
     """A field that no tested release writes might change the meaning of the others."""
-    if not message.fields() <= fields:
+    unknown: Any = UnknownFieldSet(message)
+    if not schema.IGNORED[kind].issuperset([field.field_number for field in unknown]):
         raise LookupError("unknown field")
     return message
 
 
-def _changes(plan: Message, field: int) -> list[Change]:
+def _changes(entries: Iterable[Any]) -> list[Change]:
     """In the order of `show -json`. The file has them in the order in which they were planned."""
     found = []
-    for entry in plan.messages(field):
-        address = Address.parse(_known(entry, _EntryField.KNOWN).text(_EntryField.ADDRESS))
+    for entry in entries:
+        address = Address.parse(_known(entry, "Instance").address)
         change = _change(entry, address)
         # Dropping a data source from the state is bookkeeping, which `show -json` hides too.
         if (change.mode, change.kind) != ("data", "delete"):
@@ -197,20 +164,19 @@ def _order(address: Address) -> tuple[object, ...]:
     return len(module), module, _MODES.index(address.mode), address.type, address.name, key_order(address.key)
 
 
-def _change(entry: Message, address: Address) -> Change:
-    change = _known(entry.message(_EntryField.CHANGE), _ChangeField.KNOWN)
-    actions = (_EPHEMERAL_ACTIONS if address.mode == "ephemeral" else _ACTIONS)[change.number(_ChangeField.ACTION)]
-    before, after = _sides(actions, [Raw(value.data(VALUE_MSGPACK)) for value in change.messages(_ChangeField.VALUES)])
-    # Only the first step of each path is kept. Later ones can be map keys, which can be secret.
-    first_steps = (next(path.messages(_PATH_STEPS), None) for path in entry.messages(_EntryField.REPLACE_PATHS))
+def _change(entry: Any, address: Address) -> Change:
+    change = _known(entry.change, "Change")
+    actions = (_EPHEMERAL_ACTIONS if address.mode == "ephemeral" else _ACTIONS)[change.action]
+    before, after = _sides(actions, [Raw(value.msgpack) for value in change.values])
     delta = _PackedDelta(
         actions=actions,
         before=before,
         after=after,
-        importing=_IMPORTING if change.repeated(_ChangeField.IMPORTING) else _NOTHING,
-        replace_paths=tuple((step.text(_STEP_ATTRIBUTE),) for step in first_steps if step),
+        importing=_IMPORTING if change.importing else _NOTHING,
+        # Only the first step of each path is kept. Later ones can be map keys, which can be secret.
+        replace_paths=tuple((path.steps[0].attribute,) for path in entry.replace_paths if path.steps),
     )
-    text, previous = entry.text(_EntryField.ADDRESS), entry.text(_EntryField.PREVIOUS_ADDRESS)
+    text, previous = entry.address, entry.previous_address
     return Change(
         address=text,
         mode=address.mode,
@@ -220,8 +186,8 @@ def _change(entry: Message, address: Address) -> Change:
         module_address=address.module_path,
         index=address.key,
         previous_address=previous if previous and previous != text else None,
-        deposed=entry.text(_EntryField.DEPOSED) or None,
-        action_reason=_REASONS[entry.number(_EntryField.REASON)],
+        deposed=entry.deposed or None,
+        action_reason=_REASONS[entry.reason],
     )
 
 
@@ -239,14 +205,6 @@ def _sides(actions: tuple[str, ...], stored: list[Raw]) -> tuple[Raw, Raw]:
         case _, [before, after]:
             return before, after
     raise ValueError("the values do not fit the action")
-
-
-def _outputs(plan: Message) -> dict[str, tuple[str, ...]]:
-    actions = {
-        output.text(_OUTPUT_NAME): _ACTIONS[output.message(_OUTPUT_CHANGE).number(_ChangeField.ACTION)]
-        for output in plan.messages(PlanField.OUTPUTS)
-    }
-    return dict(sorted(actions.items()))
 
 
 def _counts(refreshed_state: bytes) -> Counter[str]:

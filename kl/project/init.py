@@ -21,6 +21,7 @@ from kl.terraform import arguments, command_line, init_backends, runner
 from kl.terraform import backend as backends
 from kl.terraform.arguments import InitFlags
 from kl.terraform.backend import Backend, Cloud
+from kl.terraform.streams import Output
 
 
 def execute(context: Context, words: Sequence[str], *, stdout_to_stderr: bool = False) -> int:
@@ -91,7 +92,7 @@ def _run_init(context: Context, words: Sequence[str], *, stdout_to_stderr: bool,
         context, role, request=request, backends=called, evaluates=False, required=flags.uses_backend and not as_typed
     )
     with runner.signals(), access as env:
-        return commands.start(context, words, env | selection, stdout_to_stderr=stdout_to_stderr)
+        return context.terraform(env | selection).pass_through(words, Output(stdout_to_stderr=stdout_to_stderr))
 
 
 def _any_workspace(context: Context, cloud: Cloud) -> str:

@@ -4,6 +4,7 @@ The next plan would replace every resource whose name is made from it.
 """
 
 import os
+from contextlib import closing
 
 from kl.client import run_access
 from kl.client.context import Context
@@ -12,7 +13,6 @@ from kl.core.workspaces import ENVIRONMENT_SEPARATOR
 from kl.errors import BinaryFailedError, KlError
 from kl.project import backend_blocks
 from kl.terraform import backend as backends
-from kl.terraform import runner
 from kl.terraform.arguments import InitFlags
 from kl.terraform.backend import OurBackend
 
@@ -69,14 +69,11 @@ def _has_default_state(context: Context) -> bool:
     backend = context.backend
     if backend and backend.cloud and not (backend.type == "remote" and backend.cloud.is_single):
         return False
-    in_default = context.derive(workspace=DEFAULT)
-    try:
-        with run_access.environment(in_default, evaluates=False) as env:
-            argv = [str(context.binary.path), "state", "list"]
-            done = runner.run(argv, cwd=context.directory, env=env, capture=True)
-    finally:
-        in_default.close()
-    if done.returncode and b"No state file" not in done.stderr:
-        reason = done.stderr.decode(errors="replace").strip()[-2000:]
-        raise BinaryFailedError(f"{context.binary.title} cannot read the old state.\n{reason}", "Run `kl init` first.")
-    return bool(done.stdout.strip())
+    with (
+        closing(context.derive(workspace=DEFAULT)) as in_default,
+        run_access.environment(in_default, evaluates=False) as env,
+    ):
+        try:
+            return bool(context.terraform(env).state_list())
+        except BinaryFailedError as error:
+            raise BinaryFailedError(error.message, "Run `kl init` first.") from None

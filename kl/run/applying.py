@@ -1,7 +1,6 @@
 """Applying exactly the plan that was judged, under the run that holds its state or scope."""
 
 import shlex
-import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
@@ -32,7 +31,7 @@ from kl.run.reading import inspect
 from kl.run.results import Outcome, Planned, Targeting
 from kl.terraform import planfile, runner
 from kl.terraform.binaries.binary import Binary
-from kl.terraform.planfile import SavedPlan
+from kl.terraform.planfile import PlanFile, SavedPlan
 from kl.terraform.target_output import WithoutTargetWarnings
 
 
@@ -49,7 +48,7 @@ def apply(context: Context, request: Request, reporter: Reporter) -> Outcome:
 
 def _plan_and_apply(job: Job, targeting: Targeting) -> Outcome:
     mode = modes.for_targeting(job, targeting)
-    with planning.temporary_plan() as path, ExitStack() as held:
+    with planfile.temporary() as path, ExitStack() as held:
         if targeting.changed and targeting.changed.is_empty:
             return unchanged.apply(job, targeting, job.context.binary, path, saved=False)
         planned, access = mode.plan_for_apply(held, lambda access: planning.make_plan(job, path, targeting, access))
@@ -83,7 +82,7 @@ def _plan_for_approval(job: Job) -> Outcome:
     if not job.request.wait_for_approval:
         # The rule was lifted while the binary planned, or the approval came at once. Neither is this user's consent.
         _ask_or_withdraw(job, planned, kept)
-    with planning.temporary_plan() as path:
+    with planfile.temporary() as path:
         saved = _take_copy(kept, path)
         outcome = _apply_copy(job, planned.binary, saved, path, kept, extra_flags=[])
     return replace(outcome, targeting=planned.targeting)
@@ -106,7 +105,7 @@ def _ask_or_withdraw(job: Job, planned: Outcome, kept: Path) -> None:
 
 def apply_saved(context: Context, request: Request, reporter: Reporter, source: Path) -> Outcome:
     _refuse_planning_options(context, request)
-    with runner.signals(), planning.temporary_plan() as path:
+    with runner.signals(), planfile.temporary() as path:
         saved = _take_copy(source, path)
         saved_plans.follow_backend(context, saved, source)
         if saved.metadata and not request.soft_lock_id:
@@ -120,16 +119,14 @@ def apply_saved(context: Context, request: Request, reporter: Reporter, source: 
             if saved.encrypted:
                 inputs.ask_for_passphrases(job, binary)
             elif job.arguments.variables and not binary.saved_plan_takes_variables:
-                shown = reading.source(job, binary, path, wiring.for_show(context))
+                shown = reading.source(job, wiring.for_show(context, binary), path)
                 inputs.check_beside_saved_plan(job, binary, shown.json)
             return _apply_copy(job, binary, saved, path, source, extra_flags=job.arguments.unknown)
 
 
 def _take_copy(source: Path, path: Path) -> SavedPlan:
     """What is judged must be what is applied, even if the file is saved over meanwhile."""
-    planfile.require_file(source)
-    shutil.copyfile(source, path)
-    saved = planfile.read(path, source)
+    saved = PlanFile(source).copy_to(path).read()
     if saved.errored:
         raise InvalidInputError(f"{source} is an errored plan.", "Fix the error that `plan` printed; plan again.")
     return saved
@@ -169,7 +166,7 @@ def _get_approval(job: Job, refusal: RuleError, read: Callable[[], Planned], sav
 
 
 def _read_saved(job: Job, binary: Binary, saved: SavedPlan, path: Path) -> Planned:
-    plan = inspect(job, binary, path, wiring.for_show(job.context))
+    plan = inspect(job, wiring.for_show(job.context, binary), path)
     return Planned(
         path=path,
         plan=plan,
@@ -197,10 +194,10 @@ def _carry_out(job: Job, held: ExitStack, outcome: Outcome, access: Access, *, e
     arguments = job.arguments
     run = access.run
     variables = {}
-    words = ["apply", *job.common_flags(lock=access.lock), *arguments.apply, *extra_flags]
+    flags = [*job.common_flags(lock=access.lock), *arguments.apply, *extra_flags]
     # A plan holds neither ephemeral variables nor those that make its key. Older releases refuse -var with a plan.
     if binary.saved_plan_takes_variables:
-        words += arguments.variables
+        flags += arguments.variables
     elif binary.can_encrypt and (outcome.encrypted or job.writes_encrypted(binary)):
         from kl.config.encryption import variables_as_environment
 
@@ -209,11 +206,11 @@ def _carry_out(job: Job, held: ExitStack, outcome: Outcome, access: Access, *, e
     try:
         with runner.shielded(), held:
             with (
-                wiring.for_apply(job.context, access.route, outcome.path, binary) as env,
+                wiring.for_apply(job.context, access.route, outcome.path, binary) as terraform,
                 changed_runs.recording_a_failure(job, run.id, outcome) if run else nullcontext(),
                 unsaved.rescuing(job, run, outcome.scope) if run else nullcontext(),
             ):
-                job.execute(binary, "apply", [*words, str(outcome.path)], env | variables, run, sink)
+                job.execute(terraform.with_variables(variables), "apply", outcome.path, flags, run, sink)
             _after_apply(job, outcome, access)
     finally:
         if sink:

@@ -1,8 +1,9 @@
 """What a plan or an apply is asked to do, whom it reports to, and how it starts the binary."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, Protocol
 
 from kl.client.context import Context
@@ -15,11 +16,11 @@ from kl.core.text import plural
 from kl.errors import BinaryFailedError, KlError, LockedError, StalePlanError
 from kl.run.lease import LockWait, Run, take_soft_lock
 from kl.run.results import Outcome, Targeting
-from kl.terraform import runner, workdir
+from kl.terraform import runner
 from kl.terraform.arguments import Arguments
 from kl.terraform.binaries.binary import Binary
-from kl.terraform.streams import Sink
-from kl.terraform.variables import through_environment
+from kl.terraform.driver import Terraform
+from kl.terraform.streams import Output, Sink
 
 _PLANS_WITHOUT_WAITING = 3
 
@@ -143,40 +144,31 @@ class Job:
 
     def execute(
         self,
-        binary: Binary,
-        step: str,
-        words: list[str],
-        env: dict[str, str],
+        terraform: Terraform,
+        step: Literal["plan", "apply"],
+        path: Path,
+        flags: Sequence[str],
         run: Run | None,
         sink: Sink | None = None,
     ) -> None:
-        """Run one step with its output live, or passed line by line to `sink`."""
-        if "-no-color" not in words and not self.request.stand_in:
-            start = words.index(step) + 1
-            words[start:start] = runner.colour_flags(stdout_to_stderr=self.request.stdout_to_stderr)
+        """Plan into `path`, or apply it, with the output live or passed line by line to `sink`."""
+        request = self.request
+        if "-no-color" not in flags and not request.stand_in:
+            flags = [*runner.colour_flags(stdout_to_stderr=request.stdout_to_stderr), *flags]
         # A secret that came in TF_CLI_ARGS goes on the same way, and not into arguments that `ps` shows to anyone.
-        words = list(words)
+        flags = list(flags)
         from_environment = self.arguments.variables[: self.arguments.variables_from_environment]
-        hidden = [flag for flag in from_environment if flag in words]
+        hidden = [flag for flag in from_environment if flag in flags]
         for flag in hidden:
-            words.remove(flag)
-        launch = workdir.launch(words, self.context.directory, through_environment(step, hidden, env))
+            flags.remove(flag)
         if run:
             run.require_held()
             run.apply_began |= step == "apply"
-        done = runner.run(
-            [binary.path, *launch.words],
-            cwd=launch.cwd,
-            env=launch.env,
-            capture=self.request.quiet,
-            stdout_to_stderr=self.request.stdout_to_stderr,
-            cancellation=run.cancellation if run else None,
-            sink=sink,
-        )
-        if done.returncode:
+        start = terraform.plan if step == "plan" else terraform.apply
+        output = Output(request.quiet, request.stdout_to_stderr, sink)
+        try:
+            start(path, flags, hidden=hidden, output=output, cancellation=run.cancellation if run else None)
+        except BinaryFailedError:
             if run:
                 run.confirm_held()
-            failure = f"{binary.title} failed to {step} (exit {done.returncode})."
-            if self.request.quiet:
-                raise BinaryFailedError(f"{failure}\n{done.stderr.decode(errors='replace').strip()[-2000:]}")
-            raise BinaryFailedError(failure, "Its own message is above.")
+            raise

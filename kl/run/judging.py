@@ -47,7 +47,7 @@ def judge(
     if checker := job.context.settings.checker:
         from kl.run.checker import require_pass
 
-        source = reading.source(job, planned.binary, planned.path, wiring.for_show(job.context))
+        source = reading.source(job, wiring.for_show(job.context, planned.binary), planned.path)
         require_pass(checker, source.json, job.context.environ, job.reporter.note)
     return outcome
 

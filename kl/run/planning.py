@@ -1,10 +1,9 @@
 """Making a plan: all of `kl plan`, and the first half of `kl apply`."""
 
 import os
-import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,6 +22,7 @@ from kl.run.modes import Access, Mode
 from kl.run.reading import inspect
 from kl.run.results import Outcome, PlanAgain, Planned, Targeting
 from kl.terraform import planfile, runner
+from kl.terraform.planfile import PlanFile
 from kl.terraform.streams import Sink
 
 _THE_BINARYS_FILES = (".tf", ".tofu", ".tfvars", ".tfstate", ".tfstate.backup", ".hcl")
@@ -42,7 +42,7 @@ def plan(context: Context, request: Request, reporter: Reporter) -> Outcome:
 
 def _remove_plan(path: Path) -> None:
     """After a failure there must be no plan there, or a pipeline's next step would take it for the new one."""
-    if planfile.is_plan(path):
+    if PlanFile(path).is_plan():
         path.resolve().unlink()
 
 
@@ -60,7 +60,7 @@ def plan_and_save(job: Job, out: Path | None) -> Outcome:
 
 
 def _plan_once(job: Job, out: Path | None, chosen: Targeting, *, second: bool) -> Outcome:
-    with temporary_plan() as path, ExitStack() as held:
+    with planfile.temporary() as path, ExitStack() as held:
         if chosen.changed and chosen.changed.is_empty:
             return unchanged.plan(job, chosen, path, out)
         targeting, mode, access = _hold_for_plan(job, chosen, held)
@@ -73,7 +73,7 @@ def _plan_once(job: Job, out: Path | None, chosen: Targeting, *, second: bool) -
         if out is None:
             return outcome
         plan_checks.warn_about_files_made(job.context, planned, since=began)
-        planfile.save(path, _metadata(job, outcome, access), out)
+        PlanFile(path).save(_metadata(job, outcome, access), out)
         if access.head is None:
             return outcome
         try:
@@ -166,14 +166,6 @@ def require_state_is_complete(context: Context) -> None:
     context.warn(f"{unfinished}, so the move is not proved. {hint}")
 
 
-@contextmanager
-def temporary_plan() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="kl-plan-") as folder:
-        path = Path(folder, "plan")
-        path.touch(0o600)
-        yield path
-
-
 def make_plan(job: Job, path: Path, targeting: Targeting, access: Access) -> Planned:
     """Run the binary's `plan` into `path`, and read the result."""
     context = job.context
@@ -191,7 +183,7 @@ def make_plan(job: Job, path: Path, targeting: Targeting, access: Access) -> Pla
         plan=plan,
         has_changes=has_changes(job, plan),
         binary=context.binary,
-        encrypted=planfile.is_encrypted(path),
+        encrypted=PlanFile(path).is_encrypted(),
         targeting=targeting,
         scope=cut.scope(plan) if cut else None,
         baseline=changed_runs.pending_baseline(job, targeting, plan),
@@ -211,17 +203,16 @@ def _run_plan(
     directory: Path | None,
     variables: dict[str, str],
 ) -> Plan:
-    context = job.context
-    global_flags = [f"-chdir={directory}"] if directory else []
-    words = global_flags + _plan_words(job, path, targets, access)
-    with wiring.for_plan(context, access.route, path, saved=job.arguments.out is not None) as env:
-        job.execute(context.binary, "plan", words, env | variables, access.run, sink)
-        return inspect(job, context.binary, path, env, global_flags)
+    with wiring.for_plan(job.context, access.route, path, saved=job.arguments.out is not None) as terraform:
+        if directory:
+            terraform = terraform.in_copy(directory, variables)
+        job.execute(terraform, "plan", path, _plan_flags(job, targets, access), access.run, sink)
+        return inspect(job, terraform, path)
 
 
-def _plan_words(job: Job, path: Path, targets: Sequence[str], access: Access) -> list[str]:
+def _plan_flags(job: Job, targets: Sequence[str], access: Access) -> list[str]:
     arguments = job.arguments
-    words = ["plan", f"-out={path}", *job.common_flags(lock=access.lock), *arguments.variables, *arguments.plan]
+    words = [*job.common_flags(lock=access.lock), *arguments.variables, *arguments.plan]
     if arguments.destroy:
         words.append("-destroy")
     if arguments.refresh_only:

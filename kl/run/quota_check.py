@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kl.client import identity
 from kl.client.api import Api
 from kl.client.context import Context
 from kl.client.run_options import OPTIONS
+from kl.core import files
 from kl.core.api import quota
 from kl.core.text import one_line, plural
 from kl.errors import InvalidInputError, WrongLockError
@@ -16,10 +16,10 @@ from kl.plan.details import details_of
 from kl.plan.json_reader import read_plan
 from kl.plan.model import Counts
 from kl.plan.reading import REMAKE, holds_json, is_saved_plan
-from kl.terraform.binaries.binary import Binary
-
-if TYPE_CHECKING:
-    from kl.terraform.plan_reader import PlanSource
+from kl.run import saved_plans, wiring
+from kl.terraform import plan_reader, planfile, runner
+from kl.terraform.planfile import PlanFile
+from kl.terraform.variables import Variables
 
 DEFAULT_TTL = 3600.0
 
@@ -55,7 +55,7 @@ def project_file(context: Context, path: Path, variables: Sequence[str] = (), re
     if holds_json(str(path)):  # The error below would quote it, secrets and all.
         raise InvalidInputError("The plan's content was given in place of a file name.", "Pipe it in, and name `-`.")
     try:
-        data = path.read_bytes()
+        data = files.read_bytes(path)
     except OSError as error:
         raise InvalidInputError(f"The plan file {path} cannot be read: {error.strerror}.", REMAKE) from None
     return project_bytes(context, data, str(path), variables, reader)
@@ -70,14 +70,9 @@ def project_bytes(
     """
     if not is_saved_plan(data):
         return project_json(data, source, context.warn)
-    # Plan JSON, the common case in a pipeline, needs none of these.
-    from kl.run import planning, saved_plans
-    from kl.terraform import plan_reader, planfile, runner
-    from kl.terraform.variables import Variables
-
-    with runner.signals(), planning.temporary_plan() as path:
+    with runner.signals(), planfile.temporary() as path:
         path.write_bytes(data)
-        saved = planfile.read(path, Path(source))
+        saved = PlanFile(path, Path(source)).read()
         if saved.errored:
             raise InvalidInputError(f"{source} is an errored plan.", "Fix the error that `plan` printed; plan again.")
         saved_plans.follow_backend(context, saved, Path(source))
@@ -86,11 +81,13 @@ def project_bytes(
         if context.settings.run_options(chosen).plan_reader == "auto":
             # The binary is looked for only if this fails, so a job that only checks needs none.
             family = saved.metadata.family if saved.metadata else None
-            plan = plan_reader.read_directly(path, family, source, context.warn)
+            plan = plan_reader.read_directly(PlanFile(path, Path(source)), family, context.warn, source)
         if plan is None:
             binary = saved_plans.binary_for(context, saved)
             with Variables(variables).repeatable(context.directory) as flags:
-                plan = plan_source(context, binary, path, flags).read("show", context.warn, source)
+                plan = plan_reader.PlanSource(wiring.for_show(context, binary), path, flags).read(
+                    "show", context.warn, source
+                )
     note, backend = saved.metadata, context.our_backend
     return Projection(
         plan.estimate,
@@ -102,14 +99,6 @@ def project_bytes(
         saved.encrypted,
         details_of(plan, whole_state=not (note and note.scope)),
     )
-
-
-def plan_source(context: Context, binary: Binary, path: Path, variables: Sequence[str]) -> "PlanSource":
-    from kl.client import binary_environment
-    from kl.terraform.plan_reader import PlanSource
-
-    taken = variables if binary.show_takes_variables else ()
-    return PlanSource(path, binary, context.directory, binary_environment.without_token(context), taken)
 
 
 def check(

@@ -6,8 +6,9 @@ from kl.client import run_access
 from kl.client.context import Context
 from kl.errors import BinaryFailedError
 from kl.run.job import Job, Reporter, Request
-from kl.terraform import runner, workdir
+from kl.terraform import runner
 from kl.terraform.arguments import Command
+from kl.terraform.streams import LIVE
 
 
 def is_possible(context: Context) -> bool:
@@ -32,8 +33,7 @@ def hand_over(
     binary = context.binary
     # A workspace that runs here may read the outputs of a stack that has moved to KiloLock.
     with runner.signals(), run_access.environment(context) as env:
-        launch = workdir.launch(words, context.directory, env)
-        code = runner.run([binary.path, *launch.words], cwd=launch.cwd, env=launch.env).returncode
+        code = context.terraform(env).run(words, output=LIVE).returncode
     if code == 0 or (code == 2 and request.arguments.detailed_exitcode):
         return code
     raise BinaryFailedError(f"{binary.title} failed to {command} (exit {code}).", "Its own message is above.")

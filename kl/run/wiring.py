@@ -18,9 +18,11 @@ from kl.core.api.endpoint import Role
 from kl.core.api.holds import RUN_PARAM, SOFT_LOCK_PARAM, TICKET_PARAM
 from kl.core.api.run_tokens import IssueRunToken
 from kl.terraform import backend as backends
-from kl.terraform import datadir, http_locks, plan_backend, planfile
+from kl.terraform import datadir, http_locks
 from kl.terraform.backend import Backend, OurBackend
 from kl.terraform.binaries.binary import Binary
+from kl.terraform.driver import Terraform, without_cli_args
+from kl.terraform.planfile import PlanFile
 
 _IDENTITY = ("client_certificate_pem", "client_private_key_pem")
 
@@ -51,13 +53,13 @@ def one_slice(run_id: str) -> Wiring:
 
 
 @contextmanager
-def for_plan(context: Context, wiring: Wiring, path: Path, *, saved: bool) -> Iterator[dict[str, str]]:
-    """The environment in which to plan into `path`. A `saved` plan gets the backend settings of `_to_save`."""
+def for_plan(context: Context, wiring: Wiring, path: Path, *, saved: bool) -> Iterator[Terraform]:
+    """The binary, set up to plan into `path`. A `saved` plan gets the backend settings of `_to_save`."""
     backend = context.our_backend
     role = Role.PLAN if wiring.run_id else Role.READ
     with _environment(context, wiring, role, context.binary) as env, ExitStack() as stack:
         if backend is None:
-            yield env
+            yield context.terraform(env)
             return
         record = _without_credentials(backend) if _holds_credentials(backend) else {}
         # The server tells the binary's read of a slice from later reads by the lock that comes just before it.
@@ -74,27 +76,27 @@ def for_plan(context: Context, wiring: Wiring, path: Path, *, saved: bool) -> It
         if record:
             private = stack.enter_context(datadir.private_data_dir(backend.data_dir, record))
             env = datadir.environment_for(private, context.directory, env)
-        yield env
-    if saved and not planfile.is_encrypted(path):
-        plan_backend.change(path, _to_save(context, backend, wiring, encrypted=False))
+        yield context.terraform(env)
+    if saved and not PlanFile(path).is_encrypted():
+        PlanFile(path).change_backend(_to_save(context, backend, wiring, encrypted=False))
 
 
 @contextmanager
-def for_apply(context: Context, wiring: Wiring, path: Path, binary: Binary) -> Iterator[dict[str, str]]:
-    """The environment in which to apply `path`. That must be kl's own copy, since its backend may be changed."""
+def for_apply(context: Context, wiring: Wiring, path: Path, binary: Binary) -> Iterator[Terraform]:
+    """The binary, set up to apply `path`. That must be kl's own copy, since its backend may be changed."""
     backend = context.our_backend
     with _environment(context, wiring, Role.APPLY, binary) as env:
-        if backend and not planfile.is_encrypted(path):
+        if backend and not PlanFile(path).is_encrypted():
             _make_applicable(backend, wiring, path, env)
         elif backend and backend.protocol == "http":
             # These fill whatever the plan has left unset.
             env |= _as_variables(http_locks.settings(backend, wiring.lock_query))
-        yield env
+        yield context.terraform(env, binary)
 
 
-def for_show(context: Context) -> dict[str, str]:
-    """The environment in which to read a plan, which calls no backend."""
-    return _for_one_step(binary_environment.without_token(context))
+def for_show(context: Context, binary: Binary) -> Terraform:
+    """The binary, set up to read a plan, which calls no backend."""
+    return context.terraform(binary_environment.without_token(context), binary)
 
 
 @contextmanager
@@ -115,7 +117,7 @@ def _environment(context: Context, wiring: Wiring, role: Role, binary: Binary) -
 
 def _for_one_step(env: Mapping[str, str]) -> dict[str, str]:
     """kl has read TF_CLI_ARGS already, and the binary's hints on next steps would name a temporary file."""
-    return planfile.without_cli_args(env) | {"TF_IN_AUTOMATION": "1"}
+    return without_cli_args(env) | {"TF_IN_AUTOMATION": "1"}
 
 
 def _holds_credentials(backend: Backend) -> bool:
@@ -190,7 +192,7 @@ def _to_save(context: Context, backend: OurBackend, wiring: Wiring, *, encrypted
 
 def _make_applicable(backend: OurBackend, wiring: Wiring, path: Path, env: Mapping[str, str]) -> None:
     """Have the plan use the run token and lock its own state, whoever made it and wherever."""
-    config = plan_backend.settings_in(path)
+    config = PlanFile(path).backend_settings()
     if backend.cloud:
         settings = _without_credentials(backend)
     else:
@@ -202,7 +204,7 @@ def _make_applicable(backend: OurBackend, wiring: Wiring, path: Path, env: Mappi
             settings |= http_locks.settings(backend)
         settings |= _slice_address(backend, wiring)
     if any(config.get(name) != value for name, value in settings.items()):
-        plan_backend.change(path, settings)
+        PlanFile(path).change_backend(settings)
 
 
 def _as_variables(settings: Mapping[str, str]) -> dict[str, str]:

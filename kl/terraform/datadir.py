@@ -7,13 +7,13 @@ import json
 import os
 import shlex
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from kl.errors import InvalidInputError
+from kl.terraform import scratch
 from kl.terraform.backend import RECORD
 
 _PREFIX = "kl-data-"
@@ -31,8 +31,7 @@ def private_data_dir(data_dir: Path, settings: Mapping[str, Any]) -> Iterator[Pa
     except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
         raise InvalidInputError(f"{data_dir} holds no initialized backend.", "Run `kl init` first.") from None
     parent = data_dir if os.access(data_dir, os.W_OK) else None
-    with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent) as name:
-        private = Path(name)
+    with scratch.folder(_PREFIX, parent) as private:
         for entry in data_dir.absolute().iterdir():
             if entry.name != RECORD and not entry.name.startswith(_PREFIX):
                 (private / entry.name).symlink_to(entry, target_is_directory=entry.is_dir())

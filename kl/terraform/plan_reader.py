@@ -1,8 +1,6 @@
 """Getting a saved plan's changes: from the file itself where that is safe, and otherwise through `show -json`."""
 
-import zipfile
-import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,43 +9,35 @@ from typing import Literal
 from kl.plan import file_reader
 from kl.plan.json_reader import read_plan
 from kl.plan.model import Plan
-from kl.terraform import planfile
-from kl.terraform.binaries.binary import Binary
+from kl.terraform.driver import Terraform
+from kl.terraform.planfile import PlanFile
 
 Reader = Literal["auto", "show"]
 
 
-def read_directly(path: Path, family: str | None, source: str, warn: Callable[[str], None]) -> Plan | None:
+def read_directly(
+    file: PlanFile, family: str | None, warn: Callable[[str], None], source: str = "The plan"
+) -> Plan | None:
     """None for an encrypted plan, an untested release, or anything else that is not recognised."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = file_reader.Members(*map(archive.read, ("tfplan", "tfstate", "tfconfig/modules.json")))
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError):
-        return None
-    return file_reader.read_members(members, family, source, warn)
+    members = file.members()
+    return file_reader.read_members(members, family, source, warn) if members else None
 
 
 @dataclass
 class PlanSource:
-    """A saved plan, with all that `show -json` needs in case it has to run.
+    """A saved plan, with what `show -json` needs in case it has to run. `variables` are -var and -var-file flags."""
 
-    `variables` are the -var and -var-file flags that `show` takes, and `global_flags` go before the command.
-    """
-
+    terraform: Terraform
     path: Path
-    binary: Binary
-    directory: Path
-    env: Mapping[str, str]
     variables: Sequence[str] = ()
-    global_flags: Sequence[str] = ()
 
     @cached_property
     def json(self) -> bytes:
         """The full JSON, which starts every provider. It holds secrets in clear: never log, store or send it."""
-        return planfile.show_json(self.binary, self.path, self.directory, self.env, self.variables, self.global_flags)
+        return self.terraform.show(self.path, self.variables)
 
     def read(self, reader: Reader, warn: Callable[[str], None], source: str = "The plan") -> Plan:
-        plan = None
-        if reader == "auto" and file_reader.is_tested(self.binary.version, self.binary.family):
-            plan = read_directly(self.path, self.binary.family, source, warn)
+        binary, plan = self.terraform.binary, None
+        if reader == "auto" and file_reader.is_tested(binary.version, binary.family):
+            plan = read_directly(PlanFile(self.path), binary.family, warn, source)
         return plan or read_plan(self.json, source, warn, unedited=True)

@@ -6,28 +6,39 @@ A plan is a zip, or under OpenTofu's encryption a JSON envelope. The binaries ig
 import shutil
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
+from google.protobuf.message import DecodeError
 
-from kl.core import atomic
+from kl.core import atomic, files
 from kl.core.api.slices import Scope
-from kl.errors import BinaryFailedError, InvalidInputError
-from kl.plan.file_reader import VALUE_MSGPACK, PlanField
+from kl.errors import InvalidInputError
+from kl.plan import file_reader, schema
 from kl.plan.pending_baseline import Pending
-from kl.plan.protobuf import Message
-from kl.terraform import runner
-from kl.terraform.variables import through_environment
-
-if TYPE_CHECKING:
-    from kl.terraform.binaries.binary import Binary
+from kl.terraform import scratch
 
 FORMAT = 1
-_MEMBER, _KEY = "kilolock.json", "kilolock"
-# Field numbers in the binaries' planfile.proto.
-_BACKEND_TYPE, _BACKEND_CONFIG, _BACKEND_WORKSPACE = 1, 2, 3
+_PLAN, _STATE, _MODULES, _NOTE = "tfplan", "tfstate", "tfconfig/modules.json", "kilolock.json"
+_NOTE_KEY = "kilolock"
+# A plan holds its changes and two states, each of which may be as large as a document.
+_MAX_UNPACKED = 3 * files.MAX_DOCUMENT
+# What the libraries raise for bytes that are not what they expect.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    DecodeError,
+    msgspec.DecodeError,
+    EOFError,
+    LookupError,
+    ValueError,
+    RuntimeError,
+    OverflowError,
+)
 
 
 class Basis(msgspec.Struct, frozen=True):
@@ -65,6 +76,7 @@ class SavedPlan(NamedTuple):
     backend_config: Mapping[str, Any] = {}
     errored: bool = False
     workspace: str = "default"
+    targets: Sequence[str] = ()
 
 
 class _Format(msgspec.Struct):
@@ -78,112 +90,179 @@ class _Envelope(msgspec.Struct):
     kilolock: msgspec.Raw = msgspec.Raw()
 
 
-def is_plan(path: Path) -> bool:
-    """Whether this is a saved plan, as opposed to its JSON or anything else."""
-    try:
-        return path.is_file() and bool(read(path))
-    except (InvalidInputError, OSError):
-        return False
+@contextmanager
+def temporary() -> Iterator[Path]:
+    """A private place for a plan, which holds secrets in clear."""
+    with scratch.folder("kl-plan-") as folder:
+        path = folder / "plan"
+        path.touch(0o600)
+        yield path
 
 
-def require_file(path: Path) -> None:
-    if not path.is_file():
-        what = "is a directory" if path.is_dir() else "is not a regular file" if path.exists() else "does not exist"
-        hint = "Use --chdir DIR to work in a directory." if path.is_dir() else "Save one with `kl plan --out FILE`."
-        raise InvalidInputError(f"The plan file {path} {what}.", hint)
+@dataclass(frozen=True)
+class PlanFile:
+    """The only code that opens a saved plan. If `path` is kl's copy, messages name the file that it is `shown_as`."""
 
+    path: Path
+    shown_as: Path | None = None
 
-def read(path: Path, shown_as: Path | None = None) -> SavedPlan:
-    require_file(path)
-    name = shown_as or path
-    try:
-        return _read_envelope(path, name) if is_encrypted(path) else _read_zip(path, name)
-    except (zipfile.BadZipFile, zlib.error, msgspec.DecodeError, EOFError, LookupError, ValueError, RuntimeError):
-        raise InvalidInputError(
-            f"{name} is not a saved plan, or is damaged or cut off.",
-            "Give the file that `kl plan --out FILE` wrote, byte for byte; its JSON cannot be applied.",
-        ) from None
+    @property
+    def name(self) -> str:
+        return str(self.shown_as or self.path)
 
+    def is_plan(self) -> bool:
+        """Whether this is a saved plan, as opposed to its JSON or anything else."""
+        try:
+            return bool(self.read())
+        except (InvalidInputError, OSError):
+            return False
 
-def _read_zip(path: Path, name: Path) -> SavedPlan:
-    with zipfile.ZipFile(path) as archive:
-        plan = Message(archive.read("tfplan"))
-        metadata = _metadata(archive.read(_MEMBER), name) if _MEMBER in archive.namelist() else None
-        basis = metadata.basis if metadata else msgspec.json.decode(archive.read("tfstate") or b"{}", type=Basis)
-    backend = plan.message(PlanField.BACKEND)
-    packed = backend.message(_BACKEND_CONFIG).data(VALUE_MSGPACK)
-    config = msgspec.msgpack.decode(packed, type=dict[str, Any] | None) if packed else None
-    if basis and not metadata:
-        basis = Basis(basis.serial, basis.lineage)  # A state document's `version` is that of its format.
-    if not (version := plan.text(PlanField.VERSION)):
-        raise ValueError("every plan names its release")
-    return SavedPlan(
-        encrypted=False,
-        metadata=metadata,
-        version=version,
-        basis=basis,
-        backend_type=backend.text(_BACKEND_TYPE),
-        backend_config=config or {},
-        workspace=backend.text(_BACKEND_WORKSPACE) or "default",
-        errored=bool(plan.number(PlanField.ERRORED)),
-    )
+    def is_encrypted(self) -> bool:
+        """For a file known to be a plan."""
+        with self.path.open("rb") as file:
+            return file.read(2) != b"PK"
 
+    def copy_to(self, path: Path) -> "PlanFile":
+        self._require_file()
+        shutil.copyfile(self.path, path)
+        return PlanFile(path, self.shown_as or self.path)
 
-def _read_envelope(path: Path, name: Path) -> SavedPlan:
-    envelope = msgspec.json.decode(path.read_bytes(), type=_Envelope)
-    if envelope.lineage is not None:
-        raise InvalidInputError(f"{name} is an encrypted state, not a plan.", "Save a plan with `kl plan --out FILE`.")
-    metadata = _metadata(bytes(envelope.kilolock), name) if envelope.kilolock else None
-    return SavedPlan(True, metadata, metadata.version if metadata else None, metadata.basis if metadata else None)
+    def read(self) -> SavedPlan:
+        self._require_file()
+        with self._refusing_damage():
+            return self._read_envelope() if self.is_encrypted() else self._read_zip()
 
+    def save(self, metadata: Metadata, destination: Path) -> None:
+        """Put the note into a fresh plan and copy it to `destination`, whole or not at all, with mode 0600."""
+        note = msgspec.json.encode(metadata)
+        if self.is_encrypted():
+            envelope = msgspec.json.decode(files.read_bytes(self.path), type=dict[str, msgspec.Raw])
+            self.path.write_bytes(msgspec.json.encode(envelope | {_NOTE_KEY: msgspec.Raw(note)}))
+        else:
+            with zipfile.ZipFile(self.path, "a", zipfile.ZIP_DEFLATED) as archive:
+                archive.writestr(_NOTE, note)
+        with atomic.writing(destination) as target, self.path.open("rb") as source:
+            shutil.copyfileobj(source, target)
 
-def _metadata(data: bytes, path: Path) -> Metadata:
-    if msgspec.json.decode(data, type=_Format).format != FORMAT:
-        raise InvalidInputError(f"{path} was saved by a newer kl.", "Upgrade kl here, or plan again.")
-    return msgspec.json.decode(data, type=Metadata)
+    def members(self) -> file_reader.Members | None:
+        """None for an encrypted plan, or one that is laid out in a way that kl does not know."""
+        try:
+            with self._open() as archive:
+                return file_reader.Members(*(_member(archive, name) for name in (_PLAN, _STATE, _MODULES)))
+        except _DAMAGE:
+            return None
 
+    # The rest is for plans that are not encrypted.
 
-def is_encrypted(plan_path: Path) -> bool:
-    """For a file known to be a plan."""
-    with plan_path.open("rb") as file:
-        return file.read(2) != b"PK"
+    def prior_state(self) -> bytes:
+        """The state that the plan starts from, as refreshed. It holds secrets in clear."""
+        with self._refusing_damage(), self._open() as archive:
+            return _member(archive, _STATE)
 
+    def backend_settings(self) -> dict[str, Any]:
+        with self._refusing_damage(), self._open() as archive:
+            return _settings(schema.Header.FromString(_member(archive, _PLAN)))
 
-def save(plan_path: Path, metadata: Metadata, destination: Path) -> None:
-    """Put the note into a fresh plan and copy it to `destination`, whole or not at all, with mode 0600."""
-    note = msgspec.json.encode(metadata)
-    if is_encrypted(plan_path):
-        envelope = msgspec.json.decode(plan_path.read_bytes(), type=dict[str, msgspec.Raw])
-        plan_path.write_bytes(msgspec.json.encode(envelope | {_KEY: msgspec.Raw(note)}))
-    else:
-        with zipfile.ZipFile(plan_path, "a", zipfile.ZIP_DEFLATED) as archive:
-            archive.writestr(_MEMBER, note)
-    with atomic.writing(destination) as target, plan_path.open("rb") as source:
-        shutil.copyfileobj(source, target)
+    def change_backend(self, settings: Mapping[str, Any]) -> None:
+        """`apply` uses the plan's backend settings, and ignores the directory's.
 
+        A setting of None is left to its environment variable. One that this release does not have is ignored.
+        """
+        with self._refusing_damage(), self._open() as archive:
+            header = schema.Header.FromString(_member(archive, _PLAN))
+            old = _settings(header)
+            new = {name: settings.get(name, value) for name, value in old.items()}
+            if new == old:
+                return
+            header.backend.config.msgpack = msgspec.msgpack.encode(new)
+            with (
+                atomic.writing(self.path, durable=False) as stream,
+                zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as changed,
+            ):
+                changed.writestr(_PLAN, header.SerializeToString())
+                for name in archive.namelist():
+                    if name != _PLAN:
+                        with archive.open(name) as source, changed.open(name, "w", force_zip64=True) as target:
+                            shutil.copyfileobj(source, target)
 
-def without_cli_args(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if not name.startswith("TF_CLI_ARGS")}
+    def _require_file(self) -> None:
+        path = self.path
+        if not path.is_file():
+            what = "is a directory" if path.is_dir() else "is not a regular file" if path.exists() else "does not exist"
+            hint = "Use --chdir DIR to work in a directory." if path.is_dir() else "Save one with `kl plan --out FILE`."
+            raise InvalidInputError(f"The plan file {self.name} {what}.", hint)
+        files.require_size(path.stat().st_size, self.name)
 
+    @contextmanager
+    def _refusing_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except _DAMAGE:
+            raise InvalidInputError(
+                f"{self.name} is not a saved plan, or is damaged or cut off.",
+                "Give the file that `kl plan --out FILE` wrote, byte for byte; its JSON cannot be applied.",
+            ) from None
 
-def show_json(
-    binary: "Binary",
-    plan_path: Path,
-    cwd: Path,
-    env: Mapping[str, str],
-    variables: Sequence[str] = (),
-    global_flags: Sequence[str] = (),
-) -> bytes:
-    """A plan's JSON. It holds secrets in clear: never log, store or send it.
+    @contextmanager
+    def _open(self) -> Iterator[zipfile.ZipFile]:
+        with zipfile.ZipFile(self.path) as archive:
+            listed = archive.infolist()
+            # Other methods unpack with no bound, and Python would seek to any offset that it is given.
+            methods = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+            if any(each.compress_type not in methods or each.header_offset < 0 for each in listed):
+                raise zipfile.BadZipFile
+            # The binary would open the same zip, and might pick the other of two members with one name.
+            if len(listed) != len(set(archive.namelist())):
+                raise zipfile.BadZipFile
+            sizes = [each.file_size for each in listed]
+            files.require_size(max(sizes, default=0), f"A part of {self.name}, unpacked,")
+            files.require_size(sum(sizes), f"{self.name}, unpacked,", _MAX_UNPACKED)
+            yield archive
 
-    `variables` are -var and -var-file flags, which the binary may need to find a key or a module.
-    """
-    argv: list[str | Path] = [binary.path, *global_flags, "show", "-json", "-no-color", plan_path.absolute()]
-    done = runner.run(argv, cwd=cwd, env=through_environment("show", variables, without_cli_args(env)), capture=True)
-    if done.returncode:
-        reason = done.stderr.decode(errors="replace").strip()[-2000:]
-        raise BinaryFailedError(
-            f"{binary.title} cannot read the plan.\n{reason}",
-            "A plan needs the binary that made it, its providers (`kl init`) and, if it is encrypted, its key.",
+    def _read_zip(self) -> SavedPlan:
+        with self._open() as archive:
+            header = schema.Header.FromString(_member(archive, _PLAN))
+            metadata = self._metadata(_member(archive, _NOTE)) if _NOTE in archive.namelist() else None
+            if metadata:
+                basis = metadata.basis
+            else:
+                state = msgspec.json.decode(_member(archive, _STATE) or b"{}", type=Basis)
+                basis = Basis(state.serial, state.lineage)  # A state document's `version` is that of its format.
+        if not header.release:
+            raise ValueError("every plan names its release")
+        return SavedPlan(
+            encrypted=False,
+            metadata=metadata,
+            version=header.release,
+            basis=basis,
+            backend_type=header.backend.type,
+            backend_config=_settings(header),
+            workspace=header.backend.workspace or "default",
+            errored=header.errored,
+            targets=tuple(header.targets),
         )
-    return done.stdout
+
+    def _read_envelope(self) -> SavedPlan:
+        envelope = msgspec.json.decode(self.path.read_bytes(), type=_Envelope)
+        if envelope.lineage is not None:
+            raise InvalidInputError(
+                f"{self.name} is an encrypted state, not a plan.", "Save a plan with `kl plan --out FILE`."
+            )
+        metadata = self._metadata(bytes(envelope.kilolock)) if envelope.kilolock else None
+        return SavedPlan(True, metadata, metadata.version if metadata else None, metadata.basis if metadata else None)
+
+    def _metadata(self, data: bytes) -> Metadata:
+        if msgspec.json.decode(data, type=_Format).format != FORMAT:
+            raise InvalidInputError(f"{self.name} was saved by a newer kl.", "Upgrade kl here, or plan again.")
+        return msgspec.json.decode(data, type=Metadata)
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> bytes:
+    """It is read in pieces, since `archive.read` would unpack a member that understates its size before it checks."""
+    with archive.open(name) as member:
+        return files.read_stream(member, name)
+
+
+def _settings(header: Any) -> dict[str, Any]:
+    packed = header.backend.config.msgpack
+    return (msgspec.msgpack.decode(packed, type=dict[str, Any] | None) if packed else None) or {}

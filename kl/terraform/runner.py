@@ -37,11 +37,15 @@ _WITNESS = "read line"
 
 
 class Completed(NamedTuple):
-    """The streams are empty unless they were captured. A death by signal N gives 128 + N."""
+    """The streams are empty unless they were captured. A death by signal N gives 128 + N.
+
+    `hid_error` tells that the binary reported an error and yet exited as if all were well. `returncode` is then 1.
+    """
 
     returncode: int
     stdout: bytes
     stderr: bytes
+    hid_error: bool = False
 
 
 class Cancellation:
@@ -112,9 +116,8 @@ class _Child:
                 (os.killpg if self.detached else os.kill)(self._process.pid, number)
 
     def _tell_watcher(self, line: str) -> None:
-        if self._watcher and self._watcher.stdin:
-            with suppress(OSError, ValueError):
-                os.write(self._watcher.stdin.fileno(), f"{line}\n".encode())
+        if self._watcher:
+            streams.tell(self._watcher, line)
 
 
 class _State:
@@ -200,12 +203,14 @@ def signals() -> Iterator[None]:
 @contextmanager
 def shielded() -> Iterator[None]:
     """Let a clean-up finish. A signal that arrives meanwhile is only noted."""
-    step = int(_on_main_thread())
-    _state.shields += step
+    if not _on_main_thread():  # Only that one is ever unwound by a signal.
+        yield
+        return
+    _state.shields += 1
     try:
         yield
     finally:
-        _state.shields -= step
+        _state.shields -= 1
 
 
 def colour_flags(*, stdout_to_stderr: bool) -> list[str]:
@@ -219,23 +224,23 @@ def run(
     *,
     cwd: Path,
     env: Mapping[str, str],
-    capture: bool = False,
-    stdout_to_stderr: bool = False,
+    output: streams.Output = streams.LIVE,
+    input: bytes | None = None,
+    listeners: Mapping[int, streams.Listener] | None = None,
     cancellation: Cancellation | None = None,
-    sink: streams.Sink | None = None,
 ) -> Completed:
     """Run a program to its end. Raises InterruptedRunError if a signal kept it from starting or from succeeding.
 
-    With a `sink`, each line of output goes there instead.
+    `input` is for captured output only. `listeners` hear the streams, by descriptor, wherever they go.
     """
     with signals(), shielded(), ExitStack() as stack:
         check_interrupt()
-        if capture:
-            stdout = stderr = subprocess.PIPE
-        else:
-            stdout, stderr = streams.live(stack, 2 if stdout_to_stderr else 1, sink)
+        stdout, stderr = streams.connect(stack, output, listeners or {})
+        # Of several programs that run side by side, none may read what is typed, or die with the terminal.
+        in_background = output.sink is not None and not _on_main_thread()
+        stdin = subprocess.DEVNULL if output.capture or in_background else None
         # A CI runner may give a job a terminal, but nobody types there, and it signals the whole group twice.
-        attended = not env.get("CI") and _has_terminal()
+        attended = not (env.get("CI") or in_background) and _has_terminal()
         child = _Child(stack, cancellation, detached=_POSIX and not attended)
         try:
             with _hangup_ignored():
@@ -243,7 +248,7 @@ def run(
                     argv,
                     cwd=cwd,
                     env=env,
-                    stdin=subprocess.DEVNULL if capture else None,
+                    stdin=stdin if input is None else subprocess.PIPE,
                     stdout=stdout,
                     stderr=stderr,
                     start_new_session=child.detached,
@@ -258,11 +263,14 @@ def run(
         try:
             if interrupted() or (cancellation and cancellation.requested):
                 child.interrupt()
-            out, err = process.communicate()
+            out, err = process.communicate(input)
         finally:
             child.needs_no_interrupt()
             _state.children.discard(child)
         code = process.returncode
+        if output.capture:
+            for stream, listener in (listeners or {}).items():
+                listener(out if stream == streams.STDOUT else err)
         if cancellation:
             cancellation.cut_short = code not in (0, 1) or child.forced_out
         if code:

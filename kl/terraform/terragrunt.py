@@ -14,6 +14,7 @@ from kl.errors import BinaryFailedError, BinaryNotFoundError
 from kl.terraform import backend as backends
 from kl.terraform.backend import Backend
 from kl.terraform.binaries.versions import Family
+from kl.terraform.streams import CAPTURED
 
 # With this set, a stand-in does not plan. It prints an `Invocation` after the marker instead.
 DESCRIBE_VARIABLE = "KL_DESCRIBE_PLAN"
@@ -126,7 +127,7 @@ def _run(directory: Path, environ: Mapping[str, str], words: list[str], enough: 
     name = f"kl-{family_of(directory, environ)}"
     stand_in = shutil.which(name, path=os.pathsep.join([os.path.dirname(sys.argv[0]), os.path.dirname(sys.executable)]))
     env = {**environ, "TG_TF_PATH": stand_in or name, "TG_NON_INTERACTIVE": "true", "TG_NO_COLOR": "true"}
-    done = runner.run([terragrunt, *words], cwd=directory, env=env, capture=True)
+    done = runner.run([terragrunt, *words], cwd=directory, env=env, output=CAPTURED)
     if done.returncode and not (enough and enough in done.stdout):
         raise BinaryFailedError(
             f"Terragrunt failed in {directory}:\n{done.stderr.decode(errors='replace').strip()[-2000:]}",

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-import zipfile
+from dataclasses import replace
 
 import msgspec
 import pytest
@@ -13,7 +13,9 @@ from kl.errors import InvalidInputError
 from kl.plan import file_reader
 from kl.plan.json_reader import read_plan
 from kl.terraform.binaries.binary import Binary
+from kl.terraform.driver import Terraform
 from kl.terraform.plan_reader import PlanSource, read_directly
+from kl.terraform.planfile import PlanFile
 from tests.support import tools
 from tests.support.hcl_text import block, call, expand, forget, moved, output, r, write_files
 from tests.support.plans import EXPECTED, recorded
@@ -114,13 +116,13 @@ class Directory:
 
     def plan(self, *flags, expect=0):
         self.run("plan", "-out=plan", *map(expand, flags), expect=expect)
-        return PlanSource(self.path / "plan", self.binary, self.path, self.env)
+        return PlanSource(Terraform(self.binary, self.path, self.env), self.path / "plan")
 
     def compare(self, *flags):
         source = self.plan(*flags)
         shown = source.read("show", pytest.fail)
         for family in (self.binary.family, None):
-            direct = read_directly(source.path, family, "plan", pytest.fail)
+            direct = read_directly(PlanFile(source.path), family, pytest.fail)
             assert direct is not None, flags
             assert meaning(direct) == meaning(shown), flags
         self.kinds |= kinds(shown)
@@ -201,14 +203,9 @@ def small(tmp_path_factory):
     return here.plan()
 
 
-def members_of(source):
-    with zipfile.ZipFile(source.path) as archive:
-        return file_reader.Members(*map(archive.read, ("tfplan", "tfstate", "tfconfig/modules.json")))
-
-
 def test_auto_starts_no_binary_and_show_does(small, tmp_path):
     missing = Binary(tmp_path / "missing", "terraform", "1.15.5")
-    source = PlanSource(small.path, missing, tmp_path, {})
+    source = PlanSource(Terraform(missing, tmp_path, {}), small.path)
     plan = source.read("auto", pytest.fail)
     assert plan.exact == 1
     assert "Hunter2" not in repr(plan.changes)
@@ -228,7 +225,7 @@ def test_auto_starts_no_binary_and_show_does(small, tmp_path):
     ],
 )
 def test_what_no_tested_release_writes_is_left_to_show(small, old, new):
-    members = members_of(small)
+    members = PlanFile(small.path).members()
     assert file_reader.read_members(members, "terraform", "plan", pytest.fail)
     changed = members._replace(plan=members.plan.replace(old, new, 1))
     assert file_reader.read_members(changed, "terraform", "plan", pytest.fail) is None
@@ -236,18 +233,18 @@ def test_what_no_tested_release_writes_is_left_to_show(small, old, new):
 
 def test_the_fallback_is_show(small, tmp_path):
     path = shutil.copy(small.path, tmp_path / "plan")
-    newer = Binary(small.binary.path, "tofu", "1.12.0")
-    source = PlanSource(path, newer, small.directory, small.env)
+    newer = Binary(small.terraform.binary.path, "tofu", "1.12.0")
+    source = PlanSource(replace(small.terraform, binary=newer), path)
     assert source.read("auto", pytest.fail).exact == 1
     assert "json" in vars(source)
     path.write_text('{"meta": {}, "encrypted_data": "AAAA", "encryption_version": "v0"}')
-    assert read_directly(path, "tofu", "plan", pytest.fail) is None
+    assert read_directly(PlanFile(path), "tofu", pytest.fail) is None
 
 
 @settings(max_examples=300)
 @given(part=st.sampled_from(file_reader.Members._fields), at=st.floats(0, 1), patch=st.binary(max_size=3))
 def test_damage_gives_a_plan_or_the_fallback_and_never_a_crash(small, part, at, patch):
-    members = members_of(small)
+    members = PlanFile(small.path).members()
     data = getattr(members, part)
     start = int(at * len(data))
     damaged = members._replace(**{part: data[:start] + patch + data[start + 1 :]})

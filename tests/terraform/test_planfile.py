@@ -6,7 +6,7 @@ import pytest
 
 from kl.errors import InvalidInputError
 from kl.terraform import planfile
-from kl.terraform.planfile import Basis, Metadata
+from kl.terraform.planfile import Basis, Metadata, PlanFile
 from tests.support import tools
 from tests.support.processes import clean_env, run
 
@@ -30,7 +30,7 @@ def plan(bare_plan, tmp_path):
 
 
 def test_a_bare_plan_tells_its_version_backend_and_state(plan):
-    saved = planfile.read(plan)
+    saved = PlanFile(plan).read()
     assert (saved.metadata, saved.version, saved.backend_type, saved.basis) == (None, "1.11.5", "local", Basis())
 
 
@@ -40,8 +40,8 @@ def test_the_note_comes_back_from_a_private_file(plan, tmp_path, encrypted):
         plan.write_text(json.dumps(ENVELOPE))
     out = tmp_path / "out"
     out.touch(0o666)
-    planfile.save(plan, NOTE, out)
-    saved = planfile.read(out)
+    PlanFile(plan).save(NOTE, out)
+    saved = PlanFile(out).read()
     assert (saved.metadata, saved.basis, saved.encrypted) == (NOTE, NOTE.basis, encrypted)
     assert out.stat().st_mode & 0o777 == 0o600
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "plan"]
@@ -51,7 +51,7 @@ def test_a_newer_note_is_refused_by_name(plan):
     with zipfile.ZipFile(plan, "a") as archive:
         archive.writestr("kilolock.json", '{"format": 2, "family": []}')
     with pytest.raises(InvalidInputError, match="saved by a newer kl"):
-        planfile.read(plan)
+        PlanFile(plan).read()
 
 
 @pytest.mark.parametrize(
@@ -68,6 +68,6 @@ def test_a_newer_note_is_refused_by_name(plan):
 def test_what_is_not_a_plan_is_refused_by_name(plan, change, message):
     plan.write_bytes(change(plan.read_bytes()))
     with pytest.raises(InvalidInputError) as refusal:
-        planfile.read(plan)
+        PlanFile(plan).read()
     assert message in refusal.value.message + refusal.value.hint
-    assert not planfile.is_plan(plan)
+    assert not PlanFile(plan).is_plan()

@@ -6,6 +6,7 @@ import sys
 from kl.cli.run import flags, plan_apply
 from kl.cli.stand_in import pass_through
 from kl.cli.stand_in.reporter import CancelledError, Reporter
+from kl.client import commands
 from kl.terraform import terragrunt
 from kl.terraform.binaries.versions import Family
 from kl.terraform.flags import Command
@@ -22,7 +23,7 @@ def run(family: Family, command: Command, words: list[str]) -> int:
     if arguments.json and command != "plan" and not (arguments.plan_file or arguments.auto_approve):
         # The binary refuses this before it reads anything, and does so in its own JSON.
         refused = [command, "-json", "-auto-approve=false"]
-        return pass_through.without_token(context, refused, replace_process=True)
+        return commands.execute(context, refused)
     try:
         return plan_apply.run(line, context, Reporter)
     except CancelledError:

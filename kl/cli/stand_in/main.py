@@ -5,6 +5,7 @@ from importlib import import_module
 
 from kl.cli import failures
 from kl.cli.stand_in import pass_through
+from kl.client import commands
 from kl.errors import InterruptedRunError, KlError, UsageError
 from kl.terraform import cli_args, command_line, workdir
 from kl.terraform.binaries.probe import PROBE_ANSWER, PROBE_VARIABLE
@@ -34,13 +35,13 @@ def _dispatch(family: Family, args: list[str]) -> int:
     usable = directory if directory and os.path.isdir(directory) else None
     # With anything else before the command, or no such directory, the binary prints its usage, version or an error.
     if len(global_flags) > (usable is not None):
-        return pass_through.without_token(pass_through.open_context(family, usable or "."), args, replace_process=True)
+        return commands.execute(pass_through.open_context(family, usable or "."), args)
     command = words[0] if words else ""
     if command not in ("init", *_GUARDED) or command_line.only_prints_usage(words):
-        context = pass_through.open_context(family, usable or ".", few_requests=True)
-        return pass_through.execute(context, global_flags, words, replace_process=True)
+        context = pass_through.open_context(family, usable or ".")
+        return commands.execute(context, args)
     if any(map(command_line.only_prints_usage, cli_args.implied(command, os.environ).values())):
-        return pass_through.without_token(pass_through.open_context(family, usable or "."), args, replace_process=True)
+        return commands.execute(pass_through.open_context(family, usable or "."), args)
     if usable:
         workdir.enter(usable)
     if command == "init":

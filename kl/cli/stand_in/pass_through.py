@@ -3,13 +3,11 @@
 People run these many times a minute, so this path loads neither Typer nor Rich.
 """
 
-import os
-import signal
-import sys
 from functools import partial
 from pathlib import Path
 
 from kl.cli import chdir, failures
+from kl.client import commands
 from kl.client.context import Context
 from kl.errors import UsageError
 from kl.terraform import command_line
@@ -33,10 +31,10 @@ def is_wanted(args: list[str]) -> bool:
 
 
 def main(args: list[str]) -> int:
-    return failures.reported(lambda: run(args, replace_process=True))
+    return failures.reported(lambda: run(args))
 
 
-def run(args: list[str], *, replace_process: bool = False) -> int:
+def run(args: list[str]) -> int:
     """`kl validate` and its like. kl takes its own options out, and the binary gets the rest as it was typed."""
     directory, words = chdir.split(args)
     chosen, words = _take_options(words)
@@ -45,10 +43,9 @@ def run(args: list[str], *, replace_process: bool = False) -> int:
         terraform_bin=chosen.get("terraform-bin"),
         iac_version=chosen.get("iac-version"),
         warn=failures.warn,
-        few_requests=True,
     )
     global_flags = [f"-chdir={directory}"] if directory else []
-    return execute(context, global_flags, words, replace_process=replace_process)
+    return commands.execute(context, [*global_flags, *words])
 
 
 def _take_options(words: list[str]) -> tuple[dict[str, str], list[str]]:
@@ -70,12 +67,9 @@ def open_context(
     server: str | None = None,
     terraform_bin: str | None = None,
     iac_version: str | None = None,
-    few_requests: bool = False,
 ) -> Context:
     """The stand-in's name decides the family. A binary that the settings name is used only if it is of that family."""
-    opened = partial(
-        Context, Path(directory), server=server, iac_version=iac_version, warn=failures.warn, few_requests=few_requests
-    )
+    opened = partial(Context, Path(directory), server=server, iac_version=iac_version, warn=failures.warn)
     context = opened(terraform_bin=terraform_bin)
     named = context.settings.bin
     if named and Finder(context.directory, context.environ, failures.warn).family_of(named.value) == family:
@@ -83,28 +77,3 @@ def open_context(
     if terraform_bin:
         raise UsageError(f"--terraform-bin does not name a {family} binary.", "Use the other stand-in, or `kl`.")
     return opened(terraform_bin=family)
-
-
-def execute(context: Context, global_flags: list[str], words: list[str], *, replace_process: bool) -> int:
-    if not command_line.opens_backend(words):
-        return without_token(context, [*global_flags, *words], replace_process=replace_process)
-    from kl.client import state_reads
-
-    if state_reads.attempt(context, [*global_flags, *words]):
-        return 0
-    from kl.client import commands
-
-    return commands.execute(context, [*global_flags, *words])
-
-
-def without_token(context: Context, words: list[str], *, replace_process: bool) -> int:
-    argv = [str(context.binary.path), *words]
-    if replace_process and os.name == "posix":
-        sys.stderr.flush()
-        # Python ignores these two, and the binary would inherit that.
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(number, signal.SIG_DFL)
-        os.execve(argv[0], argv, context.environ)
-    import subprocess
-
-    return subprocess.call(argv, env=context.environ)

@@ -8,6 +8,11 @@ from pathlib import Path
 from typing import Literal
 
 Series = tuple[int, int]
+# By these, tfenv, tofuenv, tenv, mise and asdf are told a version that overrides their files.
+MANAGER_VARIABLES: dict[Literal["terraform", "tofu"], tuple[str, ...]] = {
+    "terraform": ("TFENV_TERRAFORM_VERSION", "MISE_TERRAFORM_VERSION", "ASDF_TERRAFORM_VERSION"),
+    "tofu": ("TOFUENV_TOFU_VERSION", "MISE_OPENTOFU_VERSION", "ASDF_OPENTOFU_VERSION"),
+}
 
 
 @dataclass(frozen=True)
@@ -16,11 +21,23 @@ class Binary:
     family: Literal["terraform", "tofu"]
     version: str
     reason: str = ""
+    # A script or a version manager's program, which may start another release in another directory.
+    is_shim: bool = False
 
     @property
     def title(self) -> str:
         """Such as `OpenTofu 1.11.5`."""
         return f"{'OpenTofu' if self.family == 'tofu' else 'Terraform'} {self.version}"
+
+    @property
+    def shim_variables(self) -> dict[str, str]:
+        """What holds a version manager's shim to this release, in any directory."""
+        return dict.fromkeys(MANAGER_VARIABLES[self.family], self.version) if self.is_shim else {}
+
+    @property
+    def goes_on_after_bad_variables(self) -> bool:
+        """`plan` and `refresh` report a bad -var or variable file, and then use the default values."""
+        return self.family == "terraform" and self.version.partition("-")[0] in [f"1.15.{patch}" for patch in range(6)]
 
     @property
     def reads_tofu_files(self) -> bool:

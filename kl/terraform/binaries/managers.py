@@ -4,15 +4,13 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+from kl.core.files import MAX_TEXT, read_bytes
 from kl.core.text import decode_text
+from kl.terraform.binaries.binary import MANAGER_VARIABLES
 from kl.terraform.binaries.pins import Pin, parse_pin, read_mise_config, read_tool_versions, read_version_file
 from kl.terraform.binaries.versions import Family
 
 _VERSION_FILES: dict[Family, str] = {"terraform": ".terraform-version", "tofu": ".opentofu-version"}
-_OVERRIDES: dict[Family, tuple[str, ...]] = {
-    "terraform": ("TFENV_TERRAFORM_VERSION", "MISE_TERRAFORM_VERSION", "ASDF_TERRAFORM_VERSION"),
-    "tofu": ("TOFUENV_TOFU_VERSION", "MISE_OPENTOFU_VERSION", "ASDF_OPENTOFU_VERSION"),
-}
 _DEFAULTS: dict[Family, tuple[str, ...]] = {
     "terraform": ("TFENV_TERRAFORM_DEFAULT_VERSION",),
     "tofu": ("TOFUENV_TOFU_DEFAULT_VERSION",),
@@ -37,12 +35,12 @@ def requested(directory: Path, families: tuple[Family, ...], environ: Mapping[st
     A variable overrides the version in a file, but not the family: someone who exports TFENV_TERRAFORM_VERSION for
     other projects still gets OpenTofu beside an `.opentofu-version`.
     """
-    if len(families) == 1 and (overridden := _from_variables(_OVERRIDES, families, environ)):
+    if len(families) == 1 and (overridden := _from_variables(MANAGER_VARIABLES, families, environ)):
         return overridden
     if in_files := _from_files(directory, families, environ, warn):
         family = in_files[0][0]
-        return _from_variables(_OVERRIDES, (family,), environ) or in_files
-    return _from_variables(_OVERRIDES, families, environ) or _from_variables(_DEFAULTS, families, environ)
+        return _from_variables(MANAGER_VARIABLES, (family,), environ) or in_files
+    return _from_variables(MANAGER_VARIABLES, families, environ) or _from_variables(_DEFAULTS, families, environ)
 
 
 def _from_variables(
@@ -88,4 +86,4 @@ def _mise_files(folder: Path, environ: Mapping[str, str]) -> Iterator[Path]:
 
 
 def _text(path: Path) -> str:
-    return decode_text(path.read_bytes(), str(path)) if os.path.isfile(path) else ""
+    return decode_text(read_bytes(path, MAX_TEXT), str(path)) if os.path.isfile(path) else ""

@@ -4,8 +4,10 @@ Only a real binary's answer is cached. A version manager's shim starts another r
 """
 
 import contextlib
+import mmap
 import os
 import re
+import subprocess
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -43,18 +45,17 @@ def probe(path: Path, directory: Path, environ: Mapping[str, str]) -> Binary:
         entry = _cache_entry(path)
         cached = _read(entry)
         banner = _BANNER.match(cached)
+        is_shim = banner is None and (cached == _SHIM or not _is_real(path))
         if banner is None:
             banner = _ask(path, directory, environ)
             if cached != _SHIM:
-                _write(entry, banner[0] if _is_real(path) else _SHIM)
+                _write(entry, _SHIM if is_shim else banner[0])
     except OSError as error:
         raise BinaryNotFoundError(f"cannot be run: {error.strerror}") from None
-    return Binary(path, "tofu" if banner[1] == "OpenTofu" else "terraform", banner[2])
+    return Binary(path, "tofu" if banner[1] == "OpenTofu" else "terraform", banner[2], is_shim=is_shim)
 
 
 def _ask(path: Path, directory: Path, environ: Mapping[str, str]) -> re.Match[str]:
-    import subprocess
-
     env = {name: value for name, value in environ.items() if not name.startswith(("TF_CLI_ARGS", "TF_LOG"))}
     try:
         done = subprocess.run(
@@ -79,8 +80,6 @@ def _ask(path: Path, directory: Path, environ: Mapping[str, str]) -> re.Match[st
 
 
 def _is_real(path: Path) -> bool:
-    import mmap
-
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             return content[:2] != b"#!" and any(content.rfind(package) >= 0 for package in _MAIN_PACKAGES)

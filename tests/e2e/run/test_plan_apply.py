@@ -8,7 +8,7 @@ from itertools import product
 import pytest
 
 from kl.core.api import holds
-from kl.terraform import planfile
+from kl.terraform.planfile import PlanFile
 from tests.support import tools
 from tests.support.documents import document, thing
 from tests.support.processes import free_port, wait_for
@@ -158,7 +158,7 @@ def test_a_backend_that_locks_by_post_goes_on_doing_so(make_stack):
         stack.env[f"TF_HTTP_{verb.upper()}_ADDRESS"] = f"{stack.server.url}/v1/state-{verb}/{stack.state}"
         stack.env[f"TF_HTTP_{verb.upper()}_METHOD"] = "POST"
     stack.kl("plan", "-out=plan.out", "--soft-lock-id=pr")
-    config = planfile.read(stack.directory / "plan.out").backend_config
+    config = PlanFile(stack.directory / "plan.out").read().backend_config
     assert (config["lock_method"], config["unlock_method"]) == ("POST", "POST")
     stack.tf("apply", "plan.out")
     assert (stack.count(), holders(stack)) == (1, [])

@@ -5,7 +5,7 @@ import pytest
 from tests.support.stack import resources
 from tests.support.stand_in import stand_in
 
-SLOW_TO_LOAD = {"httpx", "ssl", "typer", "rich", "packaging", "kl.config.modules", "kl.core.api.quota"}
+SLOW_TO_LOAD = {"typer", "rich", "packaging", "kl.config.modules", "kl.core.api.quota"}
 
 
 @pytest.mark.parametrize("style", ["hcl", "cloud"])

@@ -1,0 +1,52 @@
+"""Noticing that the binary has reported an error, whatever its exit code says.
+
+Terraform 1.15.0 to 1.15.5 report a variable file that they cannot read, go on with the defaults, and exit 0.
+"""
+
+import re
+from collections.abc import Callable
+
+from kl.terraform.streams import STDERR, STDOUT, Listener
+
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
+# An error starts after an empty line or, in colour, after the top of its box. Only stderr is searched, because values
+# and warnings, which go to stdout, may hold the same text.
+_AS_TEXT = re.compile("(?:\n\n|╷\n│ )Error: ".encode())
+# Under -json, errors are events on stdout.
+_AS_EVENT = re.compile(rb'\n\{"@level":"error"')
+# Enough to find a match that is split between two reads, with its colour codes.
+_OVERLAP = 256
+
+
+def without_colour(text: bytes) -> bytes:
+    return _COLOUR.sub(b"", text)
+
+
+def excerpt(stderr: bytes) -> str:
+    """The end of what the binary said, for a message."""
+    return without_colour(stderr).decode(errors="replace").strip()[-2000:]
+
+
+class ErrorWatch:
+    """Give the binary's output to `listeners`. `on_error` is called once, as soon as an error is seen."""
+
+    def __init__(self, *, json_events: bool, on_error: Callable[[], None] | None = None) -> None:
+        self.saw_error = False
+        self._on_error = on_error
+        self.listeners = {STDERR: self._listener(_AS_TEXT)}
+        if json_events:
+            self.listeners[STDOUT] = self._listener(_AS_EVENT)
+
+    def _listener(self, pattern: re.Pattern[bytes]) -> Listener:
+        recent = b"\n\n"
+
+        def listen(data: bytes) -> None:
+            nonlocal recent
+            text = recent + data
+            recent = text[-_OVERLAP:]
+            if not self.saw_error and pattern.search(without_colour(text)):
+                self.saw_error = True
+                if self._on_error:
+                    self._on_error()
+
+        return listen
