@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from kl.client.run_options import OPTIONS, RunOptions
 from kl.core.text import decode_text
 from kl.errors import InvalidInputError, UsageError
+from kl.terraform.terragrunt_cache import settings_folders
 
 FILE_NAME = ".kl.toml"
 KEYS = {
@@ -68,7 +69,7 @@ def _place(name: str, setting: Setting) -> str:
 
 def load_settings(directory: Path, flags: Mapping[str, str | None], environ: Mapping[str, str]) -> Settings:
     """`flags` is keyed by the flag's own spelling, such as `--server`."""
-    files = find_files(directory)
+    files = find_files(directory, environ)
     contents = {str(file): read_file(file) for file in files}
 
     def pick(flag: str, variable: str, table: str, key: str) -> Setting | None:
@@ -107,9 +108,9 @@ def _as_text(value: Any) -> str | None:
     return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def find_files(directory: Path) -> list[Path]:
+def find_files(directory: Path, environ: Mapping[str, str]) -> list[Path]:
     """Nearest first."""
-    return list(filter(os.path.isfile, (folder / FILE_NAME for folder in (directory, *directory.parents))))
+    return list(filter(os.path.isfile, (folder / FILE_NAME for folder in settings_folders(directory, environ))))
 
 
 def read_file(path: Path) -> dict[str, dict[str, Any]]:

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,12 @@ import msgspec
 
 from kl.errors import BinaryFailedError, BinaryNotFoundError
 from kl.terraform import backend as backends
+from kl.terraform import runner
 from kl.terraform.backend import Backend
+from kl.terraform.binaries.resolve import Finder
 from kl.terraform.binaries.versions import Family
 from kl.terraform.streams import CAPTURED
+from kl.terraform.terragrunt_cache import UNIT_FILES
 
 # With this set, a stand-in does not plan. It prints an `Invocation` after the marker instead.
 DESCRIBE_VARIABLE = "KL_DESCRIBE_PLAN"
@@ -51,7 +55,7 @@ class _Rendered(msgspec.Struct):
 
 def is_unit(directory: Path, environ: Mapping[str, str]) -> bool:
     """A folder where the binary itself has been initialized is an ordinary stack, as is Terragrunt's own copy."""
-    has_config = any((directory / name).is_file() for name in ("terragrunt.hcl", "terragrunt.hcl.json"))
+    has_config = any((directory / name).is_file() for name in UNIT_FILES)
     is_copy = _CACHE in directory.parts or (directory / ".terragrunt-module-manifest").exists()
     return has_config and not is_copy and not backends.data_directory(directory, environ).exists()
 
@@ -65,7 +69,6 @@ def unit_backend(directory: Path, environ: Mapping[str, str]) -> Backend | None:
     data_dir = backends.data_directory(directory, environ)
     if rendered.remote_state and rendered.remote_state.backend:
         return backends.describe(rendered.remote_state.backend, rendered.remote_state.config or {}, data_dir, environ)
-    import tempfile
 
     with tempfile.TemporaryDirectory(prefix="kl-generated-") as folder:
         for number, file in enumerate((rendered.generate or {}).values()):
@@ -97,8 +100,6 @@ def family_of(directory: Path, environ: Mapping[str, str]) -> Family:
         stem = Path(name).name
         if "tofu" in stem or "terraform" in stem:
             return "tofu" if "tofu" in stem else "terraform"
-    from kl.terraform.binaries.resolve import Finder
-
     return Finder(directory, environ, lambda _: None).choose(None, None).family
 
 
@@ -115,8 +116,6 @@ def _binary_settings(directory: Path, environ: Mapping[str, str]) -> Iterator[st
 
 def _run(directory: Path, environ: Mapping[str, str], words: list[str], enough: bytes | None = None) -> bytes:
     """Terragrunt's stdout. If that holds `enough`, a later failure, such as a hook's, does not matter."""
-    from kl.terraform import runner
-
     path = os.pathsep.join(os.get_exec_path(environ))
     terragrunt = shutil.which("terragrunt", path=path)
     if terragrunt is None:

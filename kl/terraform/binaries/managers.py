@@ -9,6 +9,7 @@ from kl.core.text import decode_text
 from kl.terraform.binaries.binary import MANAGER_VARIABLES
 from kl.terraform.binaries.pins import Pin, parse_pin, read_mise_config, read_tool_versions, read_version_file
 from kl.terraform.binaries.versions import Family
+from kl.terraform.terragrunt_cache import settings_folders
 
 _VERSION_FILES: dict[Family, str] = {"terraform": ".terraform-version", "tofu": ".opentofu-version"}
 _DEFAULTS: dict[Family, tuple[str, ...]] = {
@@ -56,7 +57,7 @@ def _from_variables(
 
 
 def _from_files(directory: Path, families: tuple[Family, ...], environ: Mapping[str, str], warn: Warn) -> Choices:
-    for folder in (directory, *directory.parents):
+    for folder in settings_folders(directory, environ):
         for family in families:
             path = folder / _VERSION_FILES[family]
             if pin := read_version_file(_text(path), str(path)):

@@ -79,3 +79,19 @@ def test_a_fresh_checkout_names_its_state(tmp_path, server, tenant, style):
     if style == "generate":
         tree.run_all("apply")
         assert tree.kl("state", "status", "--json").json["resources"] == 1
+
+
+@pytest.mark.parametrize("cache", [None, "elsewhere"])
+def test_the_live_repositorys_settings_count_and_a_modules_never(tmp_path, server, tenant, cache):
+    tree = Tree(tmp_path, server, tenant, tools.TERRAFORM)
+    (tree.root / ".kl.toml").write_text('[check]\ncommand = ["false"]\n')
+    (tree.root / "modules/network/.kl.toml").write_text('[check]\ncommand = ["true"]\n')
+    (tree.root / "modules/network/.terraform-version").write_text("0.0.1\n")
+    unit = tree.root / "prod/network/terragrunt.hcl"
+    unit.write_text(
+        unit.read_text().replace("  source", '  include_in_copy = ["*/.kl.toml", "*/.terraform-v*"]\n  source')
+    )
+    env = tree.env | {"TG_TF_PATH": tree.stand_in} | ({"TG_DOWNLOAD_DIR": tmp_path / cache} if cache else {})
+    words = ["terragrunt", "run", "--working-dir", unit.parent, "--", "apply", "-auto-approve"]
+    assert "`false` refused the plan" in run(words, cwd=tmp_path / "home", env=env, expect=7).stderr
+    assert len(list(tmp_path.rglob("network/.kl.toml"))) == 2
