@@ -155,7 +155,8 @@ def _show_notes(found: list[Stack]) -> None:
 
 
 def _show_reader(reader: Reader) -> None:
-    place = f"{_shown(str(reader.path))}:{reader.line}: {reader.address}"
+    line = f":{reader.line}" if reader.line else ""
+    place = f"{_shown(str(reader.path))}{line}: {reader.address}"
     output.note("")
     if reader.status == "edited":
         output.note(f"{place} now reads {', '.join(reader.states)}.")

@@ -1,16 +1,20 @@
 """A whole migration: the preview of every stack, then the moves, several at a time."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
+from kl.client.binary_variables import hostname_of
 from kl.client.context import Context
 from kl.config.backend_block import backend_block
+from kl.config.generated import generator_of
 from kl.core.urls import split_address
-from kl.errors import InvalidInputError, NotFoundError
-from kl.migrate import moving, readers, stacks, storing, survey
+from kl.errors import InvalidInputError, KlError, NotFoundError
+from kl.migrate import moving, readers, stacks, stored_reads, storing, survey
+from kl.migrate.binary_calls import Directory
 from kl.migrate.model import Migration, Stack, Status
 from kl.migrate.readers import Reader
 from kl.run import migration_journal as journal
@@ -46,6 +50,9 @@ class Estate:
         self._roots = roots
         self.stacks = list(found)
         self.readers: list[Reader] = []
+        self._moves: dict[str, readers.Move] = {}
+        # The folder and address of each block that reads from the new server already.
+        self._edited_earlier: set[tuple[Path, str]] = set()
 
     def examine(self, *, dry_run: bool, edits_readers: bool) -> None:
         """Nothing is changed, except that what an interrupted run left half done is taken back."""
@@ -73,6 +80,38 @@ class Estate:
             if reader.status == "offered":
                 reader.status = "by_hand"
                 reader.reason = reader.reason or "its stack, or one that it reads, did not move"
+        for stack in self.stacks:
+            if stack.status in ("moved", "already_moved"):
+                self._link(stack)
+
+    def _link(self, stack: Stack) -> None:
+        """Have the server know what the stack reads now, and not only after its next apply."""
+        directory, missing = stack.context.directory, self._not_moved()
+        addresses = {r.address for r in self.readers if r.status == "edited" and r.path.parent == directory}
+        if stack.status == "moved":
+            addresses |= {address for folder, address in self._edited_earlier if folder == directory}
+        sources = {
+            (address, location): move.state_name
+            for address in addresses
+            for location, move in self._moves.items()
+            if move.state_name not in missing
+        }
+        try:
+            for name in self._state_names(stack) if sources else []:
+                version = stored_reads.relink(self._migration.server.api, name, directory, sources)
+                for each in stack.workspaces:
+                    each.version = version if version and each.state_name == name else each.version
+        except KlError as error:
+            stack.notes.append(f"Until its next apply, it is not listed as a reader of other states. {error.message}")
+
+    def _state_names(self, stack: Stack) -> list[str]:
+        if stack.workspaces:
+            return [each.state_name for each in stack.workspaces]
+        names = []
+        for workspace in Directory(self._migration, stack).workspaces():
+            with closing(stack.context.derive(workspace=workspace)) as context:
+                names.append(context.state_name)
+        return names
 
     def _move(self, stack: Stack) -> None:
         edited = self._possible_edits(stack)
@@ -121,11 +160,11 @@ class Estate:
         for folder in self._searched_folders():
             with suppress(OSError):
                 blocks += readers.blocks_in(folder)
-        if not blocks:
+        if not (blocks or any(each.reads for stack in self.stacks for each in stack.workspaces)):
             return
         server = self._migration.server
         earlier = storing.earlier_moves(server.api, self._migration.tenant)
-        moves = {location: readers.Move(name) for location, name in earlier.items()}
+        moves = self._moves = {location: readers.Move(name) for location, name in earlier.items()}
         for stack in self.stacks:
             for each in stack.workspaces:
                 # What an earlier attempt left on the server does not count while the stack still uses the old copy.
@@ -138,6 +177,8 @@ class Estate:
             by_http = not (owner and self._needs_http_password(owner))
             reader = readers.match(block, moves, server.server_url, by_http=by_http)
             if reader is None:
+                if hostname_of(server.server_url) in str(block.config):
+                    self._edited_earlier.add((block.path.parent, f"data.terraform_remote_state.{block.name}"))
                 continue
             self.readers.append(reader)
             if reader.replacement is None:
@@ -148,8 +189,25 @@ class Estate:
                 reader.reason = "it is in a module, or in a stack that is not part of this move"
             elif reader.path.is_symlink():
                 reader.reason = "its file is a link, which other stacks may share"
+            elif generator := generator_of(reader.path):
+                reader.reason = f"its file is written by {generator}"
             else:
                 reader.status = "offered"
+        for stack in self._with_status("ready"):
+            self.readers += self._readers_only_in_state(stack)
+
+    def _readers_only_in_state(self, stack: Stack) -> list[Reader]:
+        """The state also shows readers whose blocks kl did not find or understand, as in a downloaded module."""
+        directory = stack.context.directory
+        found = {(reader.path.parent, reader.address) for reader in self.readers} | self._edited_earlier
+        stack_folders = {each.context.directory for each in self.stacks}
+        in_modules = {address.rpartition(".")[2] for folder, address in found if folder not in stack_folders}
+        sources = defaultdict[str, set[str]](set)
+        for read in (read for each in stack.workspaces for read in each.reads if read.location in self._moves):
+            if not (read.name in in_modules if read.is_in_module else (directory, read.address) in found):
+                sources[read.address].add(self._moves[read.location].state_name)
+        reason = "only the stack's state shows it, and its block may be in a downloaded module"
+        return [Reader(directory, 0, each, "", sorted(names), None, reason=reason) for each, names in sources.items()]
 
     def _needs_http_password(self, stack: Stack) -> bool:
         """The binary has one TF_HTTP_PASSWORD for every `http` address. A stack that stays on GitLab needs it there."""

@@ -4,6 +4,7 @@ A `backend` block and a `terraform_remote_state` block mean the same state if th
 """
 
 import os
+import posixpath
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,14 @@ from kl.core.names import DEFAULT
 # Settings that name the account's container. Teams often keep them in a variable that is the same everywhere.
 CONTAINERS = ("bucket", "storage_account_name", "container_name", "hostname", "organization", "namespace", "conn_str")
 _IDENTIFYING = ("address", "key", "name", "path", "prefix", "schema_name", "secret_suffix", "workspaces", *CONTAINERS)
+# For object stores: the setting that names the folder of the workspaces, and its default. A setting that is called
+# `prefix` also goes before the default workspace's key.
+_WORKSPACE_FOLDERS = {
+    "s3": ("workspace_key_prefix", "env:"),
+    "oss": ("prefix", "env:"),
+    "cos": ("prefix", ""),
+}
+_DEFAULT_KEY = "terraform.tfstate"
 
 
 def location(kind: str, config: Mapping[str, Any], workspace: str, directory: Path) -> str:
@@ -27,10 +36,16 @@ def location(kind: str, config: Mapping[str, Any], workspace: str, directory: Pa
         path = setting("path", "terraform.tfstate")
         if workspace != DEFAULT:
             path = f"{setting('workspace_dir', 'terraform.tfstate.d')}/{workspace}/terraform.tfstate"
-        return os.path.normpath(directory / path)
-    if kind == "s3":
-        folder = "" if workspace == DEFAULT else f"{setting('workspace_key_prefix', 'env:')}/{workspace}/"
-        return f"s3://{setting('bucket')}/{folder}{setting('key')}"
+        return os.path.realpath(directory / path)
+    if kind in _WORKSPACE_FOLDERS:
+        name, default = _WORKSPACE_FOLDERS[kind]
+        # An empty prefix is not the same as none.
+        prefix = default if config.get(name) is None else setting(name)
+        if workspace != DEFAULT:
+            key = _joined(prefix, workspace, setting("key", _DEFAULT_KEY))
+        else:
+            key = _joined(prefix, setting("key", _DEFAULT_KEY)) if name == "prefix" else setting("key")
+        return f"{kind}://{setting('bucket')}/{key}"
     if kind == "gcs":
         return "gs://" + "/".join(
             filter(None, [setting("bucket"), setting("prefix").strip("/"), f"{workspace}.tfstate"])
@@ -46,11 +61,25 @@ def location(kind: str, config: Mapping[str, Any], workspace: str, directory: Pa
     if kind == "consul":
         return f"consul://{setting('path')}{suffix('-env:')}"
     if kind == "http":
-        return urls.without_credentials(setting("address")).partition("?")[0]
+        return _plain_url(urls.without_credentials(setting("address")).partition("?")[0])
     if kind in ("remote", "cloud"):
         name = _hosted_workspace(kind, config.get("workspaces"), workspace)
-        return f"{setting('hostname', 'app.terraform.io')}/{setting('organization')}/{name}"
+        return (
+            f"{setting('hostname', 'app.terraform.io').lower().removesuffix(':443')}/{setting('organization')}/{name}"
+        )
     return f"{kind}://" + "/".join(filter(None, [setting("bucket"), setting("prefix"), workspace, setting("key")]))
+
+
+def _joined(*parts: str) -> str:
+    """As Go's `path.Join`, with which the backends build a key."""
+    return posixpath.normpath("/".join(filter(None, parts)))
+
+
+def _plain_url(url: str) -> str:
+    scheme, separator, rest = url.partition("://")
+    host, slash, path = rest.partition("/")
+    port = {"http": ":80", "https": ":443"}.get(scheme.lower(), "")
+    return f"{scheme.lower()}{separator}{host.lower().removesuffix(port)}{slash}{path}" if separator else url
 
 
 def names_a_place(config: Mapping[str, Any]) -> bool:
@@ -71,4 +100,5 @@ def _hosted_workspace(kind: str, settings: Any, workspace: str) -> str:
         settings = settings[0]
     if kind == "cloud" or not isinstance(settings, dict):
         return workspace
-    return str(settings.get("name") or f"{settings.get('prefix') or ''}{workspace}")
+    prefix = str(settings.get("prefix") or "")
+    return str(settings.get("name") or prefix + workspace.removeprefix(prefix))

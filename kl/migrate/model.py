@@ -8,6 +8,7 @@ from typing import Literal
 
 from kl.client.context import Context
 from kl.errors import InterruptedRunError, KlError
+from kl.migrate.stored_reads import StoredRead
 from kl.terraform.variables import Variables
 
 # ready: it will move. staying: it keeps its backend, and only its `terraform_remote_state` blocks may be edited.
@@ -29,6 +30,7 @@ class Workspace:
     resources: int
     state_name: str = ""
     version: int | None = None
+    reads: list[StoredRead] = field(default_factory=list)
 
 
 @dataclass

@@ -11,7 +11,7 @@ from kl.core.api.endpoint import OfState
 from kl.core.names import DEFAULT, WORKSPACE, StateName
 from kl.core.workspaces import workspace_of
 from kl.errors import ConflictError, InvalidInputError, KlError
-from kl.migrate import locations, snapshots, stacks, storing
+from kl.migrate import locations, snapshots, stacks, stored_reads, storing
 from kl.migrate.binary_calls import Directory, is_on
 from kl.migrate.model import Migration, Stack, Workspace
 from kl.project import backend_blocks
@@ -64,6 +64,7 @@ def examine(migration: Migration, stack: Stack, *, dry_run: bool) -> None:
             new_name = _new_name(migration, name, template, has_others=len(names) > 1)
             workspace = Workspace(name, new_name, place, snapshot.fingerprint, snapshot.resources)
             workspace.state_name = stacks.state_name(template, new_name)
+            workspace.reads = list(stored_reads.reads_in(snapshot.data, context.directory))
             stack.workspaces.append(workspace)
             if not stack.encrypted:
                 storing.store(api, workspace, snapshot, dry_run=True)
@@ -140,7 +141,8 @@ def _target(stack: Stack, template: str) -> str:
         name = StateName.parse(each.state_name)
         if workspace_of(name) is None:
             raise InvalidInputError(
-                f"The workspace {each.name} cannot be reached as {name}.", "Rename it so that it has no '--' in it."
+                f"The workspace {each.name} cannot be reached as {name}.",
+                "Give it a name that neither holds '--' nor starts with '-'.",
             )
     return template
 
@@ -154,6 +156,11 @@ def _add_notes(stack: Stack) -> None:
         )
     if stack.backend == "http" and any(name.startswith("TF_HTTP_") for name in stack.context.environ):
         stack.notes.append("Unset the old TF_HTTP_* variables afterwards, in CI too: the new backend would read them.")
+    if WORKSPACE in stack.target:
+        stack.notes.append(
+            "A job that runs `init` before it selects a workspace needs kl, kl-terraform or kl-tofu for that. "
+            "With plain Terraform or OpenTofu, set TF_WORKSPACE instead."
+        )
     if stack.backend == "local":
         stack.notes.append(
             "The old state files stay where they are. Move them away afterwards, or a fresh `init` offers to copy them."

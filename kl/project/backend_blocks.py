@@ -7,6 +7,7 @@ from kl.client.binary_variables import hostname_of
 from kl.client.context import Context
 from kl.config import hcl, mentions
 from kl.config.backend_block import backend_block
+from kl.config.generated import generator_of
 from kl.core import urls, workspaces
 from kl.core.names import DEFAULT, WORKSPACE, StateName, split_template
 from kl.errors import KlError, UsageError
@@ -60,12 +61,22 @@ def change(context: Context, server_url: str, state: str) -> dict[Path, bytes]:
     directory, tofu = context.directory, context.binary.family == "tofu"
     new = text(server_url, state)
     if block := backend_block(directory, tofu=tofu):
+        _require_hand_written(block.path, new)
         return {block.path: _replaced(block.path, new)}
     path = directory / "backend.tf"
     if tofu and path.with_suffix(".tofu").exists():
         path = path.with_suffix(".tofu")
+    _require_hand_written(path, new)
     present = path.read_bytes() + b"\n" if path.exists() else b""
     return {path: present + f"terraform {{\n  {new}\n}}\n".encode()}
+
+
+def _require_hand_written(path: Path, new: str) -> None:
+    if generator := generator_of(path):
+        raise KlError(
+            f"{path.name} is written by {generator}, which would put the old backend back.",
+            f"Have it generate this block. Then `kl init -migrate-state` copies the state:\n  {new}",
+        )
 
 
 def _replaced(path: Path, new: str) -> bytes:

@@ -9,7 +9,7 @@ from kl.client import commands, run_access, settings
 from kl.client.context import Context
 from kl.config.backend_block import BackendBlock, backend_block
 from kl.core import atomic, urls
-from kl.core.api import platform, states
+from kl.core.api import cloud_workspaces, platform, states
 from kl.core.api.endpoint import Empty, OfState, Role
 from kl.core.api.run_tokens import IssueRunToken
 from kl.core.names import DEFAULT, WORKSPACE, covers, split_template
@@ -81,7 +81,7 @@ def _run_init(context: Context, words: Sequence[str], *, stdout_to_stderr: bool,
     backend = context.our_backend
     if backend and backend.cloud and backend.cloud.prefix:
         cloud = backend.cloud
-        if not cloud.workspace and not as_typed:
+        if not cloud.workspace and not (as_typed and (moves or _selects_by_itself(context, cloud, flags))):
             selection["TF_WORKSPACE"] = _any_workspace(context, cloud)
             cloud = cloud._replace(workspace=cloud.prefix + selection["TF_WORKSPACE"])
         if cloud.workspace:
@@ -93,6 +93,20 @@ def _run_init(context: Context, words: Sequence[str], *, stdout_to_stderr: bool,
     )
     with runner.signals(), access as env:
         return context.terraform(env | selection).pass_through(words, Output(stdout_to_stderr=stdout_to_stderr))
+
+
+def _selects_by_itself(context: Context, cloud: Cloud, flags: InitFlags) -> bool:
+    """Whether Terraform's `init` needs no help: it selects the only workspace, and stops where there are more or none.
+
+    On other backends it starts in "default", so pipelines run `init` first and `workspace select` afterwards.
+    """
+    if not flags.uses_backend:
+        return True
+    try:
+        listed = context.api.call(cloud_workspaces.listing(cloud.organization), Empty()).data
+    except KlError:
+        return True  # Terraform meets the same failure, and reports it in its own words.
+    return sum(each.attributes.name.startswith(cloud.prefix) for each in listed) == 1
 
 
 def _any_workspace(context: Context, cloud: Cloud) -> str:

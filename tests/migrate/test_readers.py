@@ -101,3 +101,32 @@ def test_a_database_may_come_from_the_environment(tmp_path, config, location, na
 
 def test_a_wholly_computed_place_is_reported(tmp_path):
     assert outcome(tmp_path, 'backend = "local"\nconfig = { path = var.file }', {"/a": "t/default/a"}) == BY_HAND
+
+
+@pytest.mark.parametrize(
+    ("kind", "stack", "read"),
+    [
+        ("s3", {"key": "net", "workspace_key_prefix": ""}, {"key": "prod/net"}),
+        ("s3", {"key": "net", "workspace_key_prefix": None}, {"key": "env:/prod/net"}),
+        ("s3", {"key": "./a//net", "workspace_key_prefix": "w"}, {"key": "w/prod/a/net"}),
+        ("oss", {}, {"prefix": "env:/prod"}),
+        ("cos", {"prefix": "a/"}, {"prefix": "a", "key": "prod/terraform.tfstate"}),
+        ("azurerm", {"key": "net"}, {"key": "netenv:prod"}),
+        ("http", {"address": "https://git.example/s/Net"}, {"address": "https://u:p@Git.example:443/s/Net"}),
+        (
+            "remote",
+            {"workspaces": {"prefix": "n-"}},
+            {"hostname": "App.terraform.io", "workspaces": {"name": "n-prod"}},
+        ),
+    ],
+)
+def test_two_spellings_of_one_place(tmp_path, kind, stack, read):
+    moves = {locations.location(kind, stack, "prod", tmp_path): "t/prod/net"}
+    assert outcome(tmp_path, f'backend = "{kind}"\nconfig = {json.dumps(read)}', moves) == "t/prod/net"
+
+
+def test_a_local_state_that_is_read_through_a_link(tmp_path):
+    (tmp_path / "current").symlink_to("net")
+    moves = {locations.location("local", {}, "default", tmp_path / "net"): "t/prod/net"}
+    body = 'backend = "local"\nconfig = { path = "current/terraform.tfstate" }'
+    assert outcome(tmp_path, body, moves) == "t/prod/net"

@@ -1,12 +1,17 @@
 """Each kind of old backend, and the way back out."""
 
 import json
+import shutil
 
 import psycopg
+import pytest
 
+from kl.core.api import links
+from kl.core.api.endpoint import OfState
 from tests.support import tools
 from tests.support.cloud import host, use_token
 from tests.support.estate import Estate, GitLab, backend, reader
+from tests.support.processes import KL, run
 from tests.support.runs import encryption
 from tests.support.server import Server
 
@@ -104,3 +109,37 @@ def test_an_encrypted_state_stays_encrypted(tmp_path, server, tenant):
     assert "encrypted_data" in estate.stored("default/app")
     assert old.items() <= estate.files().items()
     estate.kl("app", "plan", "-detailed-exitcode")
+
+
+def test_readers_are_linked_at_once_or_reported_and_generated_files_stay(estate, server, tenant):
+    header, read = "// GENERATED AUTOMATICALLY DO NOT EDIT\n", reader("db", "local", 'path = "../db/terraform.tfstate"')
+    estate.build("db", PLAIN)
+    estate.write(".vendor/lookup/main.tf", read.replace('"db"', '"hidden"'))
+    estate.build("app", read + USES + 'module "lookup" {\n  source = "../.vendor/lookup"\n}\n')
+    estate.build("generated", header + backend("local") + read)
+    generated = estate.files("generated/*")
+
+    moved = estate.migrate(".", "--yes", "--json", expect=1)
+    assert [stack["status"] for stack in moved.json["stacks"]] == ["moved", "moved", "failed"]
+    assert "is written by a generator" in moved.stderr
+    assert estate.files("generated/*") == generated
+    assert [(each["address"], each["status"]) for each in moved.json["readers"]] == [
+        ("data.terraform_remote_state.db", "edited"),
+        ("data.terraform_remote_state.db", "by_hand"),
+        ("module.lookup.data.terraform_remote_state.hidden", "by_hand"),
+    ]
+    (link,) = server.api.call(links.READERS, OfState(f"{tenant}/default/db")).links
+    assert (link.reader, link.outdated) == (f"{tenant}/default/app", [])
+    estate.kl("app", "plan", "-detailed-exitcode")
+
+
+@pytest.mark.parametrize("workspaces", [["dev", "prod"], ["prod"]])
+def test_a_pipeline_still_runs_init_before_it_selects(estate, workspaces):
+    estate.build("app", NAMED, *workspaces)
+    estate.migrate("app", "--yes", "--no-proof")
+    fresh = shutil.copytree(estate.root / "app", estate.root / "fresh", ignore=shutil.ignore_patterns("*terraform*"))
+    steps = [["init", "-input=false"], ["workspace", "select", "prod"], ["plan", "-detailed-exitcode"]]
+    if len(workspaces) == 1:
+        del steps[1]
+    for words in steps:
+        run([f"{KL}-terraform", *words], cwd=fresh, env=estate.env)
