@@ -46,7 +46,7 @@ STOP_FACTOR = 1.25
 # Makes kl report the time that it spends on the baseline. Two whole applies differ by more than that from noise alone.
 TIMING_THE_BASELINE = """
 import sys, time
-from kl.run import changed_runs
+from kl.changed import recording, selector
 def timed(step):
     def run(*args):
         start = time.perf_counter()
@@ -54,8 +54,8 @@ def timed(step):
         print("baseline step", time.perf_counter() - start, file=sys.stderr)
         return result
     return run
-for name in ("_snapshot", "pending_baseline", "record_baseline"):
-    setattr(changed_runs, name, timed(getattr(changed_runs, name)))
+for module, name in ((selector, "take_snapshot"), (recording, "pending"), (recording, "record")):
+    setattr(module, name, timed(getattr(module, name)))
 """
 
 

@@ -1,7 +1,6 @@
 """Asking the server which blocks differ from the baseline, and choosing what to plan."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 from kl.changed.report import Report
 from kl.changed.selection import reason_for, select
@@ -13,14 +12,7 @@ from kl.core.api.baselines import Difference
 from kl.errors import ForbiddenError, TooLargeError
 
 
-class Compared(NamedTuple):
-    """`version` is the version of the state that was compared."""
-
-    report: Report
-    version: int | None = None
-
-
-def compare(context: Context, snapshot: Snapshot, forced: Mapping[str, str], *, by_instance: bool) -> Compared:
+def compare(context: Context, snapshot: Snapshot, forced: Mapping[str, str], *, by_instance: bool) -> Report:
     """`forced` gives the reason for each block that is to be planned even if it does not differ."""
     keys = snapshot.keys
     request = baselines.Compare(
@@ -34,15 +26,15 @@ def compare(context: Context, snapshot: Snapshot, forced: Mapping[str, str], *, 
     try:
         found = context.api.call(baselines.COMPARE, request)
     except ForbiddenError:
-        return Compared(Report("comparing with the baseline needs the plan role"))
+        return Report("comparing with the baseline needs the plan role")
     except UnknownRouteError:
-        return Compared(Report("this server keeps no baselines"))
+        return Report("this server keeps no baselines")
     except TooLargeError:
-        return Compared(Report("the configuration has too many blocks to compare"))
+        return Report("the configuration has too many blocks to compare")
     if found.encrypted:
-        return Compared(Report("the state is encrypted, so the server cannot compare it"))
+        return Report("the state is encrypted, so the server cannot compare it")
     if found.last is None:
-        return Compared(Report(f"{context.state_name} has no baseline yet. Any whole apply through kl records one"))
+        return Report(f"{context.state_name} has no baseline yet. Any whole apply through kl records one")
 
     differing = {each.address: keys.if_stored.get(each.address) or reason_for(each) for each in found.differences}
     differing |= keys.always | dict(forced)
@@ -52,15 +44,15 @@ def compare(context: Context, snapshot: Snapshot, forced: Mapping[str, str], *, 
         if by_instance and each.cause == "for_each" and each.address not in keys.always and each.address not in forced
     ]
     owners = {address: str(unit) for address, unit in keys.repeated_by.items()}
-    report = Report(
+    return Report(
         blocks=len(keys.blocks),
-        selection=select(snapshot.reading, differing, _changed_keys(context, snapshot, candidates), owners),
+        chosen=select(snapshot.reading, differing, _changed_keys(context, snapshot, candidates), owners),
         gone=frozenset(each.address for each in found.differences if each.cause == "gone"),
         last=found.last,
         undoes={each.address: each.undoes for each in found.differences if each.undoes},
         rewritten=frozenset(each.address for each in found.differences if each.cause == "rows"),
+        version=found.version,
     )
-    return Compared(report, found.version)
 
 
 def _changed_keys(context: Context, snapshot: Snapshot, differences: Iterable[Difference]) -> dict[str, list[str]]:

@@ -2,18 +2,20 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 import msgspec
 
 from kl.changed.files import Files, Lookup
 from kl.changed.keys import blocks_by_lookup
-from kl.changed.report import Report, changed_blocks
+from kl.changed.report import Report
 from kl.changed.snapshot import Snapshot, checkout_of
 from kl.client.context import Context
 from kl.core.addresses import without_keys
 from kl.core.api import baselines
 from kl.core.api.baselines import Converged, Instances
+from kl.errors import InterruptedRunError, KlError
 from kl.plan.model import Plan
 from kl.plan.pending_baseline import Pending, Watched
 
@@ -23,43 +25,42 @@ _MOST_FOR_EACH = 10
 _LONGEST_KEY = 2000
 
 
-def of_whole_plan(snapshot: Snapshot, plan: Plan, *, refreshed: bool) -> Pending | None:
-    """None if a file was edited while the binary planned."""
-    keys = snapshot.keys
-    instances = _instances(snapshot, plan, keys.blocks)
-    converged = Converged(list(keys.blocks.values()), keys.sources, instances, whole=True, refreshed=refreshed)
-    return _pending(snapshot, converged)
+@contextmanager
+def never_failing(context: Context) -> Iterator[None]:
+    """An apply does not need its baseline, so no fault in recording one may stop it, or make it look failed."""
+    try:
+        yield
+    except InterruptedRunError:
+        raise
+    except Exception as error:
+        # Only kl's own messages are known to hold no secret.
+        cause = error.message if isinstance(error, KlError) else f"kl met an error of its own ({type(error).__name__})."
+        context.warn(f"This run is not recorded for --changed, which will plan more next time. {cause}")
 
 
-def of_changed_plan(
-    snapshot: Snapshot, plan: Plan, report: Report, version: int | None, *, targeted: bool, refreshed: bool
+def pending(
+    context: Context, snapshot: Snapshot, plan: Plan, report: Report | None, *, refreshed: bool
 ) -> Pending | None:
+    """What applying this plan will record. None if a file was edited while Terraform planned."""
+    with never_failing(context):
+        converged = _of_slice(snapshot, plan, report) if report and not report.everything else _of_all(snapshot, plan)
+        converged.refreshed = refreshed
+        return _pending(snapshot, converged)
+    return None
+
+
+def _of_all(snapshot: Snapshot, plan: Plan) -> Converged:
+    keys = snapshot.keys
+    return Converged(list(keys.blocks.values()), keys.sources, _instances(snapshot, plan, keys.blocks), whole=True)
+
+
+def _of_slice(snapshot: Snapshot, plan: Plan, report: Report) -> Converged:
     """The blocks that were chosen, and those that the plan only refreshed, whose rows the apply may rewrite."""
-    chosen = [address for address in report.selection.addresses if address not in report.gone]
+    chosen = [address for address in report.chosen.addresses if address not in report.gone]
     seen = {without_keys(change.address) for change in plan.changes} & snapshot.keys.blocks.keys()
-    settled = snapshot.reading.upstream(chosen) | seen
-    if targeted:
-        settled -= _uncertain_under_targets(snapshot, plan, report, settled)
-    blocks, sources = snapshot.reading.extract(sorted(settled))
-    instances = _instances(snapshot, plan, chosen, report.selection.instances)
-    converged = Converged(blocks, sources, instances, gone=sorted(report.gone), version=version, refreshed=refreshed)
-    return _pending(snapshot, converged)
-
-
-def _uncertain_under_targets(snapshot: Snapshot, plan: Plan, report: Report, blocks: Collection[str]) -> set[str]:
-    """Under -target, some binaries skip planned changes to outputs and to blocks that are no target."""
-    changed = changed_blocks(plan)
-    resources = {address for address in changed if not address.startswith("output.") and address in report.selection}
-
-    def is_certain(address: str) -> bool:
-        kind, _, name = address.partition(".")
-        if kind != "output":
-            return kind != "check" and (address in report.selection or address not in changed)
-        # A targeted apply stores a changed output only if it also changes a resource that the output reads.
-        follows = address not in changed or not resources.isdisjoint(snapshot.reading.upstream([address]))
-        return name in plan.output_changes and follows
-
-    return {address for address in blocks if not is_certain(address)}
+    blocks, sources = snapshot.reading.extract(sorted(snapshot.reading.upstream(chosen) | seen))
+    instances = _instances(snapshot, plan, chosen, report.chosen.instances)
+    return Converged(blocks, sources, instances, gone=sorted(report.gone), version=report.version)
 
 
 def _instances(
@@ -94,6 +95,11 @@ def record(context: Context, run_id: str, pending: Pending) -> None:
     A file may have changed since the plan: the apply wrote it, or this is another checkout. Whatever reads such a file
     may have been built from either content, and is left out.
     """
+    with never_failing(context):
+        _send(context, run_id, pending)
+
+
+def _send(context: Context, run_id: str, pending: Pending) -> None:
     files = Files(context.directory, context.data_dir)
     changed = [each for each in pending.watched if files.hash(Lookup(each.path, each.pattern)) != each.hash]
     converged = pending.converged

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from kl.changed.selection import Selection
+from kl.changed.selection import ChosenBlocks
 from kl.core.addresses import without_keys
 from kl.core.api.baselines import Applied
 from kl.core.text import one_line, plural
@@ -23,23 +23,26 @@ class Report:
     """`everything` is the reason why all is planned, as a clause. `blocks` counts those of the configuration.
 
     `undoes` has the blocks that are as they were before an apply, and `rewritten` those that another writer changed.
+    `version` is the version of the state that was compared. `replanned` says why an earlier plan was not enough.
     """
 
     everything: str = ""
     blocks: int = 0
-    selection: Selection = field(default_factory=Selection)
+    chosen: ChosenBlocks = field(default_factory=ChosenBlocks)
     gone: frozenset[str] = frozenset()
     last: Applied | None = None
     undoes: dict[str, Applied] = field(default_factory=dict)
     rewritten: frozenset[str] = frozenset()
+    version: int | None = None
+    replanned: str = ""
 
     @property
     def is_empty(self) -> bool:
-        return not self.everything and not self.selection.differing
+        return not self.everything and not self.chosen.differing
 
     @property
     def left_alone(self) -> int:
-        return 0 if self.everything else self.blocks - len(self.selection.addresses) + len(self.gone)
+        return 0 if self.everything else self.blocks - len(self.chosen.addresses) + len(self.gone)
 
     def headline(self) -> str:
         if self.everything:
@@ -47,7 +50,7 @@ class Report:
         if self.is_empty:
             since = f" since the apply {describe(self.last)}" if self.last else ""
             return f"Nothing has changed{since}."
-        differing, affected = len(self.selection.differing), len(self.selection.affected)
+        differing, affected = len(self.chosen.differing), len(self.chosen.affected)
         also = f", and {affected:,} that {'they affect' if differing > 1 else 'it affects'}" if affected else ""
         return f"Planning {plural(differing, 'changed block')}{also}."
 
@@ -55,14 +58,14 @@ class Report:
         return "" if self.everything else f"Left alone: {plural(self.left_alone, 'block')}. {OUTSIDE}"
 
     def reasons(self) -> dict[str, str]:
-        selection = self.selection
-        return selection.differing | {address: f"it reads {read}" for address, read in selection.affected.items()}
+        chosen = self.chosen
+        return chosen.differing | {address: f"it reads {read}" for address, read in chosen.affected.items()}
 
     def paragraphs(self, plan: Plan, quote: Quote) -> list[str]:
         """For a Markdown summary. `quote` makes a user's text inert."""
         if self.everything:
             return [f"`--changed` planned everything: {quote(self.everything)}", *self._warnings_in_bold(plan, quote)]
-        planned = plural(len(self.selection.addresses), "block")
+        planned = plural(len(self.chosen.addresses), "block")
         return [f"`--changed` planned {planned}. {self.footer()}", *self._warnings_in_bold(plan, quote)]
 
     def _warnings_in_bold(self, plan: Plan, quote: Quote) -> list[str]:
@@ -94,7 +97,7 @@ class Report:
         return {
             "everything": self.everything or None,
             "planned": self.reasons(),
-            "instances": self.selection.instances,
+            "instances": self.chosen.instances,
             "left_alone": self.left_alone,
             "undoes": [
                 {"address": address, "who": applied.who, "actor": applied.actor, "at": _moment(applied)}

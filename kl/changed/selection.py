@@ -101,7 +101,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Selection:
+class ChosenBlocks:
     """`differing` gives the reason for each block that differs, and `affected` a block that each other one reads.
 
     `instances` has the keys to plan of each call or resource that need not be planned in all of its instances.
@@ -124,7 +124,7 @@ def select(
     differing: Mapping[str, str],
     in_some_instances: Mapping[str, Collection[str]],
     repeated_by: Mapping[str, str],
-) -> Selection:
+) -> ChosenBlocks:
     """`in_some_instances` gives the instance keys that changed, for those of `differing` that differ in nothing else.
 
     `repeated_by` names the call or resource that has those keys.
@@ -134,15 +134,15 @@ def select(
     affected = {address: read for address, read in reading.downstream(dirty).items() if address not in dirty}
     # A block that is planned in full may change what any instance reads. So may the instances of another for_each.
     in_full = (dirty.keys() - narrow) | affected.keys()
-    spoilt = {repeated_by.get(address) for address in (*in_full, *reading.downstream(in_full))}
+    whole_owners = {repeated_by.get(address) for address in (*in_full, *reading.downstream(in_full))}
     members = defaultdict(list)
     for address in narrow:
         members[repeated_by[address]].append(address)
     for owner, addresses in members.items():
-        spoilt |= {repeated_by.get(address) for address in reading.downstream(addresses)} - {owner}
+        whole_owners |= {repeated_by.get(address) for address in reading.downstream(addresses)} - {owner}
     instances = {
         owner: sorted({key for address in addresses for key in in_some_instances[address]})
         for owner, addresses in sorted(members.items())
-        if owner not in spoilt
+        if owner not in whole_owners
     }
-    return Selection(dirty, affected, instances)
+    return ChosenBlocks(dirty, affected, instances)

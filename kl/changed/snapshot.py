@@ -12,10 +12,13 @@ from kl.changed.keys import keys_of
 from kl.changed.selection import Reading
 from kl.client import identity
 from kl.client.context import Context
+from kl.config.encryption import encrypts_state
 from kl.config.modules import Tree
 from kl.core.slicing.row_hashes import digest
 from kl.core.slicing.units import Unit
 from kl.errors import InvalidInputError
+from kl.scoped.scoped import tree_of
+from kl.terraform.arguments import Arguments
 
 
 class NoKeysError(Exception):
@@ -49,6 +52,15 @@ class Snapshot:
         if unit not in self._instances:
             self._instances[unit] = instance_hashes(self.code, self._binary, unit, self.keys.for_each_lookups[unit])
         return self._instances[unit]
+
+
+def take_snapshot(context: Context, arguments: Arguments) -> Snapshot:
+    """Raises NoKeysError for a run whose keys would not tell all that decides its plan."""
+    if arguments.unknown:
+        raise NoKeysError("kl does not know what one of Terraform's flags does")
+    if context.binary.family == "tofu" and encrypts_state(context.directory, context.environ):
+        raise NoKeysError("OpenTofu's encryption is on")
+    return Snapshot(context, tree_of(context), arguments.variables)
 
 
 def checkout_of(context: Context) -> str:

@@ -13,7 +13,7 @@ from kl.core.api.endpoint import OfState
 from kl.errors import BinaryFailedError, InterruptedRunError, InvalidInputError, KlError
 from kl.plan.findings import Finding, OutsideChange, changed_outside, find_drift, not_applied, only_undoes_drift
 from kl.plan.model import Plan
-from kl.run import applying, wiring
+from kl.run import commands, wiring
 from kl.run.job import Reporter, Request
 from kl.terraform import arguments, planfile, runner
 from kl.terraform.plan_reader import PlanSource
@@ -93,7 +93,7 @@ def accept_drift(
         with closing(open_(report.directory)) as context, variables.repeatable(context.directory) as flags:
             given = arguments.parse("plan", ["-refresh-only", "-input=false", *flags], context.environ)
             given.lock_timeout = lock_timeout or given.lock_timeout
-            outcome = applying.apply(context, Request(given, quiet=True), reporter)
+            outcome = commands.apply(context, Request(given, quiet=True), reporter)
         return replace(check(report.directory, open_, variables), accepted=changed_outside(outcome.plan))
     return report
 

@@ -1,7 +1,7 @@
 """A plan as Markdown for a pull request."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from kl.core import quota_text, rules
@@ -37,16 +37,16 @@ def markdown(
     state_name: str | None,
     stacks: Sequence[AffectedStack] = (),
     *,
-    notes: Callable[[Callable[[str], str]], Sequence[str]] | None = None,
+    notes: Sequence[str] = (),
+    failure: str = "",
 ) -> str:
     """Names and actions only. Long lists are cut, the least dangerous first, and say how much is left out.
 
-    `notes` gives paragraphs for the top. It is handed the function that makes a user's text inert.
+    `failure` and `notes` are paragraphs of Markdown for the top.
     """
     summary = wording.summarize(plan)
-    title = f"### Plan for {_code(state_name)}" if state_name else "### Plan"
-    head = f"{title}\n\n**{summary.headline}**\n\n{_quota(quota)}\n"
-    head += "".join(f"\n{note}\n" for note in (notes(_code) if notes else ()))
+    title = f"### Plan for {code(state_name)}" if state_name else "### Plan"
+    head = "\n\n".join(filter(None, [title, failure, f"**{summary.headline}**", _quota(quota), *notes])) + "\n"
     parts = []
     if quota and quota.broken_rules:
         parts.append(_Part(_heading("Broken rules", quota.broken_rules), list(map(_broken_rule, quota.broken_rules))))
@@ -54,7 +54,7 @@ def markdown(
     if renames := find_renames(plan):
         parts.append(_renames(renames))
     if stacks:
-        items = [f"- {_code(stack.state_name)} {wording.how_affected(stack, _code)}\n" for stack in stacks]
+        items = [f"- {code(stack.state_name)} {wording.how_affected(stack, code)}\n" for stack in stacks]
         parts.append(_Part(_heading("Affected stacks", stacks), items))
     parts += [_section(section) for section in summary.sections if not section.destructive]
     return head + "".join(map(_render, parts, _items_that_fit(parts, MAX_BYTES - _size(head))))
@@ -89,7 +89,7 @@ def _heading(title: str, items: Sequence[object]) -> str:
     return f"\n#### {title} ({len(items):,})\n\n"
 
 
-def _code(text: str) -> str:
+def code(text: str) -> str:
     """A code span, inside which Markdown, HTML, mentions and references are all inert."""
     text = single_line(text if len(text) <= _MAX_NAME else text[:_MAX_NAME] + "…")
     ticks = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
@@ -112,7 +112,7 @@ def _limits(reply: QuotaReply) -> str:
         matters = pattern is None or level.planned_delta or level.soft_exceeded or level.hard_exceeded
         if matters and (level.soft_limit is not None or level.hard_limit is not None):
             row = {
-                "Level": f"{name}, {_code(pattern.replace('|', '¦'))}" if pattern else name,
+                "Level": f"{name}, {code(pattern.replace('|', '¦'))}" if pattern else name,
                 "Now": f"{level.current:,}",
                 "Reserved": f"{level.reserved:,}" if level.reserved else "",
                 "Change": f"{level.planned_delta:+,}",
@@ -132,18 +132,18 @@ def _limits(reply: QuotaReply) -> str:
 def _broken_rule(broken: BrokenRule) -> str:
     rule, shown = broken.rule, broken.removals[:_REMOVALS_LISTED]
     outcome = "Overridden" if broken.overridden else "Refused"
-    lines = [f"- **{outcome}:** {_code(rules.as_flag(rule))}, set on {_code(rule.path)} by {_code(rule.set_by)}\n"]
-    lines += [f"  - {_code(removal.address)} ({removal.action})\n" for removal in shown]
+    lines = [f"- **{outcome}:** {code(rules.as_flag(rule))}, set on {code(rule.path)} by {code(rule.set_by)}\n"]
+    lines += [f"  - {code(removal.address)} ({removal.action})\n" for removal in shown]
     if broken.count > len(shown):
         lines.append(f"  - and {broken.count - len(shown):,} more\n")
     return "".join(lines)
 
 
 def _item(entry: Entry) -> str:
-    origin = f"{_code(entry.origin)} to " if entry.origin else ""
+    origin = f"{code(entry.origin)} to " if entry.origin else ""
     note = f" ({entry.note})" if entry.note else ""
-    details = entry.details(_code)
-    return f"- {origin}{_code(entry.address)}{note}{': ' if details else ''}{details}\n"
+    details = entry.details(code)
+    return f"- {origin}{code(entry.address)}{note}{': ' if details else ''}{details}\n"
 
 
 def _section(section: Section) -> _Part:

@@ -5,11 +5,16 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
+from kl.config.encryption import key_variables
+from kl.config.inputs import given_values, without_value
 from kl.errors import InvalidInputError
+from kl.run import wiring
 from kl.run.job import Job
 from kl.terraform import prompt, variables
 from kl.terraform.binaries.binary import Binary
+from kl.terraform.planfile import SavedPlan
 
 _FALSE = ("0", "f", "false")
 
@@ -33,8 +38,6 @@ def ask_for_missing(job: Job, binary: Binary, *, only: Callable[[str], bool] = b
     no_input = not arguments.input or context.environ.get("TF_INPUT", "").lower() in _FALSE
     if no_input or job.request.quiet or os.name != "posix":
         return
-    from kl.config.inputs import without_value
-
     for missing in without_value(context.directory, arguments.variables, context.environ, tofu=binary.reads_tofu_files):
         if not only(missing.name):
             continue
@@ -46,17 +49,16 @@ def ask_for_missing(job: Job, binary: Binary, *, only: Callable[[str], bool] = b
         context.environ = {**context.environ, f"TF_VAR_{missing.name}": answer}
 
 
-def ask_for_passphrases(job: Job, binary: Binary) -> None:
+def complete_for_saved_plan(job: Job, binary: Binary, saved: SavedPlan, path: Path) -> None:
     """A saved plan holds its variables, but an encrypted one cannot be opened without those that make its key."""
-    from kl.config.encryption import key_variables
+    if saved.encrypted:
+        ask_for_missing(job, binary, only=key_variables(job.context.directory, job.context.environ).__contains__)
+    elif job.arguments.variables and not binary.saved_plan_takes_variables:
+        _check_beside_saved_plan(job, binary, wiring.for_show(job.context, binary).show(path, job.arguments.variables))
 
-    ask_for_missing(job, binary, only=key_variables(job.context.directory, job.context.environ).__contains__)
 
-
-def check_beside_saved_plan(job: Job, binary: Binary, plan_json: bytes) -> None:
+def _check_beside_saved_plan(job: Job, binary: Binary, plan_json: bytes) -> None:
     """For a release that refuses -var with a saved plan. The plan's values are applied, so no other may be given."""
-    from kl.config.inputs import given_values
-
     given: dict[str, str | None] = {}
     with suppress(OSError, ValueError, InvalidInputError):
         given = given_values(job.arguments.variables, job.context.directory)

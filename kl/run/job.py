@@ -1,28 +1,29 @@
 """What a plan or an apply is asked to do, whom it reports to, and how it starts the binary."""
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
+from kl.changed.report import Report
 from kl.client.context import Context
 from kl.client.run_options import RunOptions
+from kl.config.encryption import encrypts_state
+from kl.core import unfinished_text
 from kl.core.api.holds import Holder
 from kl.core.api.reviews import Review
 from kl.core.api.slices import Scope
 from kl.core.api.states import Head
 from kl.core.text import plural
-from kl.errors import BinaryFailedError, KlError, LockedError, StalePlanError
+from kl.errors import BinaryFailedError, KlError, LockedError
 from kl.run.lease import LockWait, Run, take_soft_lock
-from kl.run.results import Outcome, Targeting
+from kl.run.results import Outcome
+from kl.scoped.selection import Selection
 from kl.terraform import runner
 from kl.terraform.arguments import Arguments
 from kl.terraform.binaries.binary import Binary
 from kl.terraform.driver import Terraform
 from kl.terraform.streams import Output, Sink
-
-_PLANS_WITHOUT_WAITING = 3
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Reporter(Protocol):
 
     def waiting(self, refusal: LockedError, seconds_left: float) -> None: ...
 
-    def scoped(self, targeting: Targeting) -> None: ...
+    def selected(self, selection: Selection, changed: Report | None) -> None:
+        """Called before each plan."""
 
     def judged(self, outcome: Outcome) -> None:
         """Called with the verdict, before a refusal is raised."""
@@ -60,6 +62,7 @@ class Job:
         self.arguments = request.arguments
         self.plan_digest: str | None = None  # Of the saved plan that is being applied.
         self.lock_wait = LockWait(self.arguments.lock_timeout, reporter.waiting)
+        self._warned: set[str] = set()
 
     def check_backend(self) -> None:
         self.context.require_backend_agrees()
@@ -100,39 +103,31 @@ class Job:
             override_rules=self.request.override_rules,
         )
 
-    def soft_lock(self, scope: Scope | None) -> Holder:
+    def soft_lock(self, scope: Scope | None) -> Holder | None:
+        """None unless the command names a soft lock."""
         request = self.request
-        assert request.soft_lock_id
-        ttl = request.soft_lock_ttl
-        reason = request.reason
+        if request.soft_lock_id is None:
+            return None
+        ttl, reason = request.soft_lock_ttl, request.reason
         return take_soft_lock(
             self.context, request.soft_lock_id, self.lock_wait, ttl=ttl, reason=reason, for_plan=True, scope=scope
         )
 
-    def until_fresh(self, attempt: Callable[[], Outcome]) -> Outcome:
-        """Nothing holds a scope while it is planned, so its plan can be stale by the time the scope is held."""
-        attempts = itertools.count(1)
-        while True:
-            try:
-                return attempt()
-            except StalePlanError as error:
-                if next(attempts) >= _PLANS_WITHOUT_WAITING and self.lock_wait.left() <= 0:
-                    raise
-                self.reporter.note(f"{error.message} Planning again.")
-
     def warn_about(self, head: Head) -> None:
+        """Say, once in a command, why objects may exist that the state lacks."""
+        warnings = [unfinished_text.warning(apply) for apply in head.unfinished_applies]
         if head.kept_writes:
-            self.context.warn(
+            warnings.append(
                 f"{head.state_name} has {plural(head.kept_writes, 'refused write')} kept on the server, so resources "
                 "may exist that the state lacks. Review with `kl state recover`."
             )
+        for warning in warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                self.context.warn(warning)
 
     def writes_encrypted(self, binary: Binary) -> bool:
-        if binary.family != "tofu":
-            return False
-        from kl.config.encryption import encrypts_state
-
-        return encrypts_state(self.context.directory, self.context.environ)
+        return binary.family == "tofu" and encrypts_state(self.context.directory, self.context.environ)
 
     def common_flags(self, *, lock: bool) -> list[str]:
         flags = [] if lock else ["-lock=false"]

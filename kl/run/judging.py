@@ -2,79 +2,73 @@
 
 from dataclasses import replace
 
+from kl.client import identity
 from kl.core.api import quota
-from kl.core.api.holds import Holder
-from kl.core.api.states import Head
 from kl.core.rules import require_admitted
-from kl.errors import TooLargeError
-from kl.plan.details import details_of, size_change
-from kl.plan.model import Plan
-from kl.run import reading, wiring
+from kl.plan.details import details_of
+from kl.run import checker, reading
 from kl.run.job import Job
-from kl.run.modes import Access, Mode
 from kl.run.results import Outcome, Planned
 from kl.run.whole_state_objects import with_whole_state
+from kl.scoped.selection import Nothing
 from kl.state.readers import affected_by_plan
 from kl.terraform import runner
 
-_NEARLY_FULL = 0.8
 
-
-def judge(
-    job: Job, mode: Mode, planned: Planned, access: Access, *, applying: bool, soft_lock: Holder | None = None
-) -> Outcome:
-    """Ask for the verdict, report it, and raise if the plan is refused.
-
-    Quota is reserved for a plan that is about to be applied, or that a soft lock protects.
-    """
+def ask_server(job: Job, planned: Planned, *, reserve: bool) -> quota.QuotaReply | None:
+    """The verdict on quota and rules. Quota is reserved for a plan that is to be applied, or that has a soft lock."""
     runner.check_interrupt()
-    if access.head:
-        _check_size(job, access.head, planned.plan)
-    verdict = ask_server(job, mode, planned, access, reserve=applying or soft_lock is not None)
-    if planned.scope and access.head:
-        planned = replace(planned, plan=with_whole_state(planned.plan, job.context.api, access.head))
-    outcome = Outcome(
-        **vars(planned),
-        state_name=access.head.state_name if access.head else None,
-        head=access.head,
-        quota=verdict,
-        soft_lock=soft_lock,
-        stacks=affected_by_plan(job.context.api, access.head.state_name, planned.plan) if access.head else [],
-    )
-    job.reporter.judged(outcome)
-    if verdict:
-        require_admitted(verdict, tried_override=job.request.override_rules is not None)
-    if checker := job.context.settings.checker:
-        from kl.run.checker import require_pass
-
-        source = reading.source(job, wiring.for_show(job.context, planned.binary), planned.path)
-        require_pass(checker, source.json, job.context.environ, job.reporter.note)
-    return outcome
-
-
-def ask_server(job: Job, mode: Mode, planned: Planned, access: Access, *, reserve: bool) -> quota.QuotaReply | None:
-    """The verdict on quota and rules, if there is a server to ask."""
-    check = mode.quota_check(planned, access)
+    check = quota_check(job, planned)
     if check is None:
         return None
-    if access.run:
-        access.run.require_held()
+    if planned.access.run:
+        planned.access.run.require_held()
     check.reserve = reserve
-    check.details = details_of(planned.plan, whole_state=planned.scope is None)
-    check.override_rules = job.request.override_rules
     return job.context.api.call(quota.CHECK, check).settled()
 
 
-def _check_size(job: Job, head: Head, plan: Plan) -> None:
-    """Values that only the apply will know are left out of the estimate, so the warning comes early."""
-    growth = size_change(plan)
-    share = (head.size + growth) / head.max_state_bytes
-    finding = (
-        f"This plan leaves {head.state_name} at about {share:.0%} of the server's size limit "
-        f"({head.max_state_bytes:,} bytes)."
+def quota_check(job: Job, planned: Planned) -> quota.QuotaCheck | None:
+    """What the plan does to the count of resources. None if there is no server to ask, or nothing to ask about."""
+    plan, run = planned.plan, planned.access.run
+    if planned.access.head is None or isinstance(planned.selection, Nothing):
+        return None
+    # A plan's own reservation must not count against it, so its soft lock is named even when nothing is reserved.
+    check = quota.QuotaCheck(
+        job.context.state_name,
+        holder=identity.who(),
+        run_id=run.id if run else None,
+        soft_lock_id=job.request.soft_lock_id,
+        details=details_of(plan, whole_state=planned.scope is None),
+        override_rules=job.request.override_rules,
     )
-    advice = "Remove resources or split the state, or have `kl serve --max-state-size` raised."
-    if share > 1 and growth > 0:
-        raise TooLargeError(f"{finding} Nothing was changed.", advice)
-    if share >= _NEARLY_FULL:
-        job.context.warn(f"{finding} It cannot grow past that. {advice}")
+    if planned.scope and run:
+        before = run.started.slice_resources or 0
+        check.planned_resource_delta = (plan.projected(before) or 0) - before
+    else:
+        check.planned_resource_delta = plan.estimate
+        check.projected_resources = plan.exact
+        check.encrypted = job.writes_encrypted(planned.binary)
+    return check
+
+
+def judge(job: Job, planned: Planned, verdict: quota.QuotaReply | None) -> Outcome:
+    """Report the plan with its verdict, and raise if the server or the plan checker refuses it."""
+    context, head = job.context, planned.access.head
+    if planned.scope and head:
+        planned = replace(planned, plan=with_whole_state(planned.plan, context.api, head))
+    stacks = affected_by_plan(context.api, head.state_name, planned.plan) if head else []
+    outcome = Outcome(**vars(planned), head=head, quota=verdict, stacks=stacks)
+    job.reporter.judged(outcome)
+    if head:
+        job.warn_about(head)
+    require_verdict(job, verdict)
+    if context.settings.checker and not isinstance(planned.selection, Nothing):
+        checker.require_pass(
+            context.settings.checker, reading.as_json(job, planned), context.environ, job.reporter.note
+        )
+    return outcome
+
+
+def require_verdict(job: Job, verdict: quota.QuotaReply | None) -> None:
+    if verdict:
+        require_admitted(verdict, tried_override=job.request.override_rules is not None)

@@ -169,6 +169,7 @@ class Run:
         with runner.shielded():
             self._over.set()
             request = holds.EndRun(self._request.state_name, self.id, self.applied, never_began=not self.apply_began)
+            request.killed = self.apply_began and self.cancellation.cut_short
             self.ended = self._context.api.call(holds.END_RUN, request, timeout=_CLEANUP_SECONDS)
 
     def _keep_renewing(self) -> None:

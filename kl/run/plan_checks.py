@@ -1,38 +1,39 @@
 """Checks on a plan that has just been made, for what the binary cannot know or does not say."""
 
 import re
-import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from kl.client.context import Context
-from kl.core.api.states import Head
 from kl.core.text import one_line
-from kl.errors import UnavailableError
+from kl.errors import TooLargeError, UnavailableError
+from kl.plan.details import size_change
+from kl.run import reading
+from kl.run.job import Job
 from kl.run.results import Planned
+from kl.terraform.planfile import PlanFile
 
 # Both families write these two first, after the versions, so a large state need not be parsed.
 _STAMP = re.compile(rb'"serial":\s*(\d+),\s*"lineage":\s*"([^"\\]*)"')
 _LONGEST_PATH = 1024
+_NEARLY_FULL = 0.8
 
 
-def require_state_was_read(planned: Planned, head: Head) -> None:
+def require_state_was_read(planned: Planned) -> None:
     """The binary takes a 404 or an empty reply for "no state yet", and plans to build everything anew.
 
     A proxy that is being redeployed answers just so, and a cache may answer with an older state.
     """
-    if not head.exists:
+    head = planned.access.head
+    if not (head and head.exists):
         return
     if planned.encrypted:
         plan = planned.plan
         missed = head.resources > 0 and plan.exact == plan.estimate and not plan.drift and not plan.counts.imports
     else:
-        with zipfile.ZipFile(planned.path) as archive, archive.open("tfstate") as state:
-            stamp = _STAMP.search(state.read(1024))
+        stamp = _STAMP.search(PlanFile(planned.path).prior_state()[:1024])
         if stamp is None:
             return
         serial, lineage = int(stamp[1]), stamp[2].decode()
@@ -48,22 +49,30 @@ def require_state_was_read(planned: Planned, head: Head) -> None:
         )
 
 
-class _Resource(msgspec.Struct):
-    mode: str
-    instances: msgspec.Raw = msgspec.Raw(b"[]")
+def require_fits(context: Context, planned: Planned) -> None:
+    """Values that only the apply will know are left out of the estimate, so the warning comes early."""
+    head = planned.access.head
+    if head is None:
+        return
+    growth = size_change(planned.plan)
+    share = (head.size + growth) / head.max_state_bytes
+    finding = (
+        f"This plan leaves {head.state_name} at about {share:.0%} of the server's size limit "
+        f"({head.max_state_bytes:,} bytes)."
+    )
+    advice = "Remove resources or split the state, or have `kl serve --max-state-size` raised."
+    if share > 1 and growth > 0:
+        raise TooLargeError(f"{finding} Nothing was changed.", advice)
+    if share >= _NEARLY_FULL:
+        context.warn(f"{finding} It cannot grow past that. {advice}")
 
 
-class _State(msgspec.Struct):
-    resources: list[_Resource] = []
-
-
-def warn_about_files_made(context: Context, planned: Planned, since: float) -> None:
+def warn_about_files_made(job: Job, planned: Planned) -> None:
     """A data source such as `archive_file` writes its file while planning, and applying the plan does not again."""
     if planned.encrypted or not planned.has_changes:
         return
-    with zipfile.ZipFile(planned.path) as archive:
-        state = msgspec.json.decode(archive.read("tfstate"), type=_State)
-    values = [msgspec.json.decode(each.instances) for each in state.resources if each.mode == "data"]
+    context, since = job.context, planned.began_at
+    values = [each.attributes for each in reading.data_sources(job, planned)]
     made = sorted(text for text in set(_strings(values)) if _written_since(context.directory / text, since))
     if made:
         more = f" and {len(made) - 1:,} more" if len(made) > 1 else ""

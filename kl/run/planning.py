@@ -1,238 +1,155 @@
-"""Making a plan: all of `kl plan`, and the first half of `kl apply`."""
+"""Making a plan: selecting how much to cover, and widening that until the plan can be trusted."""
 
-import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kl.client.context import Context
-from kl.core.api import states
-from kl.core.api.endpoint import OfState
-from kl.core.rules import require_admitted
-from kl.errors import ForbiddenError, InvalidInputError, KlError, LockedError
+from kl.errors import ForbiddenError, LockedError, StalePlanError
 from kl.plan.model import Plan
-from kl.run import changed_runs, inputs, lease, modes, plan_checks, review, terragrunt_units, unchanged, unsaved, wiring
-from kl.run import migration_journal as journal
-from kl.run.job import Job, Reporter, Request
-from kl.run.judging import ask_server, judge
-from kl.run.modes import Access, Mode
-from kl.run.reading import inspect
-from kl.run.results import Outcome, PlanAgain, Planned, Targeting
-from kl.terraform import planfile, runner
-from kl.terraform.planfile import PlanFile
+from kl.run import holding, plan_checks, reading, unchanged, wiring
+from kl.run.job import Job
+from kl.run.results import Access, Planned
+from kl.run.selecting import Selector, selector_for
+from kl.scoped.cut import Cut
+from kl.scoped.selection import Everything, Nothing, Obstacle, Selection, Targets, targets_of
+from kl.scoped.shadow import Shadow
+from kl.scoped.slice_plan import plan_slice
+from kl.terraform import planfile
 from kl.terraform.streams import Sink
+from kl.terraform.target_output import HeldOutput
 
-_THE_BINARYS_FILES = (".tf", ".tofu", ".tfvars", ".tfstate", ".tfstate.backup", ".hcl")
-
-
-def plan(context: Context, request: Request, reporter: Reporter) -> Outcome:
-    job = Job(context, request, reporter)
-    out = Path(job.arguments.out) if job.arguments.out else None
-    with runner.signals(), inputs.captured(job):
-        if out:
-            check_writable(out, "--out")
-        prepare(job)
-        if out:
-            _remove_plan(out)
-        return plan_and_save(job, out)
+_PLANS_WITHOUT_WAITING = 3
 
 
-def _remove_plan(path: Path) -> None:
-    """After a failure there must be no plan there, or a pipeline's next step would take it for the new one."""
-    if PlanFile(path).is_plan():
-        path.resolve().unlink()
+def make_plan(job: Job, held: ExitStack, *, applying: bool, protect: bool = False) -> Planned:
+    """Plan, and keep the plan's file and locks in `held`. Nothing is judged, reserved or built.
 
-
-def plan_and_save(job: Job, out: Path | None) -> Outcome:
-    context = job.context
-    lock_id = job.request.soft_lock_id
-    # A soft lock that is held already protects an earlier plan, which stays good if this one fails.
-    second = lock_id is not None and lease.is_soft_locked(context, lock_id)
-    with lease.released_on_failure(context, None if second else lock_id):
-        attempt = partial(_plan_once, job, out, second=second)
-        outcome = job.until_fresh(lambda: changed_runs.with_choice(job, attempt, may_be_applied=out is not None))
-    if lock_id and not outcome.has_changes:
-        lease.release_plan_lock(context, lock_id)
-    return outcome
-
-
-def _plan_once(job: Job, out: Path | None, chosen: Targeting, *, second: bool) -> Outcome:
-    with planfile.temporary() as path, ExitStack() as held:
-        if chosen.changed and chosen.changed.is_empty:
-            return unchanged.plan(job, chosen, path, out)
-        targeting, mode, access = _hold_for_plan(job, chosen, held)
-        began = time.time()
-        planned = make_plan(job, path, targeting, access)
-        if second:
-            outcome = _judge_then_take_over(job, mode, planned, access)
-        else:
-            outcome = judge(job, mode, planned, access, applying=False, soft_lock=mode.soft_lock_for(planned, access))
-        if out is None:
-            return outcome
-        plan_checks.warn_about_files_made(job.context, planned, since=began)
-        PlanFile(path).save(_metadata(job, outcome, access), out)
-        if access.head is None:
-            return outcome
-        try:
-            registered = review.register(job, outcome, base_version=access.head.version, quota=outcome.quota)
-        except BaseException:
-            _remove_plan(out)
-            raise
-        return replace(outcome, review_id=registered.id)
-
-
-def _judge_then_take_over(job: Job, mode: Mode, planned: Planned, access: Access) -> Outcome:
-    """For a second plan under one soft lock. It is judged first with nothing reserved.
-
-    Only if it is admitted does it replace the earlier plan's scope and reservation. So a refusal leaves the earlier
-    plan protected.
+    If this run is `applying` the plan, it holds what the apply needs. With `protect`, the plan gets its soft lock.
     """
-    outcome = judge(job, mode, planned, access, applying=False)
-    soft_lock = mode.soft_lock_for(planned, access)
-    verdict = ask_server(job, mode, planned, access, reserve=True) if soft_lock else None
-    if verdict is None:
-        return outcome
-    require_admitted(verdict, tried_override=job.request.override_rules is not None)
-    return replace(outcome, soft_lock=soft_lock, quota=verdict)
+    path = held.enter_context(planfile.temporary())
+    selector = selector_for(job, may_be_applied=applying or job.arguments.out is not None)
+    selection = selector.choose()
+    stale_plans = 0
+    while True:
+        job.reporter.selected(selection, selector.report)
+        try:
+            with ExitStack() as locks:
+                result = _Attempt(job, selector, path, locks, applying).plan(selection)
+                if isinstance(result, Planned):
+                    plan_checks.require_fits(job.context, result)
+                    soft_lock = holding.soft_lock_for(job, result) if protect else None
+                    held.push(locks.pop_all())
+                    return replace(result, soft_lock=soft_lock)
+            selection = result
+        except StalePlanError as error:
+            stale_plans += 1
+            if stale_plans >= _PLANS_WITHOUT_WAITING and job.lock_wait.left() <= 0:
+                raise
+            job.reporter.note(f"{error.message} Planning again.")
+            selection = selector.choose()
 
 
-def _hold_for_plan(job: Job, targeting: Targeting, held: ExitStack) -> tuple[Targeting, Mode, Access]:
-    mode = modes.for_targeting(job, targeting)
-    try:
-        return targeting, mode, mode.hold_for_plan(held)
-    except (LockedError, ForbiddenError):
-        if job.arguments.lock or not targeting.cut:
+@dataclass(frozen=True)
+class _Attempt:
+    """One plan of one selection, into `path`. What it holds goes into `locks`."""
+
+    job: Job
+    selector: Selector
+    path: Path
+    locks: ExitStack
+    applying: bool
+    began_at: float = field(default_factory=time.time)
+
+    def plan(self, selection: Selection) -> Planned | Selection:
+        """The plan, or the wider selection that must be planned in its place."""
+        match selection:
+            case Nothing():
+                planned = unchanged.plan(self.job, self.path)
+                return replace(planned, changed=self.selector.report)
+            case Everything() | Targets():
+                return self._plan_whole_state(selection)
+            case Cut():
+                return self._plan_slice(selection)
+
+    def _plan_whole_state(self, selection: Everything | Targets) -> Planned:
+        hold = holding.whole_for_apply if self.applying else holding.whole_for_plan
+        access = hold(self.job, self.locks)
+        plan = _Planner(self.job, access).plan(self.path, targets_of(selection), None)
+        return self._planned(selection, plan, access)
+
+    def _plan_slice(self, cut: Cut) -> Planned | Selection:
+        job = self.job
+        try:
+            access = holding.slice_for_plan(job, self.locks, cut.slice)
+        except (LockedError, ForbiddenError):
+            if job.arguments.lock or self.applying:
+                raise
+            reason = "no slice can be had now and -lock=false says to go on"
+            return self.selector.widen(cut, Obstacle(reason, needs_whole_state=True))
+        # The plan's text is held back until it is trusted, so the user sees one plan.
+        output = HeldOutput(as_printed=job.request.stand_in)
+        try:
+            plan = plan_slice(cut, _Planner(job, access), self.path, output, job.reporter.note)
+        except BaseException:
+            output.release()
             raise
-    unsliced = Targeting(targeting.targets, reason="no slice can be had now and -lock=false says to go on")
-    if targeting.changed:
-        raise PlanAgain(unsliced)
-    job.reporter.scoped(unsliced)
-    return _hold_for_plan(job, unsliced, held)
+        if isinstance(plan, Obstacle):
+            return self.selector.widen(cut, plan)
+        if wider := self.selector.widen_for(cut, plan):
+            return wider
+        output.release()
+        if cut.targets:
+            job.reporter.note("Only the scope was planned. Any change outside it is left for a later run.")
+        planned = self._planned(cut, plan, access)
+        if not (self.applying and planned.scope):
+            return planned
+        self.locks.close()
+        return replace(planned, access=holding.scope_for_apply(job, self.locks, planned.scope))
 
-
-def check_writable(path: Path, flag: str) -> None:
-    """Fail before a long plan and not after it."""
-    target = Path(os.path.realpath(path))
-    folder = target.parent
-    if target.is_symlink():
-        problem = "is a loop of links"
-    elif path.is_dir():
-        problem = "is a directory"
-    elif str(path) == "-":
-        problem = "would mix with the binary's output"
-    elif path.name.removesuffix(".json").endswith(_THE_BINARYS_FILES):
-        raise InvalidInputError(
-            f"{flag} {path} is named like configuration or state, which the binary would read.", "Choose another name."
+    def _planned(self, selection: Selection, plan: Plan, access: Access) -> Planned:
+        planned = Planned(
+            path=self.path,
+            plan=plan,
+            has_changes=reading.has_changes(self.job, plan),
+            binary=self.job.context.binary,
+            encrypted=planfile.PlanFile(self.path).is_encrypted(),
+            access=access,
+            began_at=self.began_at,
+            selection=selection,
+            scope=selection.scope(plan) if isinstance(selection, Cut) else None,
+            changed=self.selector.report,
+            baseline=self.selector.baseline_for(plan),
         )
-    elif path.exists() and not path.is_file():
-        return
-    elif not folder.is_dir():
-        problem = "is in a directory that does not exist"
-    elif not os.access(folder, os.W_OK):
-        problem = "is in a directory that cannot be written"
-    else:
-        return
-    raise InvalidInputError(f"{flag} {path} {problem}.", "Name a file that can be written.")
+        plan_checks.require_state_was_read(planned)
+        return planned
 
 
-def prepare(job: Job) -> None:
-    """Find all that can be wrong on this machine before anything is held."""
-    context = job.context
-    backend = job.context.our_backend
-    if backend and not backend.initialized:
-        raise InvalidInputError(f"{context.directory} is not initialized.", "Run `kl init` first.")
-    if not job.request.stand_in:
-        terragrunt_units.require_ordinary_stack(context)
-    _ = context.binary
-    job.check_backend()
-    if backend:
-        require_state_is_complete(context)
-    inputs.ask_for_missing(job, context.binary)
+@dataclass(frozen=True)
+class _Planner:
+    """Runs `terraform plan` with the user's flags, and reads the result."""
 
+    job: Job
+    access: Access
 
-def require_state_is_complete(context: Context) -> None:
-    """Stop if this directory shows that objects exist which the stored state lacks."""
-    unsaved.require_none(context)
-    if not journal.is_open(context.data_dir):
-        return
-    unfinished = "`kl migrate` has not finished moving this stack"
-    hint = "Run it again, or wait for it if it is still running."
-    # OpenTofu can store an encrypted state only once the block has been changed.
-    if not context.api.call(states.HEAD, OfState(context.state_name)).exists:
-        raise KlError(f"{unfinished}: {context.state_name} is not stored yet, so all would be built again.", hint)
-    context.warn(f"{unfinished}, so the move is not proved. {hint}")
+    @property
+    def environ(self) -> Mapping[str, str]:
+        return self.job.context.environ
 
+    def plan(self, path: Path, targets: Sequence[str], sink: Sink | None, shadow: Shadow | None = None) -> Plan:
+        job, access = self.job, self.access
+        with wiring.for_plan(job.context, access.route, path, saved=job.arguments.out is not None) as terraform:
+            if shadow:
+                terraform = terraform.in_copy(shadow.directory, shadow.environment)
+            job.execute(terraform, "plan", path, self._flags(targets), access.run, sink)
+            return reading.inspect(job, terraform, path)
 
-def make_plan(job: Job, path: Path, targeting: Targeting, access: Access) -> Planned:
-    """Run the binary's `plan` into `path`, and read the result."""
-    context = job.context
-    cut = targeting.cut
-    planner = partial(_run_plan, job, access)
-    if cut:
-        from kl.run import cut_plans
-
-        plan = cut_plans.make_plan(job, path, targeting, cut, planner)
-    else:
-        plan = planner(path, targeting.targets, None, directory=None, variables={})
-    changed_runs.require_nothing_missed(job, targeting, plan)
-    planned = Planned(
-        path=path,
-        plan=plan,
-        has_changes=has_changes(job, plan),
-        binary=context.binary,
-        encrypted=PlanFile(path).is_encrypted(),
-        targeting=targeting,
-        scope=cut.scope(plan) if cut else None,
-        baseline=changed_runs.pending_baseline(job, targeting, plan),
-    )
-    if access.head:
-        plan_checks.require_state_was_read(planned, access.head)
-    return planned
-
-
-def _run_plan(
-    job: Job,
-    access: Access,
-    path: Path,
-    targets: Sequence[str],
-    sink: Sink | None,
-    *,
-    directory: Path | None,
-    variables: dict[str, str],
-) -> Plan:
-    with wiring.for_plan(job.context, access.route, path, saved=job.arguments.out is not None) as terraform:
-        if directory:
-            terraform = terraform.in_copy(directory, variables)
-        job.execute(terraform, "plan", path, _plan_flags(job, targets, access), access.run, sink)
-        return inspect(job, terraform, path)
-
-
-def _plan_flags(job: Job, targets: Sequence[str], access: Access) -> list[str]:
-    arguments = job.arguments
-    words = [*job.common_flags(lock=access.lock), *arguments.variables, *arguments.plan]
-    if arguments.destroy:
-        words.append("-destroy")
-    if arguments.refresh_only:
-        words.append("-refresh-only")
-    words += [f"-target={target}" for target in targets]
-    return words + arguments.unknown
-
-
-def has_changes(job: Job, plan: Plan) -> bool:
-    return plan.has_changes or (job.arguments.refresh_only and bool(plan.drift))
-
-
-def _metadata(job: Job, outcome: Outcome, access: Access) -> planfile.Metadata:
-    metadata = planfile.Metadata(planfile.FORMAT, outcome.binary.family, outcome.binary.version)
-    if (head := outcome.head) and (backend := job.context.our_backend):
-        metadata.address = backend.address
-        metadata.state_name = backend.state_name
-        metadata.basis = planfile.Basis(head.serial, head.lineage, head.version)
-        metadata.soft_lock_id = job.request.soft_lock_id
-        metadata.scope = outcome.scope
-        metadata.baseline = None if outcome.encrypted else outcome.baseline
-        metadata.ticket = access.ticket
-    return metadata
+    def _flags(self, targets: Sequence[str]) -> list[str]:
+        arguments = self.job.arguments
+        flags = [*self.job.common_flags(lock=self.access.lock), *arguments.variables, *arguments.plan]
+        if arguments.destroy:
+            flags.append("-destroy")
+        if arguments.refresh_only:
+            flags.append("-refresh-only")
+        return flags + [f"-target={target}" for target in targets] + arguments.unknown

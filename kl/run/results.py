@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kl.changed.report import Report
 from kl.core.api.holds import Holder
@@ -12,57 +11,59 @@ from kl.core.api.states import Head
 from kl.plan.model import Plan
 from kl.plan.pending_baseline import Pending
 from kl.plan.readers import AffectedStack
+from kl.run.lease import Run
+from kl.run.wiring import UNCHANGED, Wiring
+from kl.scoped.selection import Selection, targets_of
 from kl.terraform.binaries.binary import Binary
 
-if TYPE_CHECKING:
-    from kl.changed.snapshot import Snapshot
-    from kl.scoped.cut import Cut
 
+@dataclass(frozen=True, kw_only=True)
+class Access:
+    """How Terraform gets at the state, and what is held on the server meanwhile.
 
-@dataclass(frozen=True)
-class Targeting:
-    """How much a plan covers. Targets without a `cut` mean plain -target on the whole state, for `reason`.
-
-    `snapshot` has the keys for the baseline. Under --changed, `changed` says what they showed at `compared_version`.
+    `lock` tells whether Terraform should lock. `head` is the state as it was found, or None on a backend that is not
+    KiloLock's. `ticket` is what lets Terraform's own lock request join `run`.
     """
 
-    targets: list[str] = field(default_factory=list)
-    cut: "Cut | None" = None
-    reason: str = ""
-    notes: list[str] = field(default_factory=list)
-    snapshot: "Snapshot | None" = None
-    changed: Report | None = None
-    compared_version: int | None = None
-
-
-class PlanAgain(Exception):
-    """A plan on a slice cannot be trusted. Let go of that slice, and plan with this wider `targeting`."""
-
-    def __init__(self, targeting: Targeting) -> None:
-        self.targeting = targeting
+    lock: bool
+    route: Wiring = UNCHANGED
+    run: Run | None = None
+    head: Head | None = None
+    ticket: str | None = None
+    soft_lock: Holder | None = None  # On the whole state, taken before it was planned.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Planned:
-    """A plan that has been made and read, but not judged. Its file at `path` lasts until the workflow returns."""
+    """A plan that has been made and read, but not judged. Its file and its `access` last until the run lets go."""
 
     path: Path
     plan: Plan
     has_changes: bool
     binary: Binary
     encrypted: bool
-    targeting: Targeting
-    scope: Scope | None
+    access: Access
+    began_at: float = 0.0  # When Terraform started to plan, in seconds since the epoch.
+    selection: Selection | None  # None for a saved plan, whose selection was made by an earlier command.
+    scope: Scope | None = None  # The rows that a plan of a slice reads and writes.
+    changed: Report | None = None  # What --changed found.
     baseline: Pending | None = None  # What applying it will record.
+    soft_lock: Holder | None = None  # What protects it until it is applied.
+
+    @property
+    def targets(self) -> list[str]:
+        return targets_of(self.selection) if self.selection else []
 
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome(Planned):
     """A plan with the server's verdict on it. The added fields are None on a backend that is not KiloLock's."""
 
-    state_name: str | None = None
-    head: Head | None = None
+    head: Head | None = None  # After an apply, the state as that left it.
     quota: QuotaReply | None = None
-    soft_lock: Holder | None = None
     review_id: str | None = None
     stacks: list[AffectedStack] = field(default_factory=list)  # Those that read outputs which the plan alters.
+
+    @property
+    def state_name(self) -> str | None:
+        return self.head.state_name if self.head else None

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+import shlex
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -15,10 +16,11 @@ from kl.core.api.quota import QuotaReply
 from kl.core.api.reviews import Review
 from kl.core.durations import format_duration
 from kl.core.text import one_line
-from kl.errors import KlError, UnavailableError
+from kl.errors import KlError, RuleError, UnavailableError
 from kl.plan.review_summary import summarize
+from kl.run import lease
 from kl.run.job import Job
-from kl.run.results import Planned
+from kl.run.results import Outcome, Planned
 from kl.terraform import runner
 
 _POLL_SECONDS = 2.0
@@ -43,9 +45,7 @@ def register(job: Job, planned: Planned, *, base_version: int, quota: QuotaReply
         context.state_name,
         plan_digest=digest_of(planned.path),
         base_version=base_version,
-        summary=summarize(
-            planned.plan, has_changes=planned.has_changes, targets=planned.targeting.targets, quota=quota
-        ),
+        summary=summarize(planned.plan, has_changes=planned.has_changes, targets=planned.targets, quota=quota),
         scope=planned.scope,
         soft_lock_id=job.request.soft_lock_id,
         who=identity.who(),
@@ -75,6 +75,41 @@ def require_approved(job: Job, review_id: str) -> None:
         job.reporter.note(f"{review.decided_by} has approved review {review.id}.")
 
 
+def get_consent_and_approval(job: Job, outcome: Outcome, review_id: str, kept: Path) -> None:
+    """For a one-step apply, whose plan is `kept` until it is approved."""
+    waits = bool(job.request.wait_for_approval)
+    if waits:
+        _ask_or_withdraw(job, outcome, review_id, kept)
+    try:
+        require_approved(job, review_id)
+    except RuleError as refusal:
+        if refusal.details["status"] == "pending":
+            refusal.details["plan_file"] = str(kept)
+            refusal.hint = (
+                f"Once it is, apply it with: kl apply {shlex.quote(str(kept))}\n"
+                "With --wait-for-approval DURATION, kl waits for the approval and then applies."
+            )
+        raise
+    if not waits:
+        # The rule was lifted while Terraform planned, or the approval came at once. Neither is this user's consent.
+        _ask_or_withdraw(job, outcome, review_id, kept)
+
+
+def _ask_or_withdraw(job: Job, outcome: Outcome, review_id: str, kept: Path) -> None:
+    """Ask the user to confirm. If they decline, withdraw the review, delete the plan, end its soft lock, and raise."""
+    if not outcome.has_changes or job.arguments.auto_approve:
+        return
+    try:
+        job.reporter.confirm(outcome)
+    except BaseException:
+        with suppress(KlError):  # It must not hide the error that led here.
+            job.context.api.call(reviews.REJECT, reviews.Decide(review_id, "Its author did not go on with it"))
+        kept.unlink()
+        if job.request.soft_lock_id:
+            lease.release_plan_lock(job.context, job.request.soft_lock_id)
+        raise
+
+
 def _is_waiting(review: Review) -> bool:
     return review.required and review.status == "pending"
 
@@ -93,9 +128,3 @@ def place_for_plan(context: Context) -> Path:
 def remove_if_kept(context: Context, plan_file: Path) -> None:
     if plan_file.absolute().parent == context.data_dir / _FOLDER:
         plan_file.unlink(missing_ok=True)
-
-
-def withdraw(context: Context, review_id: str) -> None:
-    """Reject the user's own review. An error is ignored, so that it does not hide the one that led here."""
-    with suppress(KlError):
-        context.api.call(reviews.REJECT, reviews.Decide(review_id, "Its author did not go on with it"))

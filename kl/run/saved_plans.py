@@ -1,19 +1,79 @@
 """Taking up a saved plan: which state it writes, which binary made it, and whether it is still fresh."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 from kl.client.context import Context
 from kl.core import urls
 from kl.core.api.states import Head
 from kl.core.text import one_line
-from kl.errors import BinaryNotFoundError, InvalidInputError, StalePlanError
+from kl.errors import BinaryNotFoundError, InvalidInputError, RuleError, StalePlanError, UsageError
+from kl.run import holding, plan_checks, reading, review, unchanged, wiring
+from kl.run.job import Job, Request
+from kl.run.results import Access, Planned
 from kl.terraform import backend as backends
 from kl.terraform import http_locks
 from kl.terraform.backend import Backend
 from kl.terraform.binaries.binary import Binary
-from kl.terraform.planfile import Basis, SavedPlan
+from kl.terraform.planfile import Basis, PlanFile, SavedPlan
 
 _TRUST = ("client_ca_certificate_pem", "skip_cert_verification", "headers")
+
+
+def refuse_planning_options(context: Context, request: Request) -> None:
+    arguments = request.arguments
+    narrowing = "target" if arguments.targets else "file" if request.files else None
+    if flag := narrowing or arguments.given("replace", "exclude", "exclude-file", "target-file", "invoke"):
+        raise UsageError(f"--{flag} cannot change a saved plan.", "Give it to `kl plan`, or apply without a plan file.")
+    if arguments.destroy or arguments.refresh_only:
+        context.warn("A saved plan is applied as it is: -destroy and -refresh-only change nothing.")
+
+
+def take_copy(source: Path, path: Path) -> SavedPlan:
+    """What is judged must be what is applied, even if the file is saved over meanwhile."""
+    saved = PlanFile(source).copy_to(path).read()
+    if saved.errored:
+        raise InvalidInputError(f"{source} is an errored plan.", "Fix the error that `plan` printed; plan again.")
+    return saved
+
+
+def take_up(job: Job, held: ExitStack, binary: Binary, saved: SavedPlan, path: Path, source: Path) -> Planned:
+    """Hold what the plan at `path` needs for its apply, check that it is fresh, and read it."""
+    if saved.metadata and saved.metadata.unchanged:
+        return unchanged.planned(job, binary, path)
+    job.plan_digest = review.digest_of(path)
+    try:
+        access = holding.for_saved_plan(job, held, saved)
+    except RuleError as refusal:
+        review_id = refusal.details.get("review_id")
+        if review_id is None:  # Plain Terraform saved the plan, so it gets its review here.
+            head = holding.read_head(job)
+            unheld = _read_fresh(job, binary, saved, path, source, Access(lock=False, head=head))
+            review_id = review.register(job, unheld, base_version=head.version, quota=None).id
+        elif job.request.override_rules is not None and not job.request.wait_for_approval:
+            raise  # It says why the override did not count.
+        review.require_approved(job, review_id)
+        access = holding.for_saved_plan(job, held, saved)
+    planned = _read_fresh(job, binary, saved, path, source, access)
+    plan_checks.require_fits(job.context, planned)
+    return planned
+
+
+def _read_fresh(job: Job, binary: Binary, saved: SavedPlan, path: Path, source: Path, access: Access) -> Planned:
+    if access.head:
+        _require_fresh(saved, access.head, source)
+    plan = reading.inspect(job, wiring.for_show(job.context, binary), path)
+    return Planned(
+        path=path,
+        plan=plan,
+        has_changes=reading.has_changes(job, plan),
+        binary=binary,
+        encrypted=saved.encrypted,
+        access=access,
+        selection=None,
+        scope=saved.metadata.scope if saved.metadata else None,
+        baseline=saved.metadata.baseline if saved.metadata else None,
+    )
 
 
 def follow_backend(context: Context, saved: SavedPlan, path: Path) -> None:
@@ -94,7 +154,7 @@ def binary_for(context: Context, saved: SavedPlan) -> Binary:
             raise miss from None
 
 
-def require_fresh(saved: SavedPlan, head: Head, path: Path) -> None:
+def _require_fresh(saved: SavedPlan, head: Head, path: Path) -> None:
     """For a plan of the whole state. A scope is compared by the server, row by row."""
     basis = saved.basis
     if basis is None or (saved.metadata and saved.metadata.scope) or _is_fresh(basis, head):

@@ -1,86 +1,110 @@
-"""A `--changed` run that has nothing to plan. It holds nothing, and starts no provider."""
+"""A `--changed` run that has nothing to plan. It holds nothing, and starts no provider.
 
-import uuid
+Where a file or a program needs Terraform's own words, Terraform runs on a configuration with no resources.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from kl.core.api import states
-from kl.core.api.endpoint import OfState
-from kl.core.api.slices import LINEAGE_PREFIX, Scope, Slice
+import msgspec
+
+from kl.core.hcl_strings import quote
 from kl.plan.model import Counts, Plan
-from kl.run import lease, wiring
+from kl.run import holding, lease, wiring
 from kl.run.job import Job
-from kl.run.results import Outcome, Targeting
-from kl.terraform import planfile, scratch
+from kl.run.results import Outcome, Planned
+from kl.scoped.selection import Nothing
+from kl.state.stored import read_outputs
+from kl.terraform import scratch
 from kl.terraform.binaries.binary import Binary
-from kl.terraform.planfile import PlanFile
-from kl.terraform.streams import Output
+from kl.terraform.driver import Terraform
+
+_IDENTIFIER = re.compile(r"(?!for\Z)[A-Za-z_][\w-]*", re.ASCII)
 
 
-def outcome(job: Job, targeting: Targeting, binary: Binary, path: Path) -> Outcome:
-    head = job.context.api.call(states.HEAD, OfState(job.context.state_name))
-    job.warn_about(head)
-    nothing = Outcome(
-        path=path,
-        plan=Plan(
-            terraform_version=binary.version,
-            changes=[],
-            output_changes={},
-            drift=[],
-            counts=Counts(),
-            has_changes=False,
-            estimate=0,
-            exact=head.resources,
-            exact_by_type=None,
-            module_calls=frozenset(),
-            refreshed_objects=list,
-        ),
+def plan(job: Job, path: Path) -> Planned:
+    binary = job.context.binary
+    if _output_is_read(job) or job.arguments.out:
+        with _without_resources(job, binary, {}) as terraform:
+            if _output_is_read(job):
+                job.execute(terraform, "plan", path, _flags(job), None)
+            else:
+                terraform.plan(path, ["-input=false"])
+    return planned(job, binary, path)
+
+
+def planned(job: Job, binary: Binary, path: Path) -> Planned:
+    access = holding.nothing(job)
+    empty = Plan(
+        terraform_version=binary.version,
+        changes=[],
+        output_changes={},
+        drift=[],
+        counts=Counts(),
         has_changes=False,
-        binary=binary,
-        encrypted=False,
-        targeting=targeting,
-        scope=None,
-        state_name=head.state_name,
-        head=head,
+        estimate=0,
+        exact=access.head.resources if access.head else None,
+        exact_by_type=None,
+        module_calls=frozenset(),
+        refreshed_objects=list,
     )
-    job.reporter.judged(nothing)
-    return nothing
+    return Planned(
+        path=path, plan=empty, has_changes=False, binary=binary, encrypted=False, access=access, selection=Nothing()
+    )
 
 
-def plan(job: Job, targeting: Targeting, path: Path, out: Path | None) -> Outcome:
-    """A pipeline goes on to `show` and `apply` its plan file, so one is saved even now."""
-    binary, backend = job.context.binary, job.context.our_backend
-    if out or _output_is_read(job):
-        _run_on_nothing(job, binary, "plan", path, shown=_output_is_read(job))
-    nothing = outcome(job, targeting, binary, path)
-    if out and backend and (head := nothing.head):
-        note = planfile.Metadata(planfile.FORMAT, binary.family, binary.version, backend.address, backend.state_name)
-        note.scope = Scope(Slice(f"{LINEAGE_PREFIX}{uuid.uuid4()}", head.lineage, head.version, []))
-        note.unchanged = True
-        PlanFile(path).save(note, out)
-    return nothing
-
-
-def apply(job: Job, targeting: Targeting, binary: Binary, path: Path, *, saved: bool) -> Outcome:
+def apply(job: Job, outcome: Outcome) -> None:
+    """An apply ends by printing the state's outputs, and tools take them from there."""
+    context = job.context
     if _output_is_read(job):
-        _run_on_nothing(job, binary, "plan", path, shown=not saved)
-    nothing = outcome(job, targeting, binary, path)
-    if _output_is_read(job):
-        _run_on_nothing(job, binary, "apply", path, shown=True)
+        outputs = read_outputs(context.api, context.state_name) if outcome.head and outcome.head.exists else {}
+        with _without_resources(job, outcome.binary, outputs) as terraform:
+            terraform.plan(outcome.path, ["-input=false"])
+            job.execute(terraform, "apply", outcome.path, _flags(job), None)
     if job.request.soft_lock_id:
-        lease.release_plan_lock(job.context, job.request.soft_lock_id)
-    return nothing
+        lease.release_plan_lock(context, job.request.soft_lock_id)
 
 
 def _output_is_read(job: Job) -> bool:
-    """Whether a program expects the binary's own report, as Terragrunt and Atlantis do."""
+    """Whether a program expects Terraform's own report, as Terragrunt and Atlantis do."""
     return job.request.stand_in or job.arguments.json or bool(job.arguments.json_into)
 
 
-def _run_on_nothing(job: Job, binary: Binary, step: str, path: Path, *, shown: bool) -> None:
-    """One step of the binary, on an empty configuration with an empty local state."""
-    style = [flag for flag in job.arguments.both if flag.startswith(("-json", "-no-color"))]
-    output = Output(capture=not shown, stdout_to_stderr=job.request.stdout_to_stderr)
+def _flags(job: Job) -> list[str]:
+    style = ("-json", "-no-color", "-show-sensitive")
+    return ["-input=false", *(flag for flag in job.arguments.both if flag.startswith(style))]
+
+
+@contextmanager
+def _without_resources(job: Job, binary: Binary, outputs: Mapping[str, Any]) -> Iterator[Terraform]:
+    """A configuration and a local state that agree, and hold only these `outputs` of a state document."""
+    lines, values = [], {}
+    for number, (name, output) in enumerate(outputs.items()):
+        values[f"kl_{number}"] = output["value"]
+        sensitive = "true" if output.get("sensitive") else "false"
+        lines.append(f'variable "kl_{number}" {{\ntype = {_type_expression(output["type"])}\n}}')
+        lines.append(f"output {quote(name)} {{\nvalue = var.kl_{number}\nsensitive = {sensitive}\n}}")
+    state = {"version": 4, "terraform_version": binary.version, "serial": 1, "lineage": "kl", "outputs": outputs}
     with scratch.folder("kl-unchanged-") as folder:
-        (folder / "main.tf").touch()
-        terraform = wiring.for_show(job.context, binary).in_scratch(folder)
-        (terraform.plan if step == "plan" else terraform.apply)(path, ["-input=false", *style], output=output)
+        (folder / "main.tf").write_text("\n".join([*lines, ""]), encoding="utf-8")
+        if outputs:
+            (folder / "terraform.tfvars.json").write_bytes(msgspec.json.encode(values))
+            (folder / "terraform.tfstate").write_bytes(msgspec.json.encode(state))
+        yield wiring.for_show(job.context, binary).in_scratch(folder)
+
+
+def _type_expression(stored: Any) -> str:
+    """A type as a state spells it, in HCL. An object type can name only identifiers, so other objects are inferred."""
+    match stored:
+        case "string" | "number" | "bool":
+            return str(stored)
+        case ["list" | "set" | "map" as kind, element]:
+            return f"{kind}({_type_expression(element)})"
+        case ["tuple", list(elements)]:
+            return f"tuple([{', '.join(map(_type_expression, elements))}])"
+        case ["object", dict(attributes), *_] if all(map(_IDENTIFIER.fullmatch, attributes)):
+            return f"object({{{', '.join(f'{name} = {_type_expression(each)}' for name, each in attributes.items())}}})"
+    return "any"

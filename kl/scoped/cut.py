@@ -47,7 +47,6 @@ class Doubt:
 
     reason: str
     changes: list[Change]
-    is_loss: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +117,7 @@ class Cut:
             return None  # The targets and the graph decide what goes, and no value does.
         changes = [change for change in plan.changes if change.mode == "managed" and change.is_change]
         if losses := [each for each in changes if each.kind in _LOSSES and each.action_reason not in _ASKED_FOR]:
-            return Doubt(f"{losses[0].address} would be {_LOSSES[losses[0].kind]}", changes, is_loss=True)
+            return Doubt(f"{losses[0].address} would be {_LOSSES[losses[0].kind]}", changes)
         if gone := [change for change in plan.drift if change.kind == "delete"]:
             return Doubt(f"{gone[0].address} seems to be gone", changes + gone)
         if unsure := self.analysis.exposure.unsure:
@@ -149,12 +148,6 @@ class Cut:
         notices = [unit for unit in analysis.closure.kept if unit.kind == "moved"]
         modules = [end for notice in notices for end in analysis.tree.graph.ends(notice) if end.is_whole_module]
         return [str(module) for module in modules if not any(map(module.is_inside, analysis.narrowed))]
-
-    @property
-    def may_see_the_shadow(self) -> bool:
-        """Whether the kept code has any dealings with files, or was rewritten."""
-        found = self.analysis.exposure
-        return bool(found.reads_files or found.unsure or found.programs or self.analysis.narrowed)
 
     def scope(self, plan: Plan) -> Scope:
         analysis = self.analysis

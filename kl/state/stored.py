@@ -3,19 +3,19 @@
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from kl.client.api import Api
 from kl.core.addresses import Address
 from kl.core.api import states
-from kl.core.api.endpoint import Endpoint, OfState
-from kl.core.api.inspect import HISTORY, ItemT, ListVersions, Page, Paged, bad_cursor
+from kl.core.api.endpoint import Empty, Endpoint, OfState, Role
+from kl.core.api.inspect import HISTORY, OUTPUTS_PATH, ItemT, ListVersions, Page, Paged, bad_cursor
 from kl.core.api.links import PUBLIC_OUTPUTS
 from kl.core.api.states import Head
 from kl.core.state.diff import Change, compare
-from kl.core.state.model import State
+from kl.core.state.model import State, decode
 from kl.core.state.sensitive import Secrets
 from kl.errors import ForbiddenError, KlError, NotFoundError, UsageError
 
@@ -44,6 +44,13 @@ def version_number(text: str, head: Head) -> int:
             "`kl state history` lists the versions, which are not the serials.",
         )
     return number
+
+
+def read_outputs(api: Api, name: str) -> dict[str, Any]:
+    """The root outputs as a state stores them. Without the read role, the sensitive ones are left out."""
+    outputs = Endpoint("GET", OUTPUTS_PATH + name, Empty, bytes, Role.OUTPUTS, "")
+    found: dict[str, Any] = decode(api.call(outputs, Empty())).get("outputs") or {}
+    return found
 
 
 def read_document(api: Api, name: str, version: int) -> bytes:

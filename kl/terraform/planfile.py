@@ -62,6 +62,7 @@ class Metadata(msgspec.Struct, omit_defaults=True):
     soft_lock_id: str | None = None
     scope: Scope | None = None
     baseline: Pending | None = None
+    partial: bool = False  # A flag such as -target or -exclude left blocks out.
     unchanged: bool = False  # --changed found nothing, so this is the plan of an empty configuration.
 
 

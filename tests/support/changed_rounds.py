@@ -18,7 +18,7 @@ from kl.changed.comparing import compare
 from kl.changed.snapshot import Snapshot
 from kl.client.context import Context
 from kl.errors import BinaryFailedError
-from kl.run import applying, planning
+from kl.run import commands
 from kl.run.job import Request
 from kl.scoped.scoped import tree_of
 from kl.terraform import arguments
@@ -96,16 +96,16 @@ class Rounds:
         request = Request(given, changed=changed, quiet=True)
         with closing(Context(self.stack.directory, environ=environ, warn=self.warned)) as context:
             if not saved:
-                return applying.apply(context, request, _Silent())
-            outcome = planning.plan(context, request, _Silent())
+                return commands.apply(context, request, _Silent())
+            outcome = commands.plan(context, request, _Silent())
             request = Request(arguments.parse("apply", self.flags, {}), quiet=True)
-            applying.apply_saved(context, request, _Silent(), self.stack.directory / "saved")
+            commands.apply_saved(context, request, _Silent(), self.stack.directory / "saved")
             return outcome
 
     def is_settled(self):
         with closing(Context(self.stack.directory, environ=self.stack.env | self.env)) as context:
-            report, _ = compare(context, Snapshot(context, tree_of(context), self.flags), {}, by_instance=True)
-        self.log.append(f"left to plan: {report.selection.differing}")
+            report = compare(context, Snapshot(context, tree_of(context), self.flags), {}, by_instance=True)
+        self.log.append(f"left to plan: {report.chosen.differing}")
         return report.is_empty
 
     def warned(self, message):
@@ -132,18 +132,18 @@ class Rounds:
             self.check_out(self.estate)
             return
         outcome = self.kl(saved=self.random.random() < 0.15)
-        report = outcome.targeting.changed
-        self.log.append(f"--changed: {report.headline()} {outcome.targeting.targets} {report.selection}")
+        report = outcome.changed
+        self.log.append(f"--changed: {report.headline()} {report.chosen}")
         story = "\n".join([self.log[0], *self.log[1:][-12:]])
         planned = changes_of(outcome.plan)
         assert planned == expected, f"missed {expected - planned}, invented {planned - expected}\n{story}"
         left = full_plan(self.stack, *self.flags, env=self.env)
         assert left == set(), f"a full plan still has {left}\n{story}"
-        # Under -target, an output is recorded only where every binary is sure to have written it.
-        assert self.is_settled() or outcome.targeting.targets, f"{self.log[-1]}\n{story}"
+        assert outcome.targets == []
+        assert self.is_settled(), f"{self.log[-1]}\n{story}"
         self.history.append((copy.deepcopy(self.estate), self.stack.stored()))
         way = "everything" if report.everything else "nothing" if report.is_empty else "sliced"
-        self.seen.update({"rounds": 1, "edits": edits, way: 1, "by instance": bool(report.selection.instances)})
+        self.seen.update({"rounds": 1, "edits": edits, way: 1, "by instance": bool(report.chosen.instances)})
         if report.everything:
             self.seen[f"everything, because {report.everything}"] += 1
 

@@ -6,29 +6,29 @@ from kl.changed.report import Report
 from kl.cli.terminal import output
 from kl.core.text import one_line, plural
 from kl.plan.model import Plan
-from kl.run.results import Targeting
+from kl.scoped.cut import Cut
 
 _LISTED = 10
 
 
-def show_choice(report: Report, targeting: Targeting, *, explain: bool) -> None:
+def show_choice(report: Report, cut: Cut | None, *, explain: bool) -> None:
+    if report.replanned:
+        output.note(report.replanned)
     output.note(report.headline(), "bold")
     reasons = report.reasons()
-    shown = list(reasons) if explain else list(report.selection.differing)[:_LISTED]
+    shown = list(reasons) if explain else list(report.chosen.differing)[:_LISTED]
     for address in shown:
         _line(address, reasons[address])
-    for owner, keys in report.selection.instances.items():
+    for owner, keys in report.chosen.instances.items():
         listed = keys if explain else keys[:_LISTED]
         more = f" and {len(keys) - len(listed):,} more" if len(keys) > len(listed) else ""
         _line(owner, f"only {', '.join(map(one_line, listed))}{more}")
-    if explain and targeting.cut:
-        for address, why in targeting.cut.pulled_in.items():
+    if explain and cut:
+        for address, why in cut.pulled_in.items():
             if address not in reasons:
                 _line(address, f"only refreshed; {why}")
     elif len(reasons) > len(shown) and not report.everything:
         output.note(f"  and {plural(len(reasons) - len(shown), 'more block')}; --explain lists them all", "dim")
-    for line in targeting.notes:
-        output.note(line)
 
 
 def show_limits(report: Report, plan: Plan) -> None:

@@ -14,7 +14,7 @@ from kl.cli.run.flags import CommandLine
 from kl.cli.terminal import output
 from kl.client.context import Context
 from kl.errors import UsageError
-from kl.run import applying, planning, remote_execution
+from kl.run import commands, remote_execution, saving
 from kl.run.job import Request
 from kl.run.results import Outcome
 from kl.terraform import workdir
@@ -58,13 +58,13 @@ def run(line: CommandLine, context: Context, reporter_class: type[Reporter]) -> 
     # These options need a plan that kl can read, so they work only where the workspace runs locally.
     if remote_execution.is_possible(context) and not (line.options.json or summary or request.files):
         return remote_execution.hand_over(context, request, reporter, line.command, arguments.plan_file)
-    with _events_joined(line, request) as request, reporter.running():
+    with reporter.summary.writing(), _events_joined(line, request) as request, reporter.running():
         if line.command == "plan":
-            outcome = planning.plan(context, request, reporter)
+            outcome = commands.plan(context, request, reporter)
         elif arguments.plan_file:
-            outcome = applying.apply_saved(context, request, reporter, Path(arguments.plan_file))
+            outcome = commands.apply_saved(context, request, reporter, Path(arguments.plan_file))
         else:
-            outcome = applying.apply(context, request, reporter)
+            outcome = commands.apply(context, request, reporter)
     reporter.finished(outcome)
     return 2 if arguments.detailed_exitcode and outcome.has_changes else 0
 
@@ -81,7 +81,7 @@ def _open_summary(line: CommandLine) -> Path | None:
     if line.options.summary is None:
         return None
     summary = Path(line.options.summary)
-    planning.check_writable(summary, "--summary")
+    saving.check_writable(summary, "--summary")
     plan_file = line.arguments.out or line.arguments.plan_file
     if plan_file and os.path.realpath(summary) == os.path.realpath(plan_file):
         raise UsageError(f"--summary {summary} is the plan file too.", "Give each its own name.")

@@ -1,12 +1,13 @@
 """What plan, apply and destroy show as they go, and their JSON."""
 
 import shlex
-from functools import partial
 from pathlib import Path
 
+from kl.changed.report import Report
 from kl.cli.quota.view import show_verdict
 from kl.cli.run import changed_view
 from kl.cli.run.plan_view import show_plan
+from kl.cli.run.summary import SummaryFile
 from kl.cli.state.locks import show_waiting
 from kl.cli.terminal import output
 from kl.core import approval
@@ -14,7 +15,9 @@ from kl.core.api.reviews import Review
 from kl.core.text import plural
 from kl.errors import KlError, LockedError
 from kl.run.job import Request
-from kl.run.results import Outcome, Targeting
+from kl.run.results import Outcome
+from kl.scoped.cut import Cut
+from kl.scoped.selection import Selection, Targets
 
 _LISTED = 15
 
@@ -24,8 +27,10 @@ class Terminal:
 
     def __init__(self, request: Request, summary: Path | None = None) -> None:
         self._arguments = request.arguments
-        self._summary = summary
+        self.summary = SummaryFile(summary)
         self._explain = request.explain
+        self._scope_shown = False
+        self._notes_shown: set[str] = set()
 
     def note(self, message: str) -> None:
         output.note(message)
@@ -33,22 +38,31 @@ class Terminal:
     def waiting(self, refusal: LockedError, seconds_left: float) -> None:
         show_waiting(refusal, seconds_left)
 
-    def scoped(self, targeting: Targeting) -> None:
-        if targeting.changed:
-            changed_view.show_choice(targeting.changed, targeting, explain=self._explain)
-            return
-        if targeting.reason:
-            output.note(f"Not sliced, because {targeting.reason}: using plain -target on the whole state.", "yellow")
-        more = f" and {len(targeting.targets) - _LISTED:,} more" if len(targeting.targets) > _LISTED else ""
-        output.note(f"Scope: {', '.join(targeting.targets[:_LISTED])}{more}", "bold")
-        pulled_in = list(targeting.cut.pulled_in.items()) if targeting.cut else []
-        listed = len(pulled_in) if self._explain else _LISTED
-        for unit, why in pulled_in[:listed]:
-            output.note(f"  with {unit} ({why})")
-        if len(pulled_in) > listed:
-            output.note(f"  and {plural(len(pulled_in) - _LISTED, 'more block')}; --json lists them all", "dim")
-        for line in targeting.notes:
-            output.note(line)
+    def selected(self, selection: Selection, changed: Report | None) -> None:
+        if changed:
+            changed_view.show_choice(changed, selection if isinstance(selection, Cut) else None, explain=self._explain)
+        elif isinstance(selection, Cut):
+            self._show_scope(selection.targets, selection.pulled_in, selection.notes)
+        elif isinstance(selection, Targets) and (selection.reason or selection.notes):
+            if reason := selection.reason:
+                output.note(f"Not sliced, because {reason}: using plain -target on the whole state.", "yellow")
+            self._show_scope(selection.addresses, {}, selection.notes)
+
+    def _show_scope(self, targets: list[str], pulled_in: dict[str, str], notes: list[str]) -> None:
+        """After a wider selection of the same targets, only what is new."""
+        if not self._scope_shown:
+            more = f" and {len(targets) - _LISTED:,} more" if len(targets) > _LISTED else ""
+            output.note(f"Scope: {', '.join(targets[:_LISTED])}{more}", "bold")
+            listed = len(pulled_in) if self._explain else _LISTED
+            for unit, why in list(pulled_in.items())[:listed]:
+                output.note(f"  with {unit} ({why})")
+            if len(pulled_in) > listed:
+                output.note(f"  and {plural(len(pulled_in) - _LISTED, 'more block')}; --json lists them all", "dim")
+        self._scope_shown = True
+        for line in notes:
+            if line not in self._notes_shown:
+                self._notes_shown.add(line)
+                output.note(line)
 
     def judged(self, outcome: Outcome) -> None:
         output.note("")
@@ -58,23 +72,16 @@ class Terminal:
         show_plan(outcome.plan, outcome.stacks)
         if outcome.quota:
             show_verdict(outcome.quota)
-        if outcome.targeting.changed:
-            changed_view.show_limits(outcome.targeting.changed, outcome.plan)
-        if self._summary:
-            from kl.plan.markdown import markdown
-
-            notes = partial(changed.paragraphs, outcome.plan) if (changed := outcome.targeting.changed) else None
-            text = markdown(outcome.plan, outcome.quota, outcome.state_name, outcome.stacks, notes=notes)
-            self._summary.write_text(text, encoding="utf-8")
+        if outcome.changed:
+            changed_view.show_limits(outcome.changed, outcome.plan)
+        self.summary.judged(outcome)
 
     def registered(self, review: Review, page: str) -> None:
         if not (review.required and review.status == "pending"):
             return
         output.note(f"This plan needs approval. {approval.how_to_approve(review)}", "yellow")
         output.note(f"Or in the console: {page}")
-        if self._summary:
-            with self._summary.open("a", encoding="utf-8") as summary:
-                summary.write(f"\n**This plan needs approval:** `kl review approve {review.id}`, or <{page}>\n")
+        self.summary.needs_approval(review.id, page)
 
     def confirm(self, outcome: Outcome) -> None:
         if not self._arguments.input:
@@ -114,7 +121,8 @@ def document(outcome: Outcome, request: Request, *, applied: bool) -> dict[str, 
         "affected_stacks": outcome.stacks,
         "quota": outcome.quota,
         "scope": _scope(outcome),
-        "changed": outcome.targeting.changed.document(outcome.plan) if outcome.targeting.changed else None,
+        "changed": outcome.changed.document(outcome.plan) if outcome.changed else None,
+        "unfinished_applies": outcome.head.unfinished_applies if outcome.head else [],
         "soft_lock": outcome.soft_lock,
         "plan_file": request.arguments.out,
         "review_id": outcome.review_id,
@@ -124,17 +132,17 @@ def document(outcome: Outcome, request: Request, *, applied: bool) -> dict[str, 
 
 
 def _scope(outcome: Outcome) -> dict[str, object] | None:
-    targeting = outcome.targeting
-    scope = outcome.scope
-    if not (scope or targeting.targets):
+    selection, scope = outcome.selection, outcome.scope
+    cut = selection if isinstance(selection, Cut) else None
+    if not (scope or outcome.targets):
         return None
     return {
         "sliced": scope is not None,
-        "pruned": targeting.cut.pruned if targeting.cut else None,
-        "targets": targeting.targets,
+        "pruned": cut.pruned if cut else None,
+        "targets": outcome.targets,
         "units": scope.slice.units if scope else [],
-        "pulled_in": targeting.cut.pulled_in if targeting.cut else {},
+        "pulled_in": cut.pulled_in if cut else {},
         "reads": scope.reads if scope else [],
         "writes": scope.writes if scope else [],
-        "reason": targeting.reason or None,
+        "reason": (selection.reason or None) if isinstance(selection, Targets) else None,
     }
