@@ -10,6 +10,7 @@ from kl.cli.terminal import output
 from kl.client.context import Context
 from kl.client.settings import Setting
 from kl.core import urls
+from kl.project.doctor import Finding, examine
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
 
@@ -59,8 +60,6 @@ def doctor(
     json: options.Json = False,
 ) -> int:
     """Check the settings, binary, backend, server, token, state and quota. The first failure sets the exit code."""
-    from kl.project.doctor import Finding, examine
-
     warnings: list[str] = []
     context = Context(
         Path(directory or "."),

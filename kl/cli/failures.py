@@ -1,6 +1,9 @@
 """Turning failures into messages and exit codes. No other module does."""
 
+import errno
 from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
 
 from kl.errors import InterruptedRunError, KlError
 
@@ -16,16 +19,25 @@ def reported(work: Callable[[], int]) -> int:
     except UnicodeEncodeError:
         failure = KlError("An argument or a file's name is not valid UTF-8.", "Type it again, or rename the file.")
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        failure = KlError(f"{place}{error.strerror or error}.", "Check the path, its permissions and the free space.")
-    from kl.cli.terminal import output
-
-    output.fail(failure)
+        failure = _about_a_path(error)
+    except RuntimeError as error:
+        # Before Python 3.13, `Path.resolve` reports a loop of links in this way.
+        if not (isinstance(error.__context__, OSError) and error.__context__.errno == errno.ELOOP):
+            raise
+        failure = _about_a_path(error.__context__)
+    _output().fail(failure)
     return failure.exit_code
 
 
-def warn(message: str) -> None:
-    """As `output.warn`, but Rich is loaded only if there is something to say."""
-    from kl.cli.terminal import output
+def _about_a_path(error: OSError) -> KlError:
+    place = f"{error.filename}: " if error.filename else ""
+    return KlError(f"{place}{error.strerror or error}.", "Check the path, its permissions and the free space.")
 
-    output.warn(message)
+
+def warn(message: str) -> None:
+    _output().warn(message)
+
+
+def _output() -> ModuleType:
+    """Rich is loaded only if there is something to say, which a passed-through command seldom has."""
+    return import_module("kl.cli.terminal.output")

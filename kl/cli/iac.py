@@ -7,8 +7,11 @@ import typer
 
 from kl.cli import options
 from kl.cli.terminal import output
+from kl.cli.terminal.meter import meter
 from kl.core.api import platform
 from kl.errors import BinaryNotFoundError, UsageError
+from kl.terraform.binaries import install as store
+from kl.terraform.binaries import toolchain
 from kl.terraform.binaries.binary import Binary
 from kl.terraform.binaries.pins import TESTED, parse_pin, support_level
 from kl.terraform.binaries.resolve import FAMILY_OF, Finder
@@ -59,7 +62,7 @@ def list_(directory: options.Directory = None, json: options.Json = False) -> No
         if chosen is None:
             output.note("None of these fits this directory. `kl iac which` says why.")
     else:
-        output.note(f"No binary is found. Get one with `kl iac install tofu {TESTED['tofu'][-1]}`.")
+        output.note(f"No binary is found. Get one with {toolchain.install_hint('tofu', TESTED['tofu'][-1])}.")
 
 
 def install(
@@ -70,19 +73,18 @@ def install(
     json: options.Json = False,
 ) -> None:
     """Install a release from conda-forge into kl's own store."""
-    from kl.terraform.binaries import install as store
-
     family = FAMILY_OF.get(name.lower())
     if family is None:
         raise UsageError(f"kl cannot install {name!r}.", "NAME is terraform or tofu.")
     pin = parse_pin(version, "VERSION")
     if pin.obeys_required_version or pin.prefer == "path":
         raise UsageError(f"{version} names no release to install.", "Give a version, a constraint or latest.")
-    release = store.pick_release(family, pin)
-    present = store.installed(family, release)
-    if present is None:
-        output.note(f"Installing {TITLES[family]} {release} from conda-forge...")
-    binary = present or store.install(family, release)
+    with meter(f"Looking for {TITLES[family]} {pin.text}"):
+        release = store.pick_release(family, pin)
+    binary = present = store.installed(family, release)
+    if binary is None:
+        with meter(f"Installing {TITLES[family]} {release} from conda-forge"):
+            binary = store.install(family, release)
     if json:
         output.show_json(_facts(binary) | {"already_installed": present is not None})
     else:

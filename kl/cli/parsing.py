@@ -5,12 +5,16 @@ from typing import Any
 from typer.core import TyperCommand, TyperOption
 
 from kl.cli.commands import EXAMPLES
+from kl.errors import UsageError
 from kl.terraform.command_line import END_OF_FLAGS, Token, tokens
 
 _TOKENS = "kl.tokens"
 # A command that has only one of a pair takes the other for it.
-_PAIRS = (("scope", "prefix"), ("yes", "auto-approve"), ("out", "output"))
+_PAIRS = (("scope", "prefix"), ("yes", "auto-approve"), ("out", "output"), ("env", "environment"))
 _SYNONYMS = {name: other for pair in _PAIRS for name, other in (pair, pair[::-1])}
+# Commands name a part of the server by one or another of these.
+_PLACES = ("scope", "prefix", "tenant", "env", "environment", "state")
+_NAMED_BY_FLAG = {"state": "A state is named with --state NAME.", "prefix": "A tenant is named with --prefix PREFIX."}
 
 
 class Command(TyperCommand):
@@ -34,12 +38,20 @@ class Command(TyperCommand):
                 rest = args[sum(len(each.words) for each in given[:index]) :]
                 return super().parse_args(ctx, [*words, END_OF_FLAGS, *rest])
             option = options.get(token.name)
+            if not option and token.name in _PLACES and (right := [f"--{name}" for name in _PLACES if name in options]):
+                raise UsageError(f"`{ctx.command_path}` has no option {token.flag}.", f"Use {' or '.join(right)}.")
             if option and option.is_flag and not token.is_on():
                 words = [word for word in words if word not in (*option.opts, *option.secondary_opts)]
                 words += (option.opts if _dashed(token.name) in option.secondary_opts else option.secondary_opts)[:1]
             else:
                 words += _spelt(token, option, options)
-        return super().parse_args(ctx, words)
+        ctx.allow_extra_args = True
+        if super().parse_args(ctx, words):
+            # They are not repeated: one may be a token, or the rest of a secret that lost its quotes.
+            ways = [way for name, way in _NAMED_BY_FLAG.items() if name in options]
+            hint = [*ways, "A directory is named with --chdir DIR.", f"Run `{ctx.command_path} --help` for the usage."]
+            raise UsageError(f"`{ctx.command_path}` got too many arguments.", " ".join(hint))
+        return []
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         groups: dict[str, list[tuple[str, str]]] = {}

@@ -144,17 +144,6 @@ def _syntax_hint(text: str) -> str:
     return "Put each value in straight quotes, as in version = \"1.9.8\", and a Windows path in 'single' ones."
 
 
-def with_values(text: str, path: Path, values: Mapping[str, Mapping[str, str]]) -> str:
-    """The file with these keys set. Its comments and layout stay."""
-    import tomlkit
-
-    parse_file(text, path)
-    document = tomlkit.parse(text.rstrip("\x1a"))
-    for table, entries in values.items():
-        document.setdefault(table, tomlkit.table()).update(entries)
-    return tomlkit.dumps(document)
-
-
 def _check_entry(path: Path, table: str, key: str, value: Any) -> None:
     if key not in KEYS[table]:
         raise _unknown_key(path, table, key)

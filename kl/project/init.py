@@ -17,6 +17,7 @@ from kl.core.text import decode_text
 from kl.core.workspaces import state_of
 from kl.errors import BinaryFailedError, ForbiddenError, InvalidInputError, KlError
 from kl.project import backend_blocks, setup_mistakes, workspace_moves
+from kl.project.settings_file import with_values
 from kl.terraform import arguments, command_line, init_backends, runner
 from kl.terraform import backend as backends
 from kl.terraform.arguments import InitFlags
@@ -241,5 +242,5 @@ def _settings_change(context: Context, server: str, state: str) -> dict[Path, by
     pinned = {"bin": chosen.bin, "version": chosen.version}
     iac = {key: each.value for key, each in pinned.items() if each and each.is_flag and not os.path.isabs(each.value)}
     old = decode_text(path.read_bytes(), str(path)) if path.exists() else ""
-    new = settings.with_values(old, path, {"iac": iac, "backend": {"url": server, "state": state}})
+    new = with_values(old, path, {"iac": iac, "backend": {"url": server, "state": state}})
     return {} if new == old else {path: new.encode()}

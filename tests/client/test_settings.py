@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from kl.client.settings import KEYS, parse_file, with_values
+from kl.client.settings import KEYS, parse_file
 from kl.errors import InvalidInputError, UsageError
+from kl.project.settings_file import with_values
 
 CLEAN = '# für das Team\n[iac]\nversion = "1.9.8"\n\n[backend]\nstate = "prod/app"\n'
 

@@ -36,7 +36,7 @@ def test_text_that_stdout_cannot_encode_is_spelled_out(kl, server, tenant):
     [
         ("force-unlock 1", "kl exec -- force-unlock"),
         ("output --state prod/app", "--chdir DIR"),
-        ("state lst", "`kl state --help`"),
+        ("state lst", "`kl state list`"),
         ("state status prod/app", "--state NAME"),
         ("destroy stacks/prod", "--chdir DIR"),
         ("--json state list", "Options go after the command"),

@@ -1,7 +1,8 @@
 import pytest
 
 from kl.errors import UsageError
-from kl.terraform.arguments import parse
+from kl.terraform import cli_args
+from kl.terraform.arguments import parse, parse_init
 
 
 def test_flags_take_one_dash_or_two_and_either_way_of_giving_a_value():
@@ -39,6 +40,14 @@ def test_destroy_cannot_be_switched_off():
         ("plan", ["-lock=perhaps"], {}, "true or false"),
         ("plan", ["-lock-timeout=5"], {}, "not a duration"),
         ("plan", ["-destroy", "-refresh-only"], {}, "cannot both"),
+        ("plan", ["-lock=tRuE"], {}, "true or false"),
+        ("plan", ["-out", "-no-color"], {}, "-out needs a value"),
+        ("plan", ["-parallelism=many"], {}, "whole number"),
+        ("plan", ["-refresh-only", "-refresh=false"], {}, "cannot both"),
+        ("plan", ["-json", "-json-into=events"], {}, "cannot both"),
+        ("plan", ["saved"], {}, "Too many"),
+        ("apply", ["saved", "-auto-approve"], {}, "Too many"),
+        ("apply", ["-auto-approve"], {"TF_CLI_ARGS_apply": "saved"}, "Too many"),
         ("plan", [], {"TF_CLI_ARGS": "-var 'a"}, "unclosed quote"),
         ("plan", [], {"TF_CLI_ARGS_plan": "-out"}, "In TF_CLI_ARGS_plan"),
     ],
@@ -52,3 +61,52 @@ def test_a_stray_word_is_not_repeated():
     with pytest.raises(UsageError) as refusal:
         parse("plan", ["-var", "password=correct", "horse"], {})
     assert "horse" not in str(refusal.value.as_json())
+
+
+@pytest.mark.parametrize(
+    ("words", "field", "value"),
+    [
+        ("-refresh", "refresh", True),
+        ("-refresh=false -refresh=T", "refresh", True),
+        ("-refresh=0", "refresh", False),
+        ("-minimal-refresh", "refresh", False),
+        ("-json=1", "input", False),
+        ("-json --json=false", "json", False),
+        ("-replace a.b --replace=c.d", "replace", ["a.b", "c.d"]),
+        ("-lock-timeout=.5s", "lock_timeout", 0.5),
+        ("-lock-timeout=-5s", "lock_timeout", 0),
+        ("-lock-timeout=1d", "lock_timeout", 86400),
+        ("-state=a -state=", "both", []),
+        ("saved -no-color", "no_color", True),
+        ("-- saved -compact-warnings", "plan_file", "saved"),
+        ("-new-switch saved -no-color", "plan_file", "saved"),
+        ("-new value saved", "unknown", ["-new", "value"]),
+        ("-policies folder", "plan_file", None),
+    ],
+)
+def test_values_are_typed(words, field, value):
+    assert getattr(parse("apply", words.split(), {}), field) == value
+
+
+def test_init_reads_the_same_way():
+    environ = {"TF_CLI_ARGS_init": r'-backend-config "address=h\$t" -force-copy'}
+    found = parse_init(["--backend-config=file", "-plugin-dir", "-reconfigure", "-cloud=false"], environ)
+    assert found == (["address=h$t", "file"], False, True, False)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (r"""a "b\$ \"c" 'd\e' f\ g""", ["a", 'b$ "c', r"d\e", "f g"]),
+        ("a\r\n\tb'c'\"d\" #e", ["a", "bcd", "#e"]),
+        ("a b;c d", ["a", "b"]),
+        ("'a;(`' \"|)\"", ["a;(`", "|)"]),
+        *((text, None) for text in (r"a\nb", "a ''", "$(a)", "`a`", "a)", "2>b", "a\\", '"a')),
+    ],
+)
+def test_variables_are_split_as_the_binary_splits_them(text, words):
+    if words is None:
+        with pytest.raises(UsageError, match="TF_CLI_ARGS has"):
+            cli_args.split(text)
+    else:
+        assert cli_args.split(text) == cli_args.split(cli_args.join(words)) == words

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import shlex
 import sys
 from typing import Annotated
 
@@ -14,11 +15,12 @@ from kl.cli.terminal import output
 from kl.client import browser_login, credentials
 from kl.client.api import UnknownRouteError
 from kl.client.context import Context
+from kl.core import urls
 from kl.core.api import platform
 from kl.core.api.endpoint import Empty
 from kl.core.api.grants import describe
 from kl.core.text import decode_text
-from kl.errors import NotFoundError, UsageError
+from kl.errors import KlError, NotFoundError, UsageError
 from kl.project import exports
 from kl.project.shells import Shell, export_line
 
@@ -91,6 +93,19 @@ def login(
     else:
         output.show(f"Logged in to {url} as {identity.name} ({describe(identity.grants)}).")
         output.note(f"The token is saved in {path}.")
+    _say_how_to_choose(url)
+
+
+def _say_how_to_choose(url: str) -> None:
+    """A login chooses no server, since one person may use several."""
+    try:
+        in_force = options.open_context().server_setting
+    except KlError:  # The login has worked. The next command reports what is wrong with the settings.
+        return
+    if not urls.same_server(in_force.value, url):
+        output.note(f"Commands here go to {in_force.value} ({in_force.source}). To use {url}, do one of:")
+        output.note(f"  {export_line(Shell.SH, 'KL_API_URL', url)}")
+        output.note(f"  kl init --server {shlex.quote(url)} --state TENANT/ENVIRONMENT/NAME")
 
 
 def logout(url: Url = None, server: options.Server = None, json: options.Json = False) -> None:

@@ -5,20 +5,20 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import platformdirs
 import typer
+from sqlalchemy import URL
 
 from kl.core.text import plural
 from kl.errors import KlError, UnavailableError, UsageError
-
-if TYPE_CHECKING:
-    from sqlalchemy import URL
-
-    from kl.server.db.database import Database
-    from kl.server.db.sealing import Sealer
-    from kl.server.settings import ServerSettings
+from kl.server.auth.tokens import SERVER
+from kl.server.db import database, engines, keys, schema
+from kl.server.db.database import Database
+from kl.server.db.sealing import CLEAR, Sealer, key_id
+from kl.server.settings import ServerSettings
+from kl.server.upkeep import rotation
 
 log = logging.getLogger(__name__)
 NOT_COMPACTED = (
@@ -45,9 +45,7 @@ KeyFile = Annotated[
 ]
 
 
-def locate(data_dir: Path | None, database_url: str | None) -> "URL":
-    from kl.server.db import engines
-
+def locate(data_dir: Path | None, database_url: str | None) -> URL:
     inherited = os.environ.get("KL_DATA_DIR")
     by_flag = data_dir is not None and not (inherited and data_dir == Path(inherited))
     if database_url == "" or (not database_url and not by_flag and os.environ.get("KL_DATABASE_URL") == ""):
@@ -60,17 +58,13 @@ def locate(data_dir: Path | None, database_url: str | None) -> "URL":
     return engines.sqlite_url(data_dir or platformdirs.user_data_path("kilolock", appauthor=False) / "server")
 
 
-def load_keys(key_file: Path | None) -> "Sealer":
-    from kl.server.db import keys
-    from kl.server.db.sealing import Sealer
-
+def load_keys(key_file: Path | None) -> Sealer:
     return Sealer(keys.load(key_file))
 
 
 @contextmanager
-def _explained(url: "URL") -> Iterator[None]:
+def _explained(url: URL) -> Iterator[None]:
     """Show an operator the driver's own error, which callers of the API never see, and do not log it a second time."""
-    from kl.server.db import database, engines
 
     def silent(_: logging.LogRecord) -> bool:
         return False
@@ -90,15 +84,10 @@ def _explained(url: "URL") -> Iterator[None]:
 def open_database(
     data_dir: Path | None,
     database_url: str | None,
-    settings: "ServerSettings | None" = None,
+    settings: ServerSettings | None = None,
     key_file: Path | None = None,
-) -> "Database":
+) -> Database:
     """For serving: the store is made, migrated and encrypted as need be."""
-    from kl.server.auth.tokens import SERVER
-    from kl.server.db.database import Database
-    from kl.server.db.sealing import CLEAR, key_id
-    from kl.server.upkeep import rotation
-
     url, sealer = locate(data_dir, database_url), load_keys(key_file)
     with _explained(url):
         db = Database(url, settings, sealer)
@@ -121,12 +110,9 @@ def open_database(
 
 @contextmanager
 def open_store(
-    url: "URL", sealer: "Sealer | None" = None, *, expect: Literal["store", "nothing"] = "store"
-) -> Iterator["Database"]:
+    url: URL, sealer: Sealer | None = None, *, expect: Literal["store", "nothing"] = "store"
+) -> Iterator[Database]:
     """For upkeep, which neither makes a store nor migrates one. Without a `sealer`, content cannot be read."""
-    from kl.server.db import engines, schema
-    from kl.server.db.database import Database
-
     missing = KlError(f"There is no KiloLock store in {engines.shown(url)}.", "Check --data-dir or --database-url.")
     if expect == "store" and url.get_backend_name() == "sqlite" and not Path(url.database or "").exists():
         raise missing

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -13,10 +13,14 @@ from kl.cli.server.database import DatabaseUrl, DataDir, KeyFile, open_database
 from kl.client import credentials
 from kl.core.durations import parse_duration
 from kl.core.hosts import is_loopback
+from kl.core.trust import parse_issuer
 from kl.errors import UnauthenticatedError, UsageError
-
-if TYPE_CHECKING:
-    from kl.server.db.database import Database
+from kl.server import logs
+from kl.server.auth import tokens
+from kl.server.db.database import Database
+from kl.server.http import serving
+from kl.server.services.webhooks.delivery import Deliverer
+from kl.server.settings import ServerSettings
 
 log = logging.getLogger(__name__)
 _SHORTEST_GOOD_TOKEN = 20
@@ -66,12 +70,6 @@ def serve(
     ] = "info",
 ) -> None:
     """Run the state server."""
-    from kl.core.trust import parse_issuer
-    from kl.server import logs
-    from kl.server.http import serving
-    from kl.server.services.webhooks.delivery import Deliverer
-    from kl.server.settings import ServerSettings
-
     ttl = parse_duration(plain_lock_ttl, "--plain-lock-ttl") if plain_lock_ttl else None
     stalled_write_seconds = parse_duration(stalled_write_timeout, "--stalled-write-timeout")
     if not 1 <= stalled_write_seconds <= 3600:
@@ -121,10 +119,7 @@ def _parse_size(text: str) -> int:
     return int(int(number) * (1024 if binary else 1000) ** power)
 
 
-def _first_admin(db: "Database", url: str) -> None:
-    from kl.server import logs
-    from kl.server.auth import tokens
-
+def _first_admin(db: Database, url: str) -> None:
     given = os.environ.get("KL_ADMIN_TOKEN", "").strip()
     if not (given.isascii() and given.isprintable()):
         raise UsageError("KL_ADMIN_TOKEN holds characters that cannot go in a header.", "Use printable ASCII.")

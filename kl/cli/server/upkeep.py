@@ -5,36 +5,39 @@ import sys
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from kl.cli.options import DryRun, Json, Prefix, Yes
 from kl.cli.server.database import NOT_COMPACTED, DatabaseUrl, DataDir, KeyFile, load_keys, locate, open_store
 from kl.cli.terminal import output
+from kl.cli.terminal.meter import meter
 from kl.client.identity import who
 from kl.core.durations import parse_duration
+from kl.core.holds import moment
 from kl.core.names import parse_prefix
 from kl.core.text import one_line, plural
 from kl.errors import KlError, UsageError
-
-if TYPE_CHECKING:
-    from kl.server.caller import Caller
-    from kl.server.upkeep.backups import Contents
-    from kl.server.upkeep.pruning import Pruning
+from kl.server.auth import tokens
+from kl.server.caller import Caller
+from kl.server.db import keys
+from kl.server.db.engines import shown
+from kl.server.db.sealing import CLEAR, Sealer, key_id
+from kl.server.upkeep import backups, compaction, pruning, rotation, verification
+from kl.server.upkeep.backups import Contents
+from kl.server.upkeep.pruning import Pruning
 
 Compact = Annotated[
     bool, typer.Option("--compact", help="Then rewrite the database's files. Requests wait while that runs.")
 ]
 
 
-def _operator() -> "Caller":
-    from kl.server.caller import Caller
-
+def _operator() -> Caller:
     return Caller.operator(one_line(f"kl server ({who()})"))
 
 
-def _report(contents: "Contents", done: str, *, as_json: bool) -> None:
+def _report(contents: Contents, done: str, *, as_json: bool) -> None:
     if as_json:
         output.show_json(contents)
     output.note(f"{done}: {plural(contents.rows['versions'], 'version')}, as of {output.when(contents.created_at)}.")
@@ -52,15 +55,12 @@ def backup(
     as_json: Json = False,
 ) -> None:
     """Write a consistent copy of the whole store. It needs no encryption key."""
-    from kl.server.db.engines import shown
-    from kl.server.upkeep import backups
-
     if file == "-" and (as_json or sys.stdout.isatty()):
         raise UsageError("A backup on stdout needs a pipe or a file there, and no --json.", "Give a file name.")
     url = locate(data_dir, database_url)
     target = nullcontext(sys.stdout.buffer) if file == "-" else backups.new_file(Path(file), replace=overwrite)
-    with open_store(url) as db, target as stream:
-        contents = backups.backup(db, _operator(), stream)
+    with open_store(url) as db, target as stream, meter("Backing up") as progress:
+        contents = backups.backup(db, _operator(), stream, progress)
     _report(contents, f"Backed up {shown(url)}", as_json=as_json)
 
 
@@ -72,16 +72,13 @@ def restore(
     as_json: Json = False,
 ) -> None:
     """Load a backup into a new SQLite folder or an empty PostgreSQL database."""
-    from kl.server.db.engines import shown
-    from kl.server.upkeep import backups
-
     url = locate(data_dir, database_url)
     sealer = load_keys(key_file)
     source = "The input" if file == "-" else file
     with nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as stream:
         start, records = backups.begin_reading(stream, source)
-        with open_store(url, sealer, expect="nothing") as db:
-            contents = backups.restore(db, _operator(), start, records, source)
+        with open_store(url, sealer, expect="nothing") as db, meter("Restoring") as progress:
+            contents = backups.restore(db, _operator(), start, records, source, progress)
     _report(contents, f"Restored into {shown(url)}", as_json=as_json)
 
 
@@ -93,10 +90,8 @@ def verify(
     as_json: Json = False,
 ) -> int:
     """Read every stored version back and check it. Exits 1 if anything is wrong."""
-    from kl.server.upkeep import verification
-
-    with open_store(locate(data_dir, database_url), load_keys(key_file)) as db:
-        verdict = verification.verify(db, parse_prefix(prefix))
+    with open_store(locate(data_dir, database_url), load_keys(key_file)) as db, meter("Checking") as progress:
+        verdict = verification.verify(db, parse_prefix(prefix), progress)
     if prefix and not verdict.states:
         raise KlError(f"There is no state under {prefix}.", "A prefix starts with the tenant, like default/prod.")
     if as_json:
@@ -141,9 +136,6 @@ def prune(
 
     Given both --keep-versions and --older-than, a version goes only if both allow it.
     """
-    from kl.server.db.engines import shown
-    from kl.server.upkeep import compaction, pruning
-
     ages = {
         "--older-than": older_than,
         "--deleted-older-than": deleted_older_than,
@@ -155,27 +147,32 @@ def prune(
     policy = pruning.Policy(keep_versions, versions_age, deleted_age, audit_age, parse_prefix(prefix))
     url = locate(data_dir, database_url)
     with open_store(url) as db:
-        found, now = pruning.preview(db, policy)
+        with meter("Looking for what to remove"):
+            found, now = pruning.preview(db, policy)
         _show_removals(found, as_json=as_json)
         applied = not dry_run and bool(found.versions or found.audit_events)
         output.note(f"To remove from {shown(url)}: {_totals(found)}.")
         if applied:
             output.confirm("This cannot be undone.", yes=yes)
-            found = pruning.prune(db, _operator(), policy, found, now)
+            with meter("Removing") as progress:
+                found = pruning.prune(db, _operator(), policy, found, now, progress)
             output.note(f"Removed {_totals(found)}.")
-        compacted = compaction.compact(db) if compact and not dry_run else None
+        compacted = None
+        if compact and not dry_run:
+            with meter("Rewriting the database's files"):
+                compacted = compaction.compact(db)
     if compacted is False:
         output.warn(NOT_COMPACTED)
     if as_json:
         output.show_json(asdict(found) | {"versions": found.versions, "applied": applied, "compacted": compacted})
 
 
-def _totals(found: "Pruning") -> str:
+def _totals(found: Pruning) -> str:
     whole = plural(sum(removal.whole_state for removal in found.states), "deleted state")
     return f"{plural(found.versions, 'version')}, {whole} and {plural(found.audit_events, 'audit event')}"
 
 
-def _show_removals(found: "Pruning", *, as_json: bool) -> None:
+def _show_removals(found: Pruning, *, as_json: bool) -> None:
     rows = [
         (
             removal.state_name,
@@ -195,9 +192,6 @@ def new_key(
     as_json: Json = False,
 ) -> None:
     """Make an encryption key. Keep a copy apart from the database: without it, the content is lost."""
-    from kl.server.db import keys
-    from kl.server.db.sealing import Sealer, key_id
-
     key = keys.generate()
     name = key_id(Sealer(keys.parse(key, "The key")).first)
     if out:
@@ -224,17 +218,14 @@ def rotate_key(
 
     If it is stopped, run it again to go on.
     """
-    from kl.server.db.sealing import CLEAR
-    from kl.server.upkeep import rotation
-
     sealer = load_keys(key_file)
     if sealer.first == CLEAR:
         raise UsageError(
             "No encryption key was given.",
             "Put the new key and then the old one in KL_ENCRYPTION_KEY or --encryption-key-file.",
         )
-    with open_store(locate(data_dir, database_url), sealer) as db:
-        done = rotation.rotate(db, _operator(), compacting=compact)
+    with open_store(locate(data_dir, database_url), sealer) as db, meter("Encrypting") as progress:
+        done = rotation.rotate(db, _operator(), compacting=compact, on_progress=progress)
     if as_json:
         output.show_json(done)
     output.note(f"Everything is encrypted with key {done.key_id}; {plural(done.values_rewritten, 'value')} rewritten.")
@@ -251,9 +242,6 @@ def admin_token(
     as_json: Json = False,
 ) -> None:
     """Make an admin token for the whole server, for an operator who is locked out. It is shown once."""
-    from kl.core.holds import moment
-    from kl.server.auth import tokens
-
     seconds = _age(expires, "--expires")
     secret = tokens.new_secret()
     if seconds == 0:

@@ -12,6 +12,7 @@ from sqlalchemy import MetaData, Table, exc, func, select, text
 
 from kl.core import atomic
 from kl.core.holds import moment
+from kl.core.progress import OnProgress, unreported
 from kl.errors import InvalidInputError, KlError, UnavailableError
 from kl.server import release
 from kl.server.caller import Caller
@@ -63,13 +64,14 @@ def _is_backup(path: Path) -> bool:
         return stream.read(len(archive.MAGIC)) == archive.MAGIC
 
 
-def backup(db: Database, caller: Caller, stream: IO[bytes]) -> Contents:
+def backup(db: Database, caller: Caller, stream: IO[bytes], on_progress: OnProgress = unreported) -> Contents:
     """Sealed values are copied as they are, so this takes no key."""
     writer = archive.Writer(stream)
     with db.reading() as tx:
         contents = Contents(moment(tx.now))
         contents.note_keys(tx)
         writer.add(Start(schema.HEAD, release.VERSION, tx.now))
+        total = sum(tx.execute(select(func.count()).select_from(each)).scalar_one() for each in metadata.sorted_tables)
         for table in metadata.sorted_tables:
             # SQLAlchemy's names are a subclass of str, which the encoder refuses.
             name, columns = str(table.name), [str(column.name) for column in table.c]
@@ -78,6 +80,7 @@ def backup(db: Database, caller: Caller, stream: IO[bytes]) -> Contents:
             for rows in _batches(tx, table):
                 writer.add(Rows(rows))
                 contents.rows[name] += len(rows)
+                on_progress("rows", sum(contents.rows.values()), total)
     writer.add(End())
     stream.flush()
     # A database that can no longer be written is the one that most needs its backup.
@@ -128,7 +131,14 @@ def begin_reading(stream: IO[bytes], source: str) -> tuple[Start, Iterator[Recor
     return start, records
 
 
-def restore(db: Database, caller: Caller, start: Start, records: Iterator[Record], source: str) -> Contents:
+def restore(
+    db: Database,
+    caller: Caller,
+    start: Start,
+    records: Iterator[Record],
+    source: str,
+    on_progress: OnProgress = unreported,
+) -> Contents:
     """One transaction, schema included. Given keys, all content is sealed with the first on its way in."""
     contents = Contents(moment(start.created_at))
     try:
@@ -140,7 +150,7 @@ def restore(db: Database, caller: Caller, start: Start, records: Iterator[Record
                 )
             # The tables as they were then. Later migrations run on the restored rows.
             schema.upgrade(tx.connection, start.schema)
-            _load(tx, records, contents, source)
+            _load(tx, records, contents, source, on_progress)
             schema.upgrade(tx.connection)
             contents.note_keys(tx)
             audit.record(tx, caller, "server.restore", "", backup_created_at=contents.created_at)
@@ -151,7 +161,7 @@ def restore(db: Database, caller: Caller, start: Start, records: Iterator[Record
     return contents
 
 
-def _load(tx: Tx, records: Iterator[Record], contents: Contents, source: str) -> None:
+def _load(tx: Tx, records: Iterator[Record], contents: Contents, source: str, on_progress: OnProgress) -> None:
     target: tuple[Table, TableStart] | None = None
     for record in records:
         if isinstance(record, TableStart):
@@ -162,6 +172,7 @@ def _load(tx: Tx, records: Iterator[Record], contents: Contents, source: str) ->
         elif isinstance(record, Rows) and target:
             _insert(tx, *target, record.rows)
             contents.rows[target[1].name] += len(record.rows)
+            on_progress("rows", sum(contents.rows.values()), None)
         else:
             raise archive.damaged(source)
 

@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, and_, func, select
 
 from kl.core.api.slices import Scope
 from kl.core.names import StateName
+from kl.core.progress import OnProgress, unreported
 from kl.server.caller import Caller
 from kl.server.db import tables
 from kl.server.db.database import Database, Tx
@@ -124,11 +125,14 @@ def _old_events(policy: Policy, now: float) -> ColumnElement[bool]:
     return and_(old, states.under(tables.audit.c.path, policy.prefix))
 
 
-def prune(db: Database, caller: Caller, policy: Policy, agreed: Pruning, now: float) -> Pruning:
+def prune(
+    db: Database, caller: Caller, policy: Policy, agreed: Pruning, now: float, on_progress: OnProgress = unreported
+) -> Pruning:
     """Never more than was previewed. Each step judges the state again, under the lock that its writers take."""
-    done = Pruning(
-        [_prune_state(db, caller, policy, removal, now) if removal.versions else removal for removal in agreed.states]
-    )
+    done = Pruning()
+    for removal in agreed.states:
+        on_progress("states", len(done.states), len(agreed.states))
+        done.states.append(_prune_state(db, caller, policy, removal, now) if removal.versions else removal)
     oldest = select(tables.audit.c.id).where(_old_events(policy, now)).order_by(tables.audit.c.id)
     while (step := min(_EVENTS_A_STEP, agreed.audit_events - done.audit_events)) > 0:
         began = time.monotonic()
@@ -138,6 +142,7 @@ def prune(db: Database, caller: Caller, policy: Policy, agreed: Pruning, now: fl
                 break
             audit.record(tx, caller, "audit.prune", policy.prefix, events=removed)
         done.audit_events += removed
+        on_progress("audit events", done.audit_events, agreed.audit_events)
         db.pause_for_writers(began)
     return done
 

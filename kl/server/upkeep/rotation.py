@@ -11,6 +11,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Table, bindparam, func, select, tuple_
 
+from kl.core.progress import OnProgress, unreported
 from kl.errors import KlError
 from kl.server.caller import Caller
 from kl.server.db import schema
@@ -56,11 +57,23 @@ def switch(db: Database, caller: Caller, *, only_if_clear: bool = False) -> list
         return list(tx.execute(select(meta.c.name).where(_IS_MARKER)).scalars())
 
 
-def rotate(db: Database, caller: Caller, *, only_if_clear: bool = False, compacting: bool = False) -> Rotated:
+def rotate(
+    db: Database,
+    caller: Caller,
+    *,
+    only_if_clear: bool = False,
+    compacting: bool = False,
+    on_progress: OnProgress = unreported,
+) -> Rotated:
     """Safe to stop at any point: running it again goes on with what is left."""
     markers = switch(db, caller, only_if_clear=only_if_clear)
     header = db.sealer.header
-    count = sum(_rewrite(db, table, name, header) for table, names in schema.SEALED.items() for name in names)
+    count = 0
+    for table, names in schema.SEALED.items():
+        for name in names:
+            for rewritten in _rewrite(db, table, name, header):
+                count += rewritten
+                on_progress("values", count, None)
     compacted = compact(db) if compacting or _WAS_CLEAR in markers else None
     # If compaction failed, unencrypted content may remain in free pages. Its marker stays, so the next start retries.
     done = [name for name in markers if compacted or name != _WAS_CLEAR]
@@ -76,10 +89,10 @@ def _require_same_key(tx: Tx, header: bytes) -> None:
         raise KlError("Another rotation has changed the store's key meanwhile.", "Let that one finish.")
 
 
-def _rewrite(db: Database, table: Table, name: str, header: bytes) -> int:
+def _rewrite(db: Database, table: Table, name: str, header: bytes) -> Iterator[int]:
+    """Gives the number of values in each batch."""
     stale = func.substr(table.c[name], 1, len(header)) != bindparam("header", header)
     stale = stale & ~_IS_MARKER if table is meta else stale
-    count = 0
     # A pass skips the rows that a writer holds, so passes repeat until one finds nothing to do.
     found_any = True
     while found_any:
@@ -90,11 +103,10 @@ def _rewrite(db: Database, table: Table, name: str, header: bytes) -> int:
             with db.writing() as tx:
                 _require_same_key(tx, header)
                 rewritten = _rewrite_batch(tx, table, name, stale & tuple_(*table.primary_key).in_(keys))
-            count += rewritten
+            yield rewritten
             db.pause_for_writers(began)
             if not rewritten:
                 time.sleep(0.05)
-    return count
 
 
 def _batches(db: Database, table: Table, name: str, stale: ColumnElement[bool]) -> Iterator[list[tuple[Any, ...]]]:

@@ -13,6 +13,7 @@ from sqlalchemy import or_, select
 from kl.core.addresses import unit_of
 from kl.core.names import StateName
 from kl.core.patterns import type_of
+from kl.core.progress import OnProgress, unreported
 from kl.core.quota import ALL_TYPES
 from kl.core.state import document
 from kl.core.state.document import Piece, Row
@@ -51,7 +52,7 @@ class _Live(NamedTuple):
     row: Row | None
 
 
-def verify(db: Database, prefix: str = "") -> Verdict:
+def verify(db: Database, prefix: str = "", on_progress: OnProgress = unreported) -> Verdict:
     """Each state is read from a snapshot of its own, so servers can go on writing."""
     verdict = Verdict()
     with db.reading() as tx:
@@ -64,7 +65,8 @@ def verify(db: Database, prefix: str = "") -> Verdict:
         verdict.problems += _webhooks(tx, prefix)
         if not prefix:
             verdict.problems += _single_sign_on(tx)
-    for name in names:
+    for done, name in enumerate(names):
+        on_progress("states", done, len(names))
         with db.reading() as tx:
             if state := tx.execute(select(tables.states).filter_by(name=name)).first():
                 problems = [*_history(tx, state, verdict), *_kept_writes(tx, state, verdict), *_baseline(tx, state)]

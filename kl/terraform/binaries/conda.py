@@ -1,12 +1,12 @@
 """Checksummed builds from conda-forge, through the optional py-rattler."""
 
 import asyncio
-import importlib.util
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
 
 from kl.errors import KlError
+from kl.terraform.binaries import toolchain
 
 T = TypeVar("T")
 _CHANNELS = ["conda-forge"]
@@ -35,11 +35,8 @@ def package_versions(name: str) -> set[str]:
 
 
 def _run(work: Callable[[], Awaitable[T]], wanted: str) -> T:
-    if importlib.util.find_spec("rattler") is None:
-        raise KlError(
-            "Installing binaries needs the `toolchain` extra.",
-            "In a checkout of KiloLock, run: pip install '.[toolchain]'",
-        )
+    if command := toolchain.command_to_add():
+        raise KlError("Installing binaries needs the `toolchain` extra.", f"Add it with: {command}")
 
     async def main() -> T:
         return await work()

@@ -10,7 +10,7 @@ from kl.config.listing import installed_modules
 from kl.config.terraform_block import compatible_tofu_versions, module_folders, own_versions
 from kl.errors import BinaryNotFoundError
 from kl.terraform.backend import data_directory
-from kl.terraform.binaries import candidates, managers
+from kl.terraform.binaries import candidates, managers, toolchain
 from kl.terraform.binaries.binary import Binary
 from kl.terraform.binaries.candidates import Candidate
 from kl.terraform.binaries.pins import Pin, parse_pin
@@ -200,7 +200,7 @@ class Finder:
             lines.append(f"  {stem}-{version} and {stem}{version}{stores}: no match")
         problem = f"No {what} matches {pin.text} from {pin.source}." if pin.source else f"Cannot find {what}."
         suggested = family if pin.source or name in FAMILIES else "tofu"
-        hint = f"Run `kl iac install {suggested} {_argument(pin)}`, or name a binary with --terraform-bin."
+        hint = f"Run {toolchain.install_hint(suggested, _argument(pin))}, or name a binary with --terraform-bin."
         if name and name not in FAMILY_OF and not self._answers:
             import difflib
             import unicodedata

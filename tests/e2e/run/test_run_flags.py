@@ -119,3 +119,21 @@ def test_path_cwd_is_where_the_user_stands_however_the_directory_is_named(tmp_pa
     for words in (["plan", "app", "-detailed-exitcode"], ["--chdir=app", "drift"]):
         run([KL, *words], cwd=tmp_path, env=env)
     run([KL, "plan", "-detailed-exitcode"], cwd=tmp_path / "app", env=env, expect=2)
+
+
+_WRITES_EVENTS = """
+into = next((word[11:] for word in sys.argv if word.startswith("-json-into=")), None)
+if into:
+    with open(into, "w") as events:
+        for kind in ("version", "planned_change", f"{step}_done"):
+            print(json.dumps(dict(type=kind)), file=events)
+"""
+
+
+def test_json_into_holds_both_steps_as_one_run(project, tmp_path):
+    with (tmp_path / "terraform").open("a") as binary:
+        binary.write(_WRITES_EVENTS)
+    (tmp_path / "events.json").write_text("of an older run\n")
+    project.kl("apply", "--yes", "-json-into", "events.json")
+    kinds = [json.loads(line)["type"] for line in project.lines("events.json")]
+    assert kinds == ["version", "planned_change", "plan_done", "apply_done"]
