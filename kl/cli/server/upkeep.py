@@ -45,6 +45,9 @@ def _report(contents: Contents, done: str, *, as_json: bool) -> None:
         output.note(f"Opening it takes key {' and key '.join(contents.key_ids)}.")
     if not contents.encrypted:
         output.note("It holds state content that is not encrypted.")
+    if contents.deliveries_held:
+        held = plural(contents.deliveries_held, "pending webhook event")
+        output.note(f"{held} may have been sent since, and will not be again unless you run `kl webhook retry`.")
 
 
 def backup(

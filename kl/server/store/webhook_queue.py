@@ -3,14 +3,16 @@
 import secrets
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from sqlalchemy import bindparam, select
 
+from kl.core.api import drift
 from kl.core.api.access import Event
 from kl.server.db.database import Tx
 from kl.server.db.tables import webhook_deliveries, webhooks
+from kl.server.store.audit_actions import ACTIONS
 
 # The row lock keeps a webhook from being removed before this transaction ends, which would fail the event's own write.
 _COVERING = (
@@ -20,12 +22,19 @@ _COVERING = (
 )
 
 
-def wants(patterns: Iterable[str], event: Event) -> bool:
+def _names(action: str, status: object) -> list[str]:
     """A pattern matches the action, the part before its dot, or `ACTION:STATUS` for an event that has a status."""
-    names = [event.action, event.action.partition(".")[0]]
-    if status := event.detail.get("status"):
-        names.append(f"{event.action}:{status}")
+    return [action, action.partition(".")[0], *([f"{action}:{status}"] if status else [])]
+
+
+def wants(patterns: Iterable[str], event: Event) -> bool:
+    names = _names(event.action, event.detail.get("status"))
     return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
+
+
+def can_match(pattern: str) -> bool:
+    kinds = [*((action, None) for action in ACTIONS), *(("drift.check", status) for status in get_args(drift.Status))]
+    return any(fnmatchcase(name, pattern) for kind in kinds for name in _names(*kind))
 
 
 def enqueue(tx: Tx, event: Event) -> None:

@@ -20,7 +20,7 @@ from kl.server.db import schema
 from kl.server.db.database import Database, Tx
 from kl.server.db.sealing import CLEAR, header_of, key_id
 from kl.server.db.tables import meta, metadata
-from kl.server.store import audit
+from kl.server.store import audit, webhooks
 from kl.server.upkeep import archive
 from kl.server.upkeep.archive import End, Record, Rows, Start, TableStart
 from kl.server.upkeep.rotation import RETIRING
@@ -32,12 +32,16 @@ _RECORD_BYTES = 4 * 2**20
 
 @dataclass
 class Contents:
-    """`key_ids` are the keys that opening it takes. `encrypted` is false if any of its content is in clear."""
+    """`key_ids` are the keys that opening it takes. `encrypted` is false if any of its content is in clear.
+
+    `deliveries_held` counts the webhook deliveries that a restore found pending, and did not send.
+    """
 
     created_at: datetime
     rows: dict[str, int] = field(default_factory=dict)
     key_ids: list[str] = field(default_factory=list)
     encrypted: bool = False
+    deliveries_held: int = 0
 
     def note_keys(self, tx: Tx) -> None:
         headers = set(map(header_of, tx.execute(select(meta.c.value)).scalars()))
@@ -153,6 +157,8 @@ def restore(
             _load(tx, records, contents, source, on_progress)
             schema.upgrade(tx.connection)
             contents.note_keys(tx)
+            # The server that was backed up has most likely sent these since.
+            contents.deliveries_held = webhooks.fail_pending(tx, "not sent: it was pending in a restored backup")
             audit.record(tx, caller, "server.restore", "", backup_created_at=contents.created_at)
     except (exc.IntegrityError, exc.DataError) as error:
         # The driver's own words may quote a value.

@@ -1,8 +1,10 @@
 """Queueing and sending, to receivers on loopback."""
 
+import re
 import threading
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
 
@@ -10,12 +12,14 @@ from kl.core.api import drift, webhooks
 from kl.core.api.access import Named
 from kl.core.api.endpoint import Empty, Role
 from kl.core.api.grants import Grant
-from kl.errors import ForbiddenError, NotFoundError
+from kl.errors import ForbiddenError, InvalidInputError, NotFoundError
 from kl.server.caller import Caller
 from kl.server.db import engines, keys
 from kl.server.db.database import Database
 from kl.server.services.webhooks import delivery, registry, sending
-from kl.server.store import audit
+from kl.server.services.webhooks.messages import NEEDS_A_PERSON
+from kl.server.store import audit, webhook_queue
+from kl.server.store.audit_actions import ACTIONS
 from tests.support.access import call_as, new_token, token_with
 from tests.support.certificates import self_signed
 from tests.support.processes import free_port, wait_for
@@ -116,6 +120,80 @@ def test_backoff_giving_up_and_trying_again(database_url, receiver):
     assert {each.headers["webhook-id"] for each in receiver.received} == {last.id}
 
 
+def queue(db, *paths):
+    with db.writing() as tx:
+        for path in paths:
+            audit.record(tx, OPERATOR, "kept.add", path)
+
+
+@pytest.mark.parametrize(
+    ("status", "retry_after", "pause"),
+    [
+        (429, "60", 60),
+        (503, " 5 ", 5),
+        (429, "soon", 10),
+        (429, "9" * 400, 3600),
+        (429, "Fri, 31 Dec 2999 23:59:59 GMT", 3600),
+    ],
+    ids=["seconds", "503", "nonsense", "huge", "date"],
+)
+def test_a_receiver_that_asks_for_a_pause_is_left_alone(tmp_path, receiver, status, retry_after, pause):
+    def overloaded(handler):
+        handler.send_response(status)
+        handler.send_header("Retry-After", retry_after)
+        handler.end_headers()
+
+    now = 1000.0
+    with Database(engines.sqlite_url(tmp_path), clock=lambda: now) as db:
+        added = registry.add(db, OPERATOR, webhooks.AddWebhook("hook", receiver.url, ["kept.add"]))
+        receiver.answer = overloaded
+        queue(db, "a/b/1", "a/b/2", "a/b/3")
+        delivery.deliver(db, added.id)
+        now += pause - 1
+        delivery.deliver(db, added.id)
+        assert len(receiver.received) == 1
+        now, receiver.answer = now + 1, lambda _: 200
+        delivery.deliver(db, added.id)
+        assert registry.listed(db, OPERATOR)[0].pending == 0
+
+
+def test_refused_events_hold_no_other_back(tmp_path, receiver):
+    now = 1000.0
+    with Database(engines.sqlite_url(tmp_path), clock=lambda: now) as db:
+        added = registry.add(db, OPERATOR, webhooks.AddWebhook("hook", receiver.url, ["kept.add"]))
+        receiver.answer = lambda _: 200 if b"urgent" in receiver.received[-1].body else 400
+        queue(db, *["a/b/refused"] * 20, "a/b/urgent")
+        delivery.deliver(db, added.id)
+        assert registry.listed(db, OPERATOR)[0].pending == 20
+        now += 5
+        queue(db, "a/b/urgent")
+        delivery.deliver(db, added.id)
+        assert b"urgent" in receiver.received[21].body
+
+
+def test_a_restored_backup_sends_nothing_again_until_asked(tmp_path, user, receiver):
+    with Database(engines.sqlite_url(tmp_path / "old")) as db:
+        added = registry.add(db, OPERATOR, webhooks.AddWebhook("hook", receiver.url, ["kept.add"]))
+        queue(db, "a/b/c")
+    user.kl("server", "backup", "copy.klb", "--data-dir", tmp_path / "old")
+    assert "kl webhook retry" in user.kl("server", "restore", "copy.klb", "--data-dir", tmp_path / "new").stderr
+    with Database(engines.sqlite_url(tmp_path / "new")) as db:
+        assert delivery.due_webhooks(db, 10) == []
+        registry.retry(db, OPERATOR, "hook")
+        assert delivery.due_webhooks(db, 10) == [added.id]
+
+
+def test_a_pattern_must_match_an_action_that_the_server_records(server, tenant, receiver):
+    for pattern in ("kept.ad", "kep", "drift.check:drift", "Kept.*"):
+        with pytest.raises(InvalidInputError, match="matches none"):
+            receiver.subscribe(server, tenant, pattern)
+    source = "".join(path.read_text() for path in Path(audit.__file__).parents[1].rglob("*.py"))
+    recorded = re.findall(r'(?:audit|record\w*|end_hold|resolve)\((?:\s*[\w.]+,)*\s*"([a-z_]+\.[a-z_]+)"', source)
+    assert len(recorded) > 30
+    assert {*recorded} <= {*ACTIONS}
+    assert all(map(webhook_queue.can_match, NEEDS_A_PERSON))
+
+
 def test_what_counts_as_not_delivered(receiver, tmp_path):
     def post(url, **options):
         attempt = sending.post(url, b"{}", {}, **{"allow_private": True} | options)
@@ -145,8 +223,8 @@ def test_only_an_admin_of_the_server_names_loopback_and_each_sees_its_own(any_se
     for prefix, words in [(None, "loopback or private"), (tenant, "needs the admin role")]:
         with pytest.raises(ForbiddenError, match=words):
             call_as(any_server, admin, webhooks.ADD, webhooks.AddWebhook("hook", receiver.url, scope=prefix))
-    wide = receiver.subscribe(any_server, tenant, "none")
-    own = receiver.subscribe(any_server, f"{tenant}/dev", "none")
+    wide = receiver.subscribe(any_server, tenant, "key.rotate")
+    own = receiver.subscribe(any_server, f"{tenant}/dev", "key.rotate")
     assert [each.id for each in call_as(any_server, admin, webhooks.WEBHOOKS, Empty()).webhooks] == [own.id]
     for endpoint in (webhooks.TEST, webhooks.RETRY, webhooks.REMOVE):
         with pytest.raises(NotFoundError):
@@ -161,7 +239,7 @@ def test_a_tenants_webhook_is_judged_again_when_it_connects(server, tenant, rece
     monkeypatch.setattr(registry.destinations, "require_public", lambda _: None)
     with Database(engines.sqlite_url(server.data_dir)) as db:
         ann = Caller("ann", (Grant(Role.ADMIN, tenant),))
-        registry.add(db, ann, webhooks.AddWebhook("hook", f"http://localhost:{receiver.port}", ["none"]))
+        registry.add(db, ann, webhooks.AddWebhook("hook", f"http://localhost:{receiver.port}", ["key.rotate"]))
     sent = call_as(server, new_token(server, "admin", tenant), webhooks.TEST, Named("hook"))
     assert (sent.status, receiver.received) == ("failed", [])
     assert "private address" in sent.result

@@ -11,16 +11,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-from sqlalchemy import exists, select
 
 from kl.core.api.access import Event
 from kl.errors import UnavailableError
 from kl.server import metrics
 from kl.server.db.database import Database, Tx
-from kl.server.db.tables import webhook_deliveries as deliveries
-from kl.server.db.tables import webhooks
 from kl.server.services.webhooks import sending
 from kl.server.services.webhooks.sending import Attempt
+from kl.server.store import webhooks
 
 log = logging.getLogger(__name__)
 # The pause after each failed attempt. The last one repeats.
@@ -37,22 +35,17 @@ _POLL_SECONDS_IN_AN_OUTAGE = 5
 
 
 def due_webhooks(db: Database, limit: int) -> list[str]:
-    """The one served longest ago comes first."""
     with db.reading() as tx:
-        has_work = exists().where(deliveries.c.webhook_id == webhooks.c.id, deliveries.c.next_attempt_at <= tx.now)
-        query = select(webhooks.c.id).where(webhooks.c.busy_until <= tx.now, has_work)
-        return list(tx.execute(query.order_by(webhooks.c.busy_until).limit(limit)).scalars())
+        return webhooks.due(tx, limit)
 
 
 def deliver(db: Database, webhook_id: str, stopping: threading.Event | None = None) -> None:
     """Send one batch, unless another replica has the lease."""
     with db.writing() as tx:
-        lease = webhooks.update().where(webhooks.c.id == webhook_id, webhooks.c.busy_until <= tx.now)
-        webhook = tx.execute(lease.values(busy_until=tx.now + LEASE_SECONDS).returning(webhooks)).first()
+        webhook = webhooks.lease(tx, webhook_id, LEASE_SECONDS)
         if webhook is None:
             return
-        due = select(deliveries).where(deliveries.c.webhook_id == webhook_id, deliveries.c.next_attempt_at <= tx.now)
-        batch = tx.execute(due.order_by(deliveries.c.next_attempt_at).limit(_BATCH_SIZE)).all()
+        batch = webhooks.due_deliveries(tx, webhook_id, _BATCH_SIZE)
     deadline = time.monotonic() + _BATCH_SECONDS
     attempts: dict[Any, Attempt] = {}
     for delivery in batch:
@@ -60,14 +53,15 @@ def deliver(db: Database, webhook_id: str, stopping: threading.Event | None = No
         attempts[delivery] = attempt
         metrics.WEBHOOK_ATTEMPTS.labels("delivered" if attempt.delivered else "failed").inc()
         if not attempt.delivered:
-            # The rest wait for the next poll, so that a receiver in trouble is not flooded.
             log.warning("A delivery to the webhook %s failed: %s", webhook.id, attempt.result)
+        # A receiver that refuses one event may take the next. One that is down or overloaded would take none.
+        if attempt.pause or not attempt.answered:
             break
         if time.monotonic() > deadline or (stopping and stopping.is_set()):
             break
     with db.writing() as tx:
         # First, because removing a webhook also locks its row before its deliveries.
-        tx.execute(webhooks.update().filter_by(id=webhook_id).values(busy_until=tx.now))
+        webhooks.end_lease(tx, webhook_id, max((attempt.pause for attempt in attempts.values()), default=0))
         _record(tx, webhook_id, attempts)
 
 
@@ -79,10 +73,10 @@ def _record(tx: Tx, webhook_id: str, attempts: Mapping[Any, Attempt]) -> None:
         elif tx.now - delivery.created_at > GIVE_UP_SECONDS:
             values |= {"status": "failed", "next_attempt_at": None}
         else:
-            values |= {"next_attempt_at": tx.now + BACKOFF_SECONDS[min(delivery.attempts, len(BACKOFF_SECONDS) - 1)]}
-        tx.execute(deliveries.update().filter_by(id=delivery.id, status="pending"), values)
-    old = deliveries.delete().where(deliveries.c.created_at < tx.now - KEEP_SECONDS, deliveries.c.status != "pending")
-    tx.execute(old.filter_by(webhook_id=webhook_id))
+            backoff = BACKOFF_SECONDS[min(delivery.attempts, len(BACKOFF_SECONDS) - 1)]
+            values |= {"next_attempt_at": tx.now + (attempt.pause or backoff)}
+        webhooks.update_pending(tx, delivery.id, values)
+    webhooks.forget_finished(tx, webhook_id, tx.now - KEEP_SECONDS)
 
 
 class Deliverer:

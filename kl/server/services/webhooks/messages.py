@@ -13,6 +13,7 @@ from kl.core.text import one_line
 _SECRET_PREFIX = "whsec_"
 _HEADLINES = {
     "kept.add": "A write was refused and kept. See `kl state recover`",
+    "kept.full": "A write was refused and could not be kept. Save its errored.tfstate",
     "apply.unfinished": "An apply never finished, so objects may exist that the state lacks. See `kl state recover`",
     "quota.soft_exceeded": "A soft limit was passed",
     "quota.overrun": "An apply ended over a hard limit",
@@ -28,6 +29,7 @@ _HEADLINES = {
 # What a Slack webhook gets unless it names other events.
 NEEDS_A_PERSON = [
     "kept.add",
+    "kept.full",
     "apply.unfinished",
     "quota.soft_exceeded",
     "quota.overrun",

@@ -1,11 +1,11 @@
 """What an admin does with webhooks. Each function checks the caller's role itself."""
 
+import difflib
 import re
 import secrets
 from typing import Any
 
 import msgspec
-from sqlalchemy import func, select
 
 from kl.core.api.access import Event
 from kl.core.api.endpoint import Role
@@ -16,18 +16,15 @@ from kl.core.names import parse_prefix
 from kl.errors import ConflictError, ForbiddenError, InvalidInputError, NotFoundError
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
-from kl.server.db.tables import webhook_deliveries as deliveries
-from kl.server.db.tables import webhooks
 from kl.server.services.webhooks import destinations, messages, sending
-from kl.server.store import audit, timeline, webhook_queue
-from kl.server.store.states import granted, under
+from kl.server.store import audit, webhook_queue, webhooks
+from kl.server.store.audit_actions import ACTIONS
 
 # Fewer than a replica sends at once, so that one tenant's slow receivers cannot hold up another's.
 MOST_IN_A_TENANT = 20
 # Adding and removing are serialized on this subject.
 _SUBJECT = "webhooks"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
-_PATTERN = re.compile(r"[a-z_.:*]+")
 
 
 def add(db: Database, caller: Caller, request: AddWebhook) -> NewWebhook:
@@ -58,7 +55,7 @@ def add(db: Database, caller: Caller, request: AddWebhook) -> NewWebhook:
             "busy_until": 0,
             "target": db.sealer.seal(msgspec.json.encode(target)),
         }
-        tx.execute(webhooks.insert(), shown | values)
+        webhooks.add(tx, shown | values)
         added = _described(tx, _named(tx, caller, webhook_id))
     return NewWebhook(**msgspec.structs.asdict(added), secret=target.secret)
 
@@ -80,29 +77,25 @@ def _require_well_formed(request: AddWebhook) -> None:
             "Use up to 100 letters, digits and ._- and start with a letter or digit.",
         )
     for pattern in request.events:
-        if not _PATTERN.fullmatch(pattern):
+        if not webhook_queue.can_match(pattern):
+            close = difflib.get_close_matches(pattern, ACTIONS, 1)
             raise InvalidInputError(
-                f"{pattern[:80]!r} is not a pattern of events.",
-                "Write it like kept.add or 'rule.*', and repeat --event for more.",
+                f"{pattern[:80]!r} is not a pattern of events: it matches none.",
+                f"Did you mean {close[0]}?" if close else "Write each one like kept.add, kept or 'rule.*'.",
             )
 
 
 def _require_room(tx: Tx, name: str, prefix: str) -> None:
-    if tx.execute(select(webhooks.c.id).filter_by(name=name, prefix=prefix)).first():
+    if webhooks.has_name(tx, prefix, name):
         raise ConflictError(f"There is a webhook named {name} already.", "Choose another name, or remove that one.")
     tenant = prefix.partition("/")[0]
-    count = tx.execute(select(func.count()).select_from(webhooks).where(under(webhooks.c.prefix, tenant))).scalar_one()
+    count = webhooks.count_under(tx, tenant)
     if tenant and count >= MOST_IN_A_TENANT:
         raise ConflictError(f"{tenant} has {count} webhooks, which is the most that a tenant can.", "Remove one.")
 
 
-def _managed(tx: Tx, caller: Caller) -> list[Any]:
-    query = select(webhooks).where(granted(webhooks.c.prefix, caller, Role.ADMIN))
-    return list(tx.execute(query.order_by(webhooks.c.created_at, webhooks.c.id)))
-
-
 def _named(tx: Tx, caller: Caller, name: str) -> Any:
-    managed = _managed(tx, caller)
+    managed = webhooks.managed(tx, caller)
     found = [row for row in managed if row.id == name] or [row for row in managed if row.name == name]
     if not found:
         raise NotFoundError(f"There is no webhook {name} among those that you manage.", "`kl webhook list` shows them.")
@@ -113,8 +106,7 @@ def _named(tx: Tx, caller: Caller, name: str) -> Any:
 
 
 def _described(tx: Tx, row: Any) -> Webhook:
-    query = select(deliveries.c.status, func.count()).filter_by(webhook_id=row.id).group_by(deliveries.c.status)
-    counts = dict(tx.execute(query).all())
+    counts = webhooks.counts_by_status(tx, row.id)
     return Webhook(
         id=row.id,
         name=row.name,
@@ -143,15 +135,12 @@ def _delivery(row: Any) -> Delivery:
 
 def listed(db: Database, caller: Caller) -> list[Webhook]:
     with db.reading() as tx:
-        return [_described(tx, row) for row in _managed(tx, caller)]
+        return [_described(tx, row) for row in webhooks.managed(tx, caller)]
 
 
 def list_deliveries(db: Database, caller: Caller, request: ListDeliveries) -> Page[Delivery]:
     with db.reading() as tx:
-        query = select(deliveries).filter_by(webhook_id=_named(tx, caller, request.name).id)
-        if request.status:
-            query = query.filter_by(status=request.status)
-        rows, cursor = timeline.page(tx, query, deliveries.c.created_at, deliveries.c.id, request)
+        rows, cursor = webhooks.page_of_deliveries(tx, _named(tx, caller, request.name).id, request)
     return Page([_delivery(row) for row in rows], cursor)
 
 
@@ -160,24 +149,19 @@ def remove(db: Database, caller: Caller, name: str) -> Webhook:
     with db.writing() as tx:
         tx.serialize(_SUBJECT)
         row = _named(tx, caller, name)
-        # This waits for the transactions that are queueing events for it.
-        tx.execute(select(webhooks.c.id).filter_by(id=row.id).with_for_update())
+        webhooks.lock_for_removal(tx, row.id)
         removed = _described(tx, row)
-        tx.execute(deliveries.delete().filter_by(webhook_id=row.id))
-        tx.execute(webhooks.delete().filter_by(id=row.id))
+        webhooks.remove(tx, row.id)
         audit.record(tx, caller, "webhook.remove", row.prefix, id=row.id, name=row.name)
     return removed
 
 
 def retry(db: Database, caller: Caller, name: str) -> Webhook:
-    """Make every delivery that has failed or is waiting out a pause due now, in the order of their events."""
+    """Make every delivery that has failed or is waiting due now. A pause that the receiver asked for still holds."""
     with db.writing() as tx:
         tx.serialize(_SUBJECT)
         row = _named(tx, caller, name)
-        # A replica that records its attempts locks this row and then the same deliveries, in another order.
-        tx.execute(select(webhooks.c.id).filter_by(id=row.id).with_for_update(key_share=True))
-        undelivered = deliveries.update().where(deliveries.c.webhook_id == row.id, deliveries.c.status != "delivered")
-        count = tx.execute(undelivered.values(status="pending", next_attempt_at=deliveries.c.created_at)).rowcount
+        count = webhooks.make_undelivered_due(tx, row.id)
         described = _described(tx, row)
         audit.record(tx, caller, "webhook.retry", row.prefix, id=row.id, name=row.name, deliveries=count)
     return described
@@ -202,4 +186,4 @@ def send_test(db: Database, caller: Caller, name: str) -> Delivery:
         tx.serialize(_SUBJECT)
         # It may have been removed meanwhile.
         _named(tx, caller, row.id)
-        return _delivery(tx.execute(deliveries.insert().returning(deliveries), values).one())
+        return _delivery(webhooks.add_delivery(tx, values))

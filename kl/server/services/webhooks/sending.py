@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
+from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, urlsplit
@@ -17,11 +18,15 @@ from urllib.parse import SplitResult, urlsplit
 import msgspec
 
 from kl.core.api.access import Event
+from kl.core.durations import format_duration
 from kl.server.db.database import Database
 from kl.server.services.webhooks import messages
 from kl.server.services.webhooks.destinations import is_public
 
 TIMEOUT_SECONDS = 10.0
+LONGEST_PAUSE_SECONDS = 3600.0
+# After a 429 that names no time.
+_USUAL_PAUSE_SECONDS = 10.0
 
 
 class Target(msgspec.Struct):
@@ -36,6 +41,10 @@ class Attempt(NamedTuple):
 
     delivered: bool
     result: str
+    # Whether the receiver answered at all.
+    answered: bool = False
+    # The seconds for which it asked to be left alone.
+    pause: float = 0
 
 
 class _PrivateAddressError(Exception):
@@ -55,15 +64,29 @@ def post(
 ) -> Attempt:
     deadline = time.monotonic() + timeout
     try:
-        status = _request(urlsplit(url), body, headers, allow_private, deadline)
+        status, retry_after = _request(urlsplit(url), body, headers, allow_private, deadline)
     except _PrivateAddressError:
         return Attempt(False, "not sent: the name leads to a loopback or private address")
     except (OSError, UnicodeError, http.client.HTTPException) as error:
         late = time.monotonic() >= deadline or isinstance(error, TimeoutError)
         return Attempt(False, f"no answer in {timeout:g} seconds" if late else _cause(error))
+    if 200 <= status < 300:
+        return Attempt(True, f"answered {status}", answered=True)
     if 300 <= status < 400:
-        return Attempt(False, f"answered {status}, and redirects are not followed")
-    return Attempt(200 <= status < 300, f"answered {status}")
+        return Attempt(False, f"answered {status}, and redirects are not followed", answered=True)
+    pause = _seconds_in(retry_after) or (_USUAL_PAUSE_SECONDS if status == 429 else 0)
+    wait = f", and is left alone for {format_duration(pause)}" if pause else ""
+    return Attempt(False, f"answered {status}{wait}", answered=True, pause=pause)
+
+
+def _seconds_in(retry_after: str) -> float:
+    """The header holds a number of seconds, or a date."""
+    try:
+        text = retry_after.strip()
+        seconds = float(text) if text.isdigit() else parsedate_to_datetime(text).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0
+    return min(max(seconds, 0), LONGEST_PAUSE_SECONDS)
 
 
 def _cause(error: Exception) -> str:
@@ -86,7 +109,10 @@ def _tls() -> ssl.SSLContext:
     return context
 
 
-def _request(url: SplitResult, body: bytes, headers: Mapping[str, str], allow_private: bool, deadline: float) -> int:
+def _request(
+    url: SplitResult, body: bytes, headers: Mapping[str, str], allow_private: bool, deadline: float
+) -> tuple[int, str]:
+    """The reply's status and its Retry-After."""
     host = url.hostname or ""
     port = url.port or (443 if url.scheme == "https" else 80)
     with ExitStack() as stack:
@@ -104,7 +130,7 @@ def _request(url: SplitResult, body: bytes, headers: Mapping[str, str], allow_pr
             # Headers that were cut off read as if they had ended.
             if time.monotonic() >= deadline:
                 raise TimeoutError
-            return response.status
+            return response.status, response.headers.get("Retry-After", "")
 
 
 def _cut_off(connected: socket.socket) -> None:
