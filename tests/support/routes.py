@@ -114,6 +114,7 @@ RULES = {
     "GET /v1/admin/tokens": ("admin", "prefix", {"all": True}),
     "POST /v1/admin/tokens/create": ("admin", "prefix", {"name": "made", "role": "read", "scope": STATE}),
     "POST /v1/admin/tokens/revoke": ("admin", "prefix", {"name": "made"}),
+    "POST /v1/admin/tokens/revoke-person": ("admin", "platform", {"person": "nobody@example.com"}),
     "GET /v1/admin/oidc/rules": ("admin", "prefix", {}),
     "POST /v1/admin/oidc/rules/add": ("admin", "prefix", _RULE | {"scope": STATE}),
     "POST /v1/admin/oidc/rules/remove": ("admin", "prefix", {"name": "rule"}),

@@ -35,7 +35,7 @@ class SsoProvider(Issuer):
         if path == DISCOVERY:
             endpoints = {f"{name}_endpoint": f"{self.url}/{name}" for name in ("authorization", "token", "userinfo")}
             return 200, {"issuer": self.url, "jwks_uri": self.url + KEYS, **endpoints}
-        if path == "/userinfo":
+        if path == "/userinfo" and path not in self.replies:
             return (200, self.user_info) if headers["Authorization"] == "Bearer access" else (401, {})
         if path == "/authorization":
             asked = {name: values[0] for name, values in query.items()}

@@ -6,10 +6,12 @@ import typer
 
 from kl.cli import options
 from kl.cli.terminal import output, paging
+from kl.client.api import Api
 from kl.core.api import access
 from kl.core.api.endpoint import Role
 from kl.core.api.grants import Grant, parse_grant
 from kl.core.durations import parse_duration
+from kl.core.text import plural
 from kl.errors import UsageError
 from kl.state.stored import read_pages
 
@@ -85,11 +87,12 @@ def list_(
     """List the tokens that you manage, newest first."""
     with options.open_context(server=server).api as api:
         page = read_pages(api, access.TOKENS, access.ListTokens(all=all_, cursor=cursor), limit)
-    headers = ["Name", "Id", "Grants", "Status", "Expires", "Last used"]
+    headers = ["Name", "Id", "Person", "Grants", "Status", "Expires", "Last used"]
     rows = (
         [
             t.name,
             t.id,
+            t.person or "",
             as_cell(t.grants),
             t.status,
             *(output.when(at, "never") for at in (t.expires_at, t.last_used_at)),
@@ -100,14 +103,33 @@ def list_(
 
 
 def revoke(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Its name or id, or the token itself.")],
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Its name or id, or the token itself.")] = None,
+    person: Annotated[
+        str | None, typer.Option(metavar="EMAIL", help="End all of this person's sign-ins and tokens instead.")
+    ] = None,
     server: options.Server = None,
     json: options.Json = False,
 ) -> None:
-    """Revoke a token. It stops working at once, even in the middle of an apply."""
+    """Revoke a token, or all of a person's access. It stops at once, even in the middle of an apply."""
+    if bool(name) == bool(person):
+        raise UsageError("Say what to revoke.", "Give either a token's NAME, or --person EMAIL.")
     with options.open_context(server=server).api as api:
-        token = api.call(access.REVOKE_TOKEN, access.Named(name))
+        if person:
+            _revoke_person(api, person, json)
+            return
+        token = api.call(access.REVOKE_TOKEN, access.Named(name or ""))
     if json:
         output.show_json(token)
     else:
         output.show(f"Revoked {token.name} ({in_words(token.grants)}).")
+    if token.person:
+        output.note(f"{token.person} may have other tokens and sign-ins. --person ends them all.")
+
+
+def _revoke_person(api: Api, person: str, json: bool) -> None:
+    revoked = api.call(access.REVOKE_PERSON, access.OfPerson(person))
+    if json:
+        output.show_json(revoked)
+    else:
+        output.show(f"Revoked {plural(len(revoked.tokens), 'token')} of {person}, and ended their sign-ins.")
+    output.note("They can sign in again until the identity provider closes their account or takes their groups away.")

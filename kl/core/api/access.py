@@ -65,6 +65,16 @@ class Named(Struct, forbid_unknown_fields=True):
     name: Id
 
 
+class OfPerson(Struct, forbid_unknown_fields=True):
+    """`person` is the name that single sign-on gives, as a token's `person` shows it."""
+
+    person: Id
+
+
+class Revoked(Struct):
+    tokens: list[Token]
+
+
 class AddRule(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """An identity token must match every claim. `*` in a value stands for any text.
 
@@ -136,6 +146,9 @@ _TOKENS, _RULES, _ADMIN = "/v1/admin/tokens", "/v1/admin/oidc/rules", Role.ADMIN
 TOKENS = Endpoint("GET", _TOKENS, ListTokens, Page[Token], _ADMIN, "List tokens", reach="prefix")
 CREATE_TOKEN = Endpoint("POST", f"{_TOKENS}/create", CreateToken, NewToken, _ADMIN, "Create a token", reach="prefix")
 REVOKE_TOKEN = Endpoint("POST", f"{_TOKENS}/revoke", Named, Token, _ADMIN, "Revoke a token", reach="prefix")
+REVOKE_PERSON = Endpoint(
+    "POST", f"{_TOKENS}/revoke-person", OfPerson, Revoked, _ADMIN, "End all of a person's access", reach="platform"
+)
 RULES = Endpoint("GET", _RULES, Empty, Rules, _ADMIN, "List trust rules", reach="prefix")
 ADD_RULE = Endpoint("POST", f"{_RULES}/add", AddRule, Rule, _ADMIN, "Add a trust rule", reach="prefix")
 REMOVE_RULE = Endpoint("POST", f"{_RULES}/remove", Named, Rule, _ADMIN, "Remove a trust rule", reach="prefix")

@@ -55,4 +55,4 @@ def collect(db: Database, stranger: Caller, secret: str) -> NewToken | None:
     if confirmer is None or confirmer.person is None:
         return None
     seconds = sso.required_settings(db).token_ttl_seconds
-    return sso.give_token(db, stranger, confirmer.person, confirmer.grants, seconds)
+    return sso.give_token(db, stranger, confirmer.person, confirmer.grants, seconds, confirmer)

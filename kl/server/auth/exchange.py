@@ -13,12 +13,11 @@ from kl.core.names import StateName
 from kl.core.text import one_line
 from kl.errors import ForbiddenError
 from kl.server.auth import trust_rules
-from kl.server.auth.issuers import SIGNING_ALGORITHMS, Issuer
+from kl.server.auth.issuers import LEEWAY_SECONDS, SIGNING_ALGORITHMS, Issuer
 from kl.server.caller import Caller
 from kl.server.db.database import Database
 
 log = logging.getLogger(__name__)
-_LEEWAY_SECONDS = 60
 _issuers: dict[str, Issuer] = {}
 
 
@@ -45,7 +44,7 @@ def _unverified(id_token: str) -> tuple[str | None, Mapping[str, Any]]:
     except (jwt.PyJWTError, ValueError, RecursionError):
         raise ForbiddenError("The identity token is not a JWT.", "Check what KL_OIDC_TOKEN holds.") from None
     expiry = parts["payload"].get("exp")
-    if isinstance(expiry, int | float) and expiry < time.time() - _LEEWAY_SECONDS:
+    if isinstance(expiry, int | float) and expiry < time.time() - LEEWAY_SECONDS:
         raise ForbiddenError("The identity token has expired.", "On GitLab it lasts for the job's `timeout`: set one.")
     return parts["header"].get("kid"), parts["payload"]
 
@@ -56,7 +55,7 @@ def _is_signed(id_token: str, issuer: str, key_id: str | None) -> bool:
     for key in _issuers.setdefault(issuer, Issuer(issuer)).keys(key_id):
         try:
             options: Any = {"require": ["exp", "sub"], "verify_aud": False}
-            jwt.decode(id_token, key, SIGNING_ALGORITHMS, options=options, leeway=_LEEWAY_SECONDS)
+            jwt.decode(id_token, key, SIGNING_ALGORITHMS, options=options, leeway=LEEWAY_SECONDS)
             return True
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
             cause = type(error).__name__

@@ -4,18 +4,17 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import httpx
 import jwt
 import msgspec
 
-from kl.core import urls
 from kl.core.hosts import is_loopback
 from kl.core.text import one_line
 from kl.errors import UnavailableError
+from kl.server.auth.fetching import TIMEOUT_SECONDS, FetchError, fetch
 
 log = logging.getLogger(__name__)
 # Keys are fetched again after this long.
@@ -23,9 +22,9 @@ FRESH_SECONDS = 300
 # While the issuer is down, the last keys are trusted for this long.
 USABLE_SECONDS = 3600
 FETCHES_A_MINUTE = 6
+# How far an issuer's clock may be from ours.
+LEEWAY_SECONDS = 60
 SIGNING_ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
-_TIMEOUT_SECONDS = 5
-_LARGEST_REPLY = 2**20
 
 
 class _Discovery(msgspec.Struct):
@@ -54,7 +53,7 @@ class Issuer:
         if found := self._held(key_id, FRESH_SECONDS):
             return found
         # Nobody queues behind an issuer that is down: that would use up the threads that writes need.
-        if self._fetching.acquire(timeout=0 if self._failing else _TIMEOUT_SECONDS):
+        if self._fetching.acquire(timeout=0 if self._failing else TIMEOUT_SECONDS):
             try:
                 # Anyone can send a token with a made-up key id, so fetches are limited to a few a minute.
                 if self._fetched_at < asked_at and self._tries[0] < self._clock() - 60:
@@ -78,20 +77,18 @@ class Issuer:
             self._keys = self._fetch()
             self._fetched_at = self._clock()
             self._failing = False
-        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, RecursionError) as error:
+        except FetchError as error:
             self._failing = True
-            log.error("The keys of %s cannot be fetched: %s", self._url, one_line(str(error) or type(error).__name__))
+            log.error("The keys of %s cannot be fetched: %s", self._url, error)
 
     def _fetch(self) -> list[jwt.PyJWK]:
-        with httpx.Client(timeout=_TIMEOUT_SECONDS, trust_env=not is_loopback(self._url)) as client:
-            found = msgspec.json.decode(
-                read_reply(client, f"{self._url}/.well-known/openid-configuration"), type=_Discovery
-            )
-            if found.issuer.rstrip("/") != self._url:
-                raise ValueError("its discovery document names another issuer")
-            if urls.origin(found.jwks_uri) != urls.origin(self._url):
-                raise ValueError("its jwks_uri is on another server")
-            return signing_keys(msgspec.json.decode(read_reply(client, found.jwks_uri), type=KeySet))
+        found = fetch(f"{self._url}/.well-known/openid-configuration", _Discovery)
+        if found.issuer.rstrip("/") != self._url:
+            raise FetchError(f"its discovery document names another issuer, {one_line(found.issuer)}")
+        # The keys may be on another host, as Google's are. But a remote issuer cannot have this machine called.
+        if is_loopback(found.jwks_uri) and not is_loopback(self._url):
+            raise FetchError("its jwks_uri is a loopback address")
+        return signing_keys(fetch(found.jwks_uri, KeySet))
 
 
 def signing_keys(published: KeySet) -> list[jwt.PyJWK]:
@@ -102,19 +99,3 @@ def signing_keys(published: KeySet) -> list[jwt.PyJWK]:
             with suppress(jwt.PyJWTError, ValueError, TypeError, KeyError, NotImplementedError):
                 keys.append(jwt.PyJWK(fields))
     return keys
-
-
-def read_reply(
-    client: httpx.Client, url: str, method: str = "GET", headers: Mapping[str, str] = {}, content: str | None = None
-) -> bytes:
-    """A reply of bounded size and time. No redirect is followed."""
-    body = b""
-    deadline = time.monotonic() + _TIMEOUT_SECONDS
-    with client.stream(method, url, headers={"Accept-Encoding": "identity", **headers}, content=content) as response:
-        if response.status_code != 200:
-            raise ValueError(f"it answered {response.status_code}")
-        for chunk in response.iter_raw():
-            body += chunk
-            if len(body) > _LARGEST_REPLY or time.monotonic() > deadline:
-                raise ValueError("its reply is too large or too slow")
-    return body

@@ -13,13 +13,14 @@ from kl.core.names import StateName, parse_prefix
 from kl.core.run_tokens import RunAccess, Terms, Use
 from kl.core.workspaces import misplaced, overrides_prefix, workspace_of
 from kl.errors import InvalidInputError
-from kl.server.auth.tokens import LONGEST_GRACE, digest_of
+from kl.server.auth.tokens import digest_of
 from kl.server.caller import Caller
 from kl.server.db import tables
 from kl.server.db.database import Database, Tx
 from kl.server.db.tables import run_tokens, tokens
 from kl.server.store import holds, workspaces
 from kl.server.store.run_tokens import ended
+from kl.server.store.tokens import LONGEST_GRACE
 
 _BY_DIGEST = (
     select(run_tokens, tokens.c.name, tokens.c.person, tokens.c.rule_id)

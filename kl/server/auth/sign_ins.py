@@ -3,17 +3,15 @@
 import secrets
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import select
-
 from kl.core.api.sign_in import LINK_SECONDS, Link
 from kl.errors import UnauthenticatedError
 from kl.server.auth import tokens
 from kl.server.auth.tokens import digest_of
 from kl.server.caller import Caller
-from kl.server.db import tables
 from kl.server.db.database import Database, Tx
-from kl.server.db.tables import sign_ins
 from kl.server.store import audit
+from kl.server.store import sign_ins as stored
+from kl.server.store.tokens import revoke
 
 # token and sso: a browser's sign-in, by how it was made. link: from `kl ui`. login: a confirmed code of `kl login`.
 Kind = Literal["token", "sso", "link", "login"]
@@ -27,15 +25,11 @@ class SignIn(NamedTuple):
 
 
 def store(tx: Tx, kind: Kind, secret: str, token_id: str, seconds: float) -> None:
-    tx.serialize(tokens.LOCK_SUBJECT)
-    tx.execute(sign_ins.delete().where(sign_ins.c.expires_at < tx.now))
-    values = {"digest": digest_of(secret), "kind": kind, "token_id": token_id, "expires_at": tx.now + seconds}
-    tx.execute(tx.upsert(sign_ins).on_conflict_do_nothing(), values)
+    stored.add(tx, kind, digest_of(secret), token_id, seconds)
 
 
 def _find(tx: Tx, secret: str, *kinds: Kind) -> Any:
-    query = select(sign_ins).filter_by(digest=digest_of(secret))
-    return tx.execute(query.where(sign_ins.c.kind.in_(kinds), sign_ins.c.expires_at > tx.now)).first()
+    return stored.find(tx, digest_of(secret), kinds)
 
 
 def redeem(db: Database, kind: Kind, secret: str, request_id: str) -> Caller | None:
@@ -45,9 +39,7 @@ def redeem(db: Database, kind: Kind, secret: str, request_id: str) -> Caller | N
         if _find(tx, secret, kind) is None:
             return None
     with db.writing() as tx:
-        tx.serialize(tokens.LOCK_SUBJECT)
-        removal = sign_ins.delete().filter_by(digest=digest_of(secret)).returning(sign_ins.c.token_id)
-        token_id = tx.execute(removal).scalar()
+        token_id = stored.remove(tx, digest_of(secret))
     return _active_caller(db, token_id, request_id) if token_id else None
 
 
@@ -86,8 +78,7 @@ def resume(db: Database, secret: str, request_id: str) -> SignIn | None:
 
 def end(db: Database, sign_in: SignIn) -> None:
     with db.writing() as tx:
-        tx.serialize(tokens.LOCK_SUBJECT)
-        tx.execute(sign_ins.delete().filter_by(digest=digest_of(sign_in.secret)))
+        stored.remove(tx, digest_of(sign_in.secret))
         if sign_in.by_sso:  # Its token was made for this sign-in alone.
-            tx.execute(tables.tokens.update().filter_by(id=sign_in.caller.token_id).values(revoked_at=tx.now))
+            revoke(tx, sign_in.caller.token_id)
         audit.record(tx, sign_in.caller, "console.sign_out", sign_in.caller.audit_path)

@@ -1,11 +1,11 @@
 """Single sign-on: its stored settings, and the personal tokens that it gives to people."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import msgspec
-from sqlalchemy import select
 
 from kl.core import trust, urls
 from kl.core.api.access import NewToken
@@ -16,13 +16,14 @@ from kl.core.text import one_line
 from kl.errors import ForbiddenError, InvalidInputError, NotFoundError
 from kl.server.auth import tokens
 from kl.server.caller import Caller
-from kl.server.db import tables
 from kl.server.db.database import Database, Tx
 from kl.server.store import audit
+from kl.server.store import sso as stored
+from kl.server.store.tokens import LOCK_SUBJECT, expire_personal, forget_personal
 
 # No name given to `kl token create` holds a colon, so no other token can pass for a person's.
 _NAME_START = "sso:"
-_IS_PERSONAL = tables.tokens.c.name.startswith(_NAME_START) & tables.tokens.c.person.is_not(None)
+log = logging.getLogger(__name__)
 
 
 class SsoSettings(msgspec.Struct):
@@ -47,8 +48,8 @@ class SsoSettings(msgspec.Struct):
 
 
 def _stored(tx: Tx) -> SsoSettings | None:
-    sealed = tx.execute(select(tables.sso.c.settings)).scalar()
-    return msgspec.json.decode(tx.db.sealer.open(sealed), type=SsoSettings) if sealed else None
+    document = stored.load(tx)
+    return msgspec.json.decode(document, type=SsoSettings) if document else None
 
 
 def settings(db: Database) -> SsoSettings | None:
@@ -64,13 +65,12 @@ def required_settings(db: Database) -> SsoSettings:
 
 def configure(db: Database, caller: Caller, request: SetSso) -> SsoSettings:
     with db.writing() as tx:
-        tx.serialize(tokens.LOCK_SUBJECT)
+        tx.serialize(LOCK_SUBJECT)
         old = _stored(tx)
         new = _edited(old, request)
         if old and _takes_rights_away(old, new):
-            _expire_personal_tokens(tx)
-        tx.execute(tables.sso.delete())
-        tx.execute(tables.sso.insert(), {"id": 1, "settings": db.sealer.seal(msgspec.json.encode(new))})
+            expire_personal(tx)
+        stored.save(tx, msgspec.json.encode(new))
         audit.record(tx, caller, "sso.set", "", issuer=new.issuer, client_id=new.client_id, groups=new.groups)
     return new
 
@@ -116,23 +116,28 @@ def _takes_rights_away(old: SsoSettings, new: SsoSettings) -> bool:
 
 def remove(db: Database, caller: Caller) -> None:
     with db.writing() as tx:
-        tx.serialize(tokens.LOCK_SUBJECT)
-        if tx.execute(tables.sso.delete()).rowcount:
-            _expire_personal_tokens(tx)
+        tx.serialize(LOCK_SUBJECT)
+        if stored.remove(tx):
+            expire_personal(tx)
             audit.record(tx, caller, "sso.unset", "")
 
 
-def _expire_personal_tokens(tx: Tx) -> None:
-    """They expire now, and are not marked revoked, so that an apply under way can still store what it builds."""
-    token = tables.tokens.c
-    tx.execute(
-        tables.tokens.update().where(token.person.is_not(None), token.expires_at > tx.now).values(expires_at=tx.now)
-    )
+def is_unverified(claims: Mapping[str, Any]) -> bool:
+    """Some providers send the flag as text, and some never send it."""
+    return str(claims.get("email_verified")).lower() == "false"
+
+
+def _has_too_many_groups(sso: SsoSettings, claims: Mapping[str, Any]) -> bool:
+    """Past 200 groups, Entra ID sends none of them, but a pointer to its Graph API or only `hasgroups`."""
+    elsewhere = claims.get("_claim_names")
+    points_elsewhere = isinstance(elsewhere, dict) and sso.groups_claim in elsewhere
+    flagged = sso.groups_claim == "groups" and bool(claims.get("hasgroups"))
+    return sso.groups_claim not in claims and (points_elsewhere or flagged)
 
 
 def identify(sso: SsoSettings, claims: Mapping[str, Any]) -> tuple[str, list[Grant]]:
     """The person whom verified claims name, and the grants of their groups."""
-    if sso.name_claim == "email" and claims.get("email_verified") in (False, "false"):
+    if sso.name_claim == "email" and is_unverified(claims):
         raise ForbiddenError("The provider has not verified your email address.", "Verify it there, and try again.")
     name = claims.get(sso.name_claim)
     if not isinstance(name, str) or not name.strip():
@@ -144,6 +149,20 @@ def identify(sso: SsoSettings, claims: Mapping[str, Any]) -> tuple[str, list[Gra
     person = one_line(name.lower() if sso.name_claim == "email" else name)
     groups = trust.texts(claims.get(sso.groups_claim))
     grants = simplified(grant for group in [*groups, "*"] for grant in sso.groups.get(group, []))
+    if _has_too_many_groups(sso, claims):
+        cause = f"The provider left out the groups of {person}, who is in too many for one token (a group overage)."
+        remedy = (
+            "In Entra ID, an admin can set the groups claim to 'Groups assigned to the application', "
+            "or use app roles with `kl sso set --groups-claim roles`."
+        )
+        log.warning("%s %s", cause, remedy)
+        if not grants:
+            raise ForbiddenError(cause, remedy)
+    if not grants and sso.groups_claim not in claims:
+        raise ForbiddenError(
+            f"The provider sent no {sso.groups_claim} claim for {person}, so no group gives access.",
+            "Ask an admin to have the provider put it in the ID token, or to check `kl sso set --groups-claim`.",
+        )
     if not grants:
         raise ForbiddenError(
             f"{person} is in no group that has access. The provider named: {one_line(', '.join(groups)) or 'none'}.",
@@ -152,13 +171,22 @@ def identify(sso: SsoSettings, claims: Mapping[str, Any]) -> tuple[str, list[Gra
     return person, grants
 
 
-def give_token(db: Database, stranger: Caller, person: str, grants: Sequence[Grant], seconds: float) -> NewToken:
+def give_token(
+    db: Database,
+    stranger: Caller,
+    person: str,
+    grants: Sequence[Grant],
+    seconds: float,
+    confirmer: Caller | None = None,
+) -> NewToken:
+    """`confirmer` is the sign-in that confirmed a `kl login`."""
     secret = tokens.new_secret()
     name = _NAME_START + person
     with db.writing() as tx:
-        tx.serialize(tokens.LOCK_SUBJECT)
-        long_expired = tables.tokens.c.expires_at < tx.now - tokens.LONGEST_GRACE
-        tx.execute(tables.tokens.delete().where(_IS_PERSONAL, long_expired))
+        tx.serialize(LOCK_SUBJECT)
+        if confirmer:
+            tokens.require_unrevoked(tx, confirmer)
+        forget_personal(tx, _NAME_START)
         owner = replace(stranger, name=name)
         token_id = tokens.add(tx, owner, secret, name, grants, expires_at=tx.now + seconds, person=person)
         return tokens.with_secret(tx, token_id, secret)

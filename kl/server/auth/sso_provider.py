@@ -1,27 +1,24 @@
 """The OpenID Connect code flow with PKCE, against the company's provider."""
 
+import base64
+import hashlib
 import logging
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
 
-import httpx
 import jwt
 import msgspec
-from authlib.oauth2.auth import ClientAuth
-from authlib.oauth2.rfc6749.parameters import prepare_grant_uri, prepare_token_request
-from authlib.oauth2.rfc7636 import create_s256_code_challenge
-from authlib.oidc.core import CodeIDToken
-from joserfc.errors import JoseError
 
-from kl.core.hosts import is_loopback
 from kl.core.text import one_line
 from kl.errors import ForbiddenError, UnavailableError
-from kl.server.auth.issuers import SIGNING_ALGORITHMS, KeySet, read_reply, signing_keys
-from kl.server.auth.sso import SsoSettings
+from kl.server.auth.fetching import FetchError, fetch
+from kl.server.auth.issuers import LEEWAY_SECONDS, SIGNING_ALGORITHMS, KeySet, signing_keys
+from kl.server.auth.sso import SsoSettings, is_unverified
 
 log = logging.getLogger(__name__)
-_TIMEOUT_SECONDS = 5
-_LEEWAY_SECONDS = 60
 
 
 class Attempt(NamedTuple):
@@ -43,6 +40,7 @@ class _Discovery(msgspec.Struct):
     jwks_uri: str
     userinfo_endpoint: str | None = None
     token_endpoint_auth_methods_supported: tuple[str, ...] = ("client_secret_basic",)
+    claims_supported: tuple[str, ...] | None = None
 
 
 class _Tokens(msgspec.Struct):
@@ -50,22 +48,18 @@ class _Tokens(msgspec.Struct):
     access_token: str = ""
 
 
-def _fetch(step: str, url: str, shape: Any, method: str = "GET", **request: Any) -> Any:
+@contextmanager
+def _step(name: str, hint: str = "Try again, or ask an admin to check `kl sso show`.") -> Iterator[None]:
     try:
-        if not (url.startswith("https://") or (url.startswith("http://") and is_loopback(url))):
-            raise ValueError("its address is not https")
-        with httpx.Client(timeout=_TIMEOUT_SECONDS, trust_env=not is_loopback(url)) as client:
-            return msgspec.json.decode(read_reply(client, url, method, **request), type=shape)
-    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, RecursionError) as error:
-        cause = one_line(str(error) or type(error).__name__)
-        log.error("Single sign-on failed at the provider's %s: %s", step, cause)
-        raise UnavailableError(
-            f"The provider's {step} cannot be used: {cause}.", "Try again, or ask an admin to check `kl sso show`."
-        ) from None
+        yield
+    except FetchError as error:
+        log.error("Single sign-on failed at the provider's %s: %s", name, error)
+        raise UnavailableError(f"The provider's {name} cannot be used: {error}.", hint) from None
 
 
 def _discover(sso: SsoSettings) -> _Discovery:
-    found: _Discovery = _fetch("discovery document", f"{sso.issuer}/.well-known/openid-configuration", _Discovery)
+    with _step("discovery document"):
+        found = fetch(f"{sso.issuer}/.well-known/openid-configuration", _Discovery)
     if found.issuer.rstrip("/") != sso.issuer:
         raise UnavailableError(
             f"The provider calls itself {one_line(found.issuer)}, not {sso.issuer}.",
@@ -75,64 +69,102 @@ def _discover(sso: SsoSettings) -> _Discovery:
 
 
 def authorization_url(sso: SsoSettings, attempt: Attempt) -> str:
-    return prepare_grant_uri(
-        _discover(sso).authorization_endpoint,
-        sso.client_id,
-        "code",
-        redirect_uri=sso.redirect_uri,
-        scope=sso.scopes,
-        state=attempt.state,
-        nonce=attempt.nonce,
-        code_challenge=create_s256_code_challenge(attempt.verifier),
-        code_challenge_method="S256",
-    )
+    challenge = base64.urlsafe_b64encode(hashlib.sha256(attempt.verifier.encode()).digest()).decode().rstrip("=")
+    query = {
+        "response_type": "code",
+        "client_id": sso.client_id,
+        "redirect_uri": sso.redirect_uri,
+        "scope": sso.scopes,
+        "state": attempt.state,
+        "nonce": attempt.nonce,
+        "code_challenge": challenge,
+        "code_challenge_method": "S256",
+    }
+    endpoint = _discover(sso).authorization_endpoint
+    return f"{endpoint}{'&' if '?' in endpoint else '?'}{urlencode(query)}"
 
 
 def verified_claims(sso: SsoSettings, attempt: Attempt, code: str) -> dict[str, Any]:
     provider = _discover(sso)
     tokens = _exchange(sso, provider, attempt, code)
-    claims = _verify(sso, provider, attempt, tokens)
-    # Some providers keep the ID token small, and tell the rest only when asked.
-    if provider.userinfo_endpoint and not {sso.name_claim, sso.groups_claim} <= claims.keys():
-        headers = {"Authorization": f"Bearer {tokens.access_token}"}
-        more = _fetch("user information", provider.userinfo_endpoint, dict[str, Any], headers=headers)
-        if more.get("sub") == claims["sub"]:
-            claims = more | claims
-    return claims
+    claims = _verify(sso, provider, attempt, tokens.id_token)
+    more = _user_information(sso, provider, tokens.access_token, claims)
+    if more.get("sub") != claims["sub"]:
+        return claims
+    return more | claims | ({"email_verified": False} if is_unverified(more) else {})
+
+
+def _user_information(
+    sso: SsoSettings, provider: _Discovery, access_token: str, claims: dict[str, Any]
+) -> dict[str, Any]:
+    """Some providers keep the ID token small, and tell the rest only when asked."""
+    needed = {sso.name_claim}
+    if sso.groups.keys() != {"*"}:
+        needed.add(sso.groups_claim)
+    if sso.name_claim == "email" and "email_verified" in (provider.claims_supported or ["email_verified"]):
+        needed.add("email_verified")
+    if not provider.userinfo_endpoint or needed <= claims.keys():
+        return {}
+    with _step("user information"):
+        try:
+            return fetch(provider.userinfo_endpoint, dict[str, Any], {"Authorization": f"Bearer {access_token}"})
+        except FetchError as error:
+            # AD FS refuses an access token that was not issued for this endpoint, where it has only `sub` to tell.
+            if error.status not in (401, 403):
+                raise
+            log.info("The provider keeps its user information back, so only the ID token counts: %s", error)
+            return {}
 
 
 def _exchange(sso: SsoSettings, provider: _Discovery, attempt: Attempt, code: str) -> _Tokens:
+    form = {
+        "grant_type": "authorization_code",
+        "redirect_uri": sso.redirect_uri,
+        "code": code,
+        "code_verifier": attempt.verifier,
+    }
+    headers = {}
     if not sso.client_secret:
-        method = "none"
+        form["client_id"] = sso.client_id
     elif "client_secret_basic" in provider.token_endpoint_auth_methods_supported:
-        method = "client_secret_basic"
+        # RFC 6749, section 2.3.1, has both parts percent-encoded first.
+        credentials = ":".join(quote(part, safe="") for part in (sso.client_id, sso.client_secret))
+        headers["Authorization"] = f"Basic {base64.b64encode(credentials.encode()).decode()}"
     else:
-        method = "client_secret_post"
-    form = prepare_token_request(
-        "authorization_code", redirect_uri=sso.redirect_uri, code=code, code_verifier=attempt.verifier
-    )
-    url, headers, body = ClientAuth(sso.client_id, sso.client_secret, method).prepare(
-        "POST", provider.token_endpoint, {"Content-Type": "application/x-www-form-urlencoded"}, form
-    )
-    tokens: _Tokens = _fetch("token endpoint", url, _Tokens, "POST", headers=headers, content=body)
-    return tokens
+        form |= {"client_id": sso.client_id, "client_secret": sso.client_secret}
+    hint = "Sign in again. If this repeats, ask an admin to check the client's id, secret and redirect URI."
+    with _step("token endpoint", hint):
+        return fetch(provider.token_endpoint, _Tokens, headers, form)
 
 
-def _verify(sso: SsoSettings, provider: _Discovery, attempt: Attempt, tokens: _Tokens) -> dict[str, Any]:
-    keys = signing_keys(_fetch("key set", provider.jwks_uri, KeySet))
+def _verify(sso: SsoSettings, provider: _Discovery, attempt: Attempt, id_token: str) -> dict[str, Any]:
+    """The checks of OpenID Connect Core, section 3.1.3.7."""
+    with _step("key set"):
+        keys = signing_keys(fetch(provider.jwks_uri, KeySet))
     try:
-        header = jwt.get_unverified_header(tokens.id_token)
-        key = next(key for key in keys if header.get("kid") in (None, key.key_id))
-        payload = jwt.PyJWS().decode(tokens.id_token, key, SIGNING_ALGORITHMS)
-        claims = CodeIDToken(
-            msgspec.json.decode(payload, type=dict[str, Any]),
-            header,
-            {"iss": {"essential": True, "value": provider.issuer}, "aud": {"essential": True, "value": sso.client_id}},
-            {"nonce": attempt.nonce, "client_id": sso.client_id, "access_token": tokens.access_token},
+        key_id = jwt.get_unverified_header(id_token).get("kid")
+        key = next((key for key in keys if key_id in (None, key.key_id)), None)
+        if key is None:
+            raise _invalid("UnknownKey")
+        claims = jwt.decode(
+            id_token,
+            key,
+            SIGNING_ALGORITHMS,
+            options={"require": ["sub", "exp", "iat", "nonce"]},
+            audience=sso.client_id,
+            issuer=provider.issuer,
+            leeway=LEEWAY_SECONDS,
         )
-        claims.validate(leeway=_LEEWAY_SECONDS)
-    except (JoseError, jwt.PyJWTError, StopIteration, ValueError, TypeError) as error:
-        cause = "UnknownKey" if isinstance(error, StopIteration) else type(error).__name__
-        log.warning("The provider's ID token failed verification: %s", cause)
-        raise ForbiddenError(f"The provider's ID token is not valid ({cause}).", "Sign in again.") from None
-    return dict(claims)
+    except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
+        raise _invalid(type(error).__name__) from None
+    if claims["nonce"] != attempt.nonce:
+        raise _invalid("WrongNonce")
+    only_ours = claims["aud"] in (sso.client_id, [sso.client_id])
+    if claims.get("azp", sso.client_id if only_ours else None) != sso.client_id:
+        raise _invalid("WrongAuthorizedParty")
+    return claims
+
+
+def _invalid(cause: str) -> ForbiddenError:
+    log.warning("The provider's ID token failed verification: %s", cause)
+    return ForbiddenError(f"The provider's ID token is not valid ({cause}).", "Sign in again.")

@@ -1,4 +1,4 @@
-"""Tokens. Only their hashes are stored."""
+"""Making, checking and revoking tokens."""
 
 import hashlib
 import secrets
@@ -6,31 +6,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Executable, and_, bindparam, func, or_, select
-
 from kl.core.api.access import CreateToken, ListTokens, NewToken, Token
 from kl.core.api.endpoint import Role
 from kl.core.api.grants import Grant
 from kl.core.api.inspect import Page
-from kl.core.holds import PLAN_OPERATIONS, moment
+from kl.core.holds import moment
+from kl.core.text import one_line
 from kl.errors import ConflictError, NotFoundError, UnauthenticatedError
 from kl.server.auth import granting
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
-from kl.server.db.tables import holds, states, tokens
-from kl.server.store import audit, timeline
-from kl.server.store.states import granted
+from kl.server.store import audit
+from kl.server.store import tokens as stored
+from kl.server.store.grants import grants_of, manages
+from kl.server.store.tokens import LOCK_SUBJECT, LONGEST_GRACE
 
 SERVER = Caller.operator(granting.SERVER_NAME)
-# Every change to tokens or trust rules is serialized on this subject, so that replicas neither race nor deadlock.
-LOCK_SUBJECT = "tokens"
-# How long after its expiry a token may go on with a run.
-LONGEST_GRACE = 7 * 86400
-# A binary's last write, or kl's report on it, can arrive after the lock has ended.
-_AFTER_LOCK_SECONDS = 600
 _LAST_USE_SECONDS = 60
-_BY_DIGEST = select(tokens).where(tokens.c.digest == bindparam("digest"))
-_BY_ID = select(tokens).where(tokens.c.id == bindparam("id"))
 
 
 def new_secret() -> str:
@@ -56,17 +48,18 @@ def add(
 ) -> str:
     """Return the new token's id. `detail` goes into the audit event."""
     token_id = secrets.token_hex(6)
-    values = {
-        "id": token_id,
-        "digest": digest_of(secret),
-        "name": name,
-        "person": person,
-        "created_by": caller.name,
-        "created_at": tx.now,
-        "expires_at": expires_at,
-        "rule_id": rule_id,
-    }
-    tx.execute(tokens.insert(), values | granting.as_columns(grants))
+    stored.add(
+        tx,
+        grants,
+        id=token_id,
+        digest=digest_of(secret),
+        name=name,
+        person=person,
+        created_by=caller.name,
+        created_at=tx.now,
+        expires_at=expires_at,
+        rule_id=rule_id,
+    )
     action = "token.exchange" if rule_id else "token.create"
     granting.record(tx, caller, action, grants, id=token_id, name=name, person=person, **detail)
     return token_id
@@ -76,33 +69,31 @@ def add_first_admin(db: Database, secret: Callable[[], str]) -> bool:
     """On a store with no token yet. `secret` runs before the commit, so one that cannot be saved is not stored."""
     with db.writing() as tx:
         tx.serialize(LOCK_SUBJECT)
-        if tx.execute(select(tokens.c.id).limit(1)).first():
+        if stored.any_exist(tx):
             return False
         add(tx, SERVER, secret(), "admin", SERVER.grants)
         return True
 
 
 def authenticate(db: Database, secret: str, request_id: str = "", *, releasing_soft_lock: bool = False) -> Caller:
-    return _authenticate(db, request_id, _BY_DIGEST, releasing_soft_lock, digest=digest_of(secret))
+    return _authenticate(db, request_id, lambda tx: stored.by_digest(tx, digest_of(secret)), releasing_soft_lock)
 
 
 def authenticate_by_id(db: Database, token_id: str, request_id: str = "") -> Caller:
     """For a credential that stands for a token, and must end with it."""
-    return _authenticate(db, request_id, _BY_ID, False, id=token_id)
+    return _authenticate(db, request_id, lambda tx: stored.by_id(tx, token_id), False)
 
 
-def _authenticate(
-    db: Database, request_id: str, query: Executable, releasing_soft_lock: bool, **values: object
-) -> Caller:
+def _authenticate(db: Database, request_id: str, find: Callable[[Tx], Any], releasing_soft_lock: bool) -> Caller:
     with db.reading() as tx:
-        token = tx.execute(query, values).first()
+        token = find(tx)
         if token is None:
             raise _refusal()
         now = tx.now
         status = _status(token, now)
         caller = Caller(
             token.name,
-            tuple(granting.grants_of(token)),
+            tuple(grants_of(token)),
             token_id=token.id,
             person=token.person,
             expires_at=token.expires_at,
@@ -116,7 +107,7 @@ def _authenticate(
         audit.record_repeating(db, caller, "refused", caller.audit_path, cause=f"token_{status}")
         raise _refusal()
     if token.last_used_at is None or now - token.last_used_at > _LAST_USE_SECONDS:
-        db.later.add(lambda tx: _note_use(tx, token.id, now))
+        db.later.add(lambda tx: stored.note_use(tx, token.id, now))
     return caller
 
 
@@ -132,24 +123,9 @@ def _unfinished(tx: Tx, token: Any, caller: Caller, releasing_soft_lock: bool) -
     """
     if tx.now > token.expires_at + LONGEST_GRACE:
         return ()
-    held_until = func.coalesce(holds.c.ended_at, holds.c.expires_at, tx.now)
-    under_way = and_(
-        or_(holds.c.kind == "run", and_(holds.c.kind == "lock", holds.c.operation.not_in(PLAN_OPERATIONS))),
-        holds.c.created_at.between(token.created_at, token.expires_at),
-        held_until >= max(tx.now - _AFTER_LOCK_SECONDS, token.expires_at),
-    )
-    if releasing_soft_lock:
-        # A plan that fails or finds no changes releases its soft lock after its run has ended.
-        under_way = or_(under_way, and_(holds.c.kind == "soft_lock", ~holds.c.sticky, held_until > tx.now))
-    query = select(states.c.name).join_from(holds, states).distinct().order_by(states.c.name)
-    query = query.where(granted(states.c.name, caller, Role.PLAN), holds.c.actor == token.name, under_way)
-    names = tx.execute(query).scalars()
+    # A plan that fails or finds no changes releases its soft lock after its run has ended.
+    names = stored.states_in_use(tx, token, caller, with_soft_locks=releasing_soft_lock)
     return tuple(Grant(Role.APPLY if caller.can(Role.APPLY, name) else Role.PLAN, name) for name in names)
-
-
-def _note_use(tx: Tx, token_id: str, now: float) -> None:
-    tx.serialize(LOCK_SUBJECT)
-    tx.execute(tokens.update().filter_by(id=token_id).values(last_used_at=now))
 
 
 def _status(token: Any, now: float) -> Literal["active", "expired", "revoked"]:
@@ -158,20 +134,14 @@ def _status(token: Any, now: float) -> Literal["active", "expired", "revoked"]:
     return "expired" if token.expires_at is not None and token.expires_at <= now else "active"
 
 
-def _active(tx: Tx) -> ColumnElement[bool]:
-    return and_(tokens.c.revoked_at.is_(None), or_(tokens.c.expires_at.is_(None), tokens.c.expires_at > tx.now))
-
-
 def _described(token: Any, now: float) -> dict[str, Any]:
     fields = {name: getattr(token, name) for name in Token.__struct_fields__ if name not in ("status", "grants")}
     times = {name: moment(value) for name, value in fields.items() if name.endswith("_at") and value is not None}
-    return (
-        fields | times | {"role": Role(token.role), "grants": granting.grants_of(token), "status": _status(token, now)}
-    )
+    return fields | times | {"role": Role(token.role), "grants": grants_of(token), "status": _status(token, now)}
 
 
 def with_secret(tx: Tx, token_id: str, secret: str) -> NewToken:
-    return NewToken(**_described(tx.execute(select(tokens).filter_by(id=token_id)).one(), tx.now), token=secret)
+    return NewToken(**_described(stored.by_id(tx, token_id), tx.now), token=secret)
 
 
 def create(db: Database, caller: Caller, request: CreateToken) -> NewToken:
@@ -179,7 +149,8 @@ def create(db: Database, caller: Caller, request: CreateToken) -> NewToken:
     secret = new_secret()
     with db.writing() as tx:
         tx.serialize(LOCK_SUBJECT)
-        granting.require_unused(tx, tokens, request.name, grants, _active(tx))
+        require_unrevoked(tx, caller)
+        stored.require_unused(tx, request.name, grants)
         asked = request.expires_in_seconds and tx.now + request.expires_in_seconds
         expires_at = min(filter(None, (asked, caller.expires_at)), default=None)
         # A person's new token still stands for them, or they could approve their own plan with it.
@@ -190,40 +161,52 @@ def create(db: Database, caller: Caller, request: CreateToken) -> NewToken:
 def listed(db: Database, caller: Caller, request: ListTokens) -> Page[Token]:
     db.later.flush()
     with db.reading() as tx:
-        query = select(tokens).where(granting.maybe_managed(tokens, caller))
-        if request.id is not None:
-            query = query.filter_by(id=request.id)
-        if not request.all:
-            query = query.where(_active(tx), tokens.c.rule_id.is_(None))
-        rows, cursor = timeline.page(tx, query, tokens.c.created_at, tokens.c.id, request)
-        return Page([Token(**_described(row, tx.now)) for row in rows if granting.manages(caller, row)], cursor)
+        rows, cursor = stored.page(tx, caller, request)
+        return Page([Token(**_described(row, tx.now)) for row in rows], cursor)
+
+
+def require_unrevoked(tx: Tx, caller: Caller) -> None:
+    """Call this under LOCK_SUBJECT, so that a request that races a revocation leaves no new token behind."""
+    token = stored.by_id(tx, caller.token_id)
+    if token is not None and token.revoked_at is not None:
+        raise _refusal()
 
 
 def revoke(db: Database, caller: Caller, name: str) -> Token:
+    """An expired token can still be finishing an apply, so it can be revoked too."""
     with db.writing() as tx:
         tx.serialize(LOCK_SUBJECT)
-        token = _to_revoke(tx, caller, name)
-        if token.revoked_at is None:
-            server_admins = select(tokens.c.id).filter_by(role=Role.ADMIN.value, scope="", rule_id=None, person=None)
-            if tx.execute(server_admins.where(_active(tx)).limit(2)).scalars().all() == [token.id]:
-                raise ConflictError(
-                    f"{token.name} is the last admin token for the whole server.",
-                    "Create its successor first: `kl token create NAME --role admin`.",
-                )
-            revocation = tokens.update().filter_by(id=token.id).values(revoked_at=tx.now)
-            token = tx.execute(revocation.returning(tokens)).one()
-            for grant in granting.grants_of(token):
-                audit.record(tx, caller, "token.revoke", grant.prefix, id=token.id, name=token.name)
-        return Token(**_described(token, tx.now))
+        # Whoever finds a leaked token may know nothing else about it, so `name` may be the secret itself.
+        by_secret = stored.by_digest(tx, digest_of(name))
+        token = by_secret if by_secret and manages(caller, by_secret) else stored.named(tx, caller, name)
+        if token is None:
+            raise NotFoundError("There is no such token among those that you manage.", "`kl token list` shows them.")
+        if stored.is_last_server_admin(tx, token.id):
+            raise ConflictError(
+                f"{token.name} is the last admin token for the whole server.",
+                "Create its successor first: `kl token create NAME --role admin`.",
+            )
+        return _revoked(tx, caller, token)
 
 
-def _to_revoke(tx: Tx, caller: Caller, name: str) -> Any:
-    # Whoever finds a leaked token may know nothing else about it, so `name` may be the secret itself.
-    if by_secret := granting.managed(tx, caller, tokens, tokens.c.digest == digest_of(name)):
-        return by_secret[0]
-    if by_id_or_name := granting.named(tx, caller, tokens, name, _active(tx)):
-        return by_id_or_name
-    # An expired token can still be finishing an apply, so it can be revoked too.
-    if inactive := granting.managed(tx, caller, tokens, tokens.c.name == name):
-        return inactive[-1]
-    raise NotFoundError("There is no such token among those that you manage.", "`kl token list` shows them.")
+def revoke_person(db: Database, caller: Caller, person: str) -> list[Token]:
+    """Revoke every token that stands for a person. Their sign-ins, login codes and run tokens end with those."""
+    caller.require(Role.ADMIN, "", "Ending all of a person's access")
+    with db.writing() as tx:
+        tx.serialize(LOCK_SUBJECT)
+        found = stored.of_person(tx, person)
+        if not found:
+            raise NotFoundError(
+                f"No token stands for {one_line(person)}.", "`kl token list --all` shows the person of each token."
+            )
+        revoked = [_revoked(tx, caller, token) for token in found if token.revoked_at is None]
+        audit.record(tx, caller, "token.revoke_person", "", person=found[0].person, tokens=len(revoked))
+    return revoked
+
+
+def _revoked(tx: Tx, caller: Caller, token: Any) -> Token:
+    if token.revoked_at is None:
+        token = stored.revoke(tx, token.id)
+        for grant in grants_of(token):
+            audit.record(tx, caller, "token.revoke", grant.prefix, id=token.id, name=token.name)
+    return Token(**_described(token, tx.now))

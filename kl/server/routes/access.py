@@ -10,6 +10,8 @@ from kl.core.api.access import (
     ListTokens,
     Named,
     NewToken,
+    OfPerson,
+    Revoked,
     Rule,
     Rules,
     Token,
@@ -17,6 +19,7 @@ from kl.core.api.access import (
 from kl.core.api.endpoint import Empty
 from kl.core.api.inspect import Page
 from kl.server.auth import tokens, trust_rules
+from kl.server.auth.exchange import exchange
 from kl.server.routes.routing import Call, api
 from kl.server.store import audit
 
@@ -36,6 +39,11 @@ def revoke_token(call: Call, request: Named) -> Token:
     return tokens.revoke(call.db, call.caller, request.name)
 
 
+@api(access.REVOKE_PERSON)
+def revoke_person(call: Call, request: OfPerson) -> Revoked:
+    return Revoked(tokens.revoke_person(call.db, call.caller, request.person))
+
+
 @api(access.RULES)
 def list_rules(call: Call, _: Empty) -> Rules:
     return Rules(trust_rules.listed(call.db, call.caller))
@@ -53,8 +61,6 @@ def remove_rule(call: Call, request: Named) -> Rule:
 
 @api(access.EXCHANGE)
 def exchange_token(call: Call, request: Exchange) -> NewToken:
-    from kl.server.auth.exchange import exchange
-
     return exchange(call.db, call.caller, request)
 
 
@@ -63,4 +69,14 @@ def list_events(call: Call, request: ListEvents) -> Page[Event]:
     return audit.listed(call.db, call.caller, request)
 
 
-ROUTES = [list_tokens, create_token, revoke_token, list_rules, add_rule, remove_rule, exchange_token, list_events]
+ROUTES = [
+    list_tokens,
+    create_token,
+    revoke_token,
+    revoke_person,
+    list_rules,
+    add_rule,
+    remove_rule,
+    exchange_token,
+    list_events,
+]

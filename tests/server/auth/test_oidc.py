@@ -150,19 +150,27 @@ def test_keys_are_cached_rationed_and_outlast_a_short_outage(issuer):
     assert found("second", 1) == ["second"]
 
 
-@pytest.mark.parametrize("fault", ["redirect", "foreign keys", "other issuer", "huge", "nonsense"])
+@pytest.mark.parametrize("fault", ["redirect", "keys in clear", "other issuer", "huge", "nonsense"])
 def test_an_issuer_cannot_send_the_server_elsewhere(server, issuer, tenant, fault):
     trust(server, issuer, tenant)
     with Issuer() as elsewhere:
         issuer.replies[DISCOVERY] = {
             "redirect": (302, elsewhere.url + DISCOVERY),
-            "foreign keys": (200, {"issuer": issuer.url, "jwks_uri": elsewhere.url + KEYS}),
+            "keys in clear": (200, {"issuer": issuer.url, "jwks_uri": elsewhere.url.replace("http:", "ftp:") + KEYS}),
             "other issuer": (200, {"issuer": elsewhere.url, "jwks_uri": issuer.url + KEYS}),
             "huge": (200, {"issuer": issuer.url, "jwks_uri": issuer.url + KEYS, "padding": "x" * 2**20}),
             "nonsense": (200, [1]),
         }[fault]
         reply = server.http.post(access.EXCHANGE.path, json={"id_token": issuer.token(server.url)})
     assert (reply.status_code, elsewhere.seen, issuer.seen) == (503, [], [DISCOVERY])
+
+
+def test_an_issuer_may_keep_its_keys_on_another_host(server, issuer, tenant):
+    trust(server, issuer, tenant)
+    with Issuer() as key_host:
+        issuer.replies[DISCOVERY] = 200, {"issuer": issuer.url, "jwks_uri": key_host.url + KEYS}
+        assert exchange(server, issuer.token(server.url)).scope == tenant
+    assert (issuer.seen, key_host.seen) == ([DISCOVERY], [KEYS])
 
 
 def test_a_tenant_names_only_public_or_allowed_issuers(tmp_path, issuer):

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 from sqlalchemy import create_engine, text
 
-from kl.core.api import access, platform, sign_in
+from kl.core.api import access, platform, run_tokens, sign_in
 from kl.core.api.endpoint import Empty
 from kl.errors import UnauthenticatedError
 from kl.server.console.site import PAGES
@@ -140,6 +140,11 @@ def test_groups_may_come_from_the_user_information(own_server, provider):
         ({"aud": "another client"}, "first", "not valid"),
         ({"iss": "http://127.0.0.1:1"}, "first", "not valid"),
         ({"exp": 1}, "first", "not valid"),
+        ({"aud": [CLIENT, "another client"]}, "first", "not valid"),
+        ({"azp": "another client"}, "first", "not valid"),
+        ({"groups": None}, "first", "sent no groups claim"),
+        ({"groups": None, "_claim_names": {"groups": "src1"}}, "first", "group overage"),
+        ({"groups": None, "hasgroups": True}, "first", "group overage"),
         ({"email_verified": False}, "first", "not verified"),
         ({"email": None}, "first", "no email claim"),
         ({"groups": ["sales"]}, "first", "The provider named: sales"),
@@ -151,6 +156,51 @@ def test_a_bad_identity_signs_nobody_in(own_server, provider, tampering, key, ca
         reply = console.get("sso")
         assert (reply.status_code, cause in reply.text) == (403, True), reply.text
         assert not console.is_signed_in()
+
+
+@pytest.mark.parametrize(
+    ("reply", "status"),
+    [
+        ((401, {}), 200),
+        ((200, {"sub": "ann"}), 200),
+        ((200, {"sub": "ann", "email_verified": False}), 403),
+        ((200, {"sub": "ann", "email_verified": "False"}), 403),
+        ((500, {}), 503),
+    ],
+)
+def test_whether_an_address_is_verified_may_be_only_in_the_user_information(own_server, provider, reply, status):
+    provider.tampering, provider.replies["/userinfo"] = {"email_verified": None}, reply
+    with Console(own_server) as console:
+        assert (console.get("sso").status_code, console.is_signed_in()) == (status, status == 200)
+
+
+def test_the_providers_error_code_is_shown_and_its_text_is_not(own_server, provider):
+    refusal = {"error": "invalid_client", "error_codes": [7000222], "error_description": f"{SECRET} has expired"}
+    provider.tokens_for = lambda *_: (401, refusal)
+    with Console(own_server) as console:
+        page = console.get("sso").text
+    assert ("invalid_client AADSTS7000222" in page, SECRET in page + own_server.log.read_text()) == (True, False)
+
+
+def test_one_command_ends_all_of_a_persons_access(own_server, provider, user):
+    def login(console):
+        started = own_server.api.call(sign_in.START_LOGIN, Empty())
+        console.get(started.url)
+        console.submit("login", code=started.code)
+        return lambda: own_server.api.call(sign_in.COLLECT_LOGIN, sign_in.CollectLogin(started.secret)).token
+
+    with Console(own_server) as leaver, Console(own_server) as other:
+        other.get("sso")
+        provider.sign_in_as("bob", "ops")
+        token, uncollected = login(leaver)().token, login(leaver)
+        made = call_as(own_server, token, access.CREATE_TOKEN, access.CreateToken("bobs", "apply", "acme")).token
+        run_token = call_as(own_server, made, run_tokens.ISSUE, run_tokens.IssueRunToken()).token
+        user.set(KL_API_URL=own_server.url, KL_TOKEN=own_server.token)
+        assert "No token stands for" in user.kl("token", "revoke", "--person", "bop@example.com", expect=1).stderr
+        assert "Revoked 3 tokens" in user.kl("token", "revoke", "--person", "Bob@example.com").stdout
+        assert (leaver.is_signed_in(), other.is_signed_in(), uncollected()) == (False, True, None)
+    for secret in (token, made, run_token):
+        assert own_server.http.get("/v1/states/acme/prod/app", auth=("kl", secret)).status_code == 401
 
 
 def test_a_callback_works_only_in_the_browser_that_started_it(own_server, provider):
