@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
+from kl.client import quota
 from kl.client.context import Context
-from kl.core.api.endpoint import OfState
-from kl.core.api.quota import RELEASE, REMAINING, QuotaReply, Release
+from kl.core.api.quota import RELEASE, QuotaReply, Release
 from kl.plan.reading import holds_json
 from kl.run import quota_check
 from kl.run.quota_check import Projection
@@ -20,7 +20,7 @@ def _open(directory: PathLike, **settings: Any) -> Context:
     return Context(Path(directory), warn=_log.warning, environ=os.environ, **settings)
 
 
-def _project(context: Context, plan: PathLike | bytes) -> Projection:
+def _project(context: Context, plan: PathLike | bytes) -> tuple[Context, Projection]:
     if isinstance(plan, str) and holds_json(plan):
         plan = plan.encode(errors="replace")
     if isinstance(plan, bytes):
@@ -40,7 +40,7 @@ def project_plan(
     An encrypted plan, or one of an untested release, is read by the binary that made it, in the initialized
     `directory`. Any other needs neither.
     """
-    return _project(_open(directory, terraform_bin=terraform_bin, iac_version=iac_version), plan)
+    return _project(_open(directory, terraform_bin=terraform_bin, iac_version=iac_version), plan)[1]
 
 
 def check_quota(
@@ -56,7 +56,7 @@ def check_quota(
     """Judge a plan. An overage or a broken rule raises nothing: read the reply's `admitted`."""
     named = plan.state_name if isinstance(plan, Projection) else None
     context = _open(directory, state=state or named, server=server)
-    projection = plan if isinstance(plan, Projection) else _project(context, plan)
+    context, projection = (context, plan) if isinstance(plan, Projection) else _project(context, plan)
     with context.connect(token or context.token) as api:
         return quota_check.check(context, api, projection, reserve=reserve, ttl=ttl_seconds)
 
@@ -67,7 +67,7 @@ def remaining_quota(
     """The headroom of a state, its environment and its tenant."""
     context = _open(directory, state=state, server=server)
     with context.connect(token or context.token) as api:
-        return api.call(REMAINING, OfState(context.state_name)).settled()
+        return quota.remaining(api, context.state_name)
 
 
 def release_quota(

@@ -2,11 +2,11 @@
 
 import ast
 import re
-import tomllib
 
 import pytest
 
 from kl.cli.commands import COMMANDS
+from kl.core.version import VERSION
 from tests.support.reference import DOCS, render
 
 ROOT = DOCS.parent
@@ -66,7 +66,7 @@ def test_the_settings_page_lists_exactly_the_variables_in_the_source():
 
 
 def test_the_changelog_starts_with_this_version():
-    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    version = VERSION
     assert re.search(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1] == version
 
 

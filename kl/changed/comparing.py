@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from kl.changed.report import Report
 from kl.changed.selection import reason_for, select
 from kl.changed.snapshot import Snapshot, checkout_of
-from kl.client.api import UnknownRouteError
 from kl.client.context import Context
 from kl.core.api import baselines
 from kl.core.api.baselines import Difference
@@ -27,8 +26,6 @@ def compare(context: Context, snapshot: Snapshot, forced: Mapping[str, str], *, 
         found = context.api.call(baselines.COMPARE, request)
     except ForbiddenError:
         return Report("comparing with the baseline needs the plan role")
-    except UnknownRouteError:
-        return Report("this server keeps no baselines")
     except TooLargeError:
         return Report("the configuration has too many blocks to compare")
     if found.encrypted:

@@ -2,7 +2,6 @@
 
 import platform
 import shlex
-from importlib import metadata
 from pathlib import Path
 
 from kl.cli import options
@@ -10,6 +9,7 @@ from kl.cli.terminal import output
 from kl.client.context import Context
 from kl.client.settings import Setting
 from kl.core import urls
+from kl.core.version import VERSION
 from kl.project.doctor import Finding, examine
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
@@ -86,7 +86,7 @@ def doctor(
 
 def version(json: options.Json = False) -> None:
     """Show kl's version. `kl iac which` shows the binary's."""
-    own = metadata.version("kilolock")
+    own = VERSION
     if json:
         output.show_json({"name": "kilolock", "version": own, "python": platform.python_version()})
     else:

@@ -1,48 +1,48 @@
 """The API client: one call for every declared endpoint, with failures turned into `kl.errors`."""
 
+import base64
+import hashlib
 import os
+import ssl
 import time
+import weakref
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, cast
-from urllib.parse import urlsplit
+from typing import Any, cast
 
+import httpx
 import msgspec
 
-from kl.client import proxies
-from kl.client.connection import Connection, NoReplyError, Reply, Request
+from kl.client import proxies, tls
 from kl.core import urls
 from kl.core.api.endpoint import Endpoint, ReplyT, RequestT
+from kl.core.api.platform import VERSION_HEADER
 from kl.core.hosts import ConnectionOptions
 from kl.core.text import one_line
+from kl.core.version import VERSION
 from kl.errors import (
     ForbiddenError,
     InvalidInputError,
     KlError,
     UnauthenticatedError,
     UnavailableError,
+    VersionMismatchError,
     error_class,
 )
 
-if TYPE_CHECKING:
-    import httpx
-
+_CONNECT_SECONDS = 5.0
 _RETRY_PAUSES = (0.2, 1.0)
 _BUSY = (429, 502, 503, 504)
 _NO_OPTIONS = ConnectionOptions()
 
 
-class UnreadableReplyError(UnavailableError):
-    """The server said 200, but not as a KiloLock server would."""
-
-
-class UnknownRouteError(UnavailableError):
-    """A KiloLock server lacks the route, most likely because it is of an older release."""
+class NoSuchPathError(UnavailableError):
+    """Something other than this project's server answered 404 or 405."""
 
 
 class Api:
     """`url` is the server's base, without credentials. The token goes to that address only: no redirect is followed.
 
-    A client for `few_requests` starts much sooner, but opens a connection for each of them.
+    Several threads may call at once.
     """
 
     def __init__(
@@ -53,9 +53,8 @@ class Api:
         ca_bundle: str | None = None,
         options: ConnectionOptions = _NO_OPTIONS,
         environ: Mapping[str, str] | None = None,
-        transport: "httpx.BaseTransport | None" = None,
+        transport: httpx.BaseTransport | None = None,
         sleep: Callable[[float], None] = time.sleep,
-        few_requests: bool = False,
     ) -> None:
         self.url = url.rstrip("/")
         self._has_token = bool(token)
@@ -63,27 +62,19 @@ class Api:
         if token and not (token.isascii() and token.isprintable()):
             raise UnauthenticatedError("The token holds characters that no token has.", "Copy it again.")
         environ = os.environ if environ is None else environ
-        self._headers = _checked(options.headers) | {"content-type": "application/json"}
+        self._headers = _checked(options.headers) | {"content-type": "application/json", VERSION_HEADER: VERSION}
         if token:
             self._headers["authorization"] = f"Bearer {token.strip()}"
-        trust = None
-        if self.url.startswith("https:"):
-            from kl.client import tls
-
-            trust = tls.client_context(options, ca_bundle, environ)
+        # Left to itself, httpx would load its trust store for plain HTTP too, which is slow.
+        is_https = self.url.startswith("https:")
+        trust = tls.client_context(options, ca_bundle, environ) if is_https else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._proxy = proxies.proxy_for(self.url, environ)
-        self._connection: Connection
-        if few_requests and not (self._proxy or transport):
-            from kl.client.socket_connection import SocketConnection
-
-            self._connection = SocketConnection(trust)
-        else:
-            from kl.client.httpx_connection import HttpxConnection
-
-            self._connection = HttpxConnection(trust, self._proxy, transport)
+        self._client = httpx.Client(verify=trust, transport=transport, proxy=self._proxy, trust_env=False)
+        # A client that nobody closes must not leave its connections open in a program that runs on.
+        weakref.finalize(self, self._client.close).atexit = False
 
     def close(self) -> None:
-        self._connection.close()
+        self._client.close()
 
     def __enter__(self) -> "Api":
         return self
@@ -101,39 +92,52 @@ class Api:
         retry: bool = True,
     ) -> ReplyT:
         """Send one request. Pass `retry=False` where a repeat does harm, as it would make a second token."""
-        sent = Request(endpoint.method, self.url + endpoint.path, {}, self._headers, None, timeout)
+        query, content, headers = None, body, self._headers
         if endpoint.uses_query:
-            fields = msgspec.to_builtins(request)
-            sent = sent._replace(query={name: value for name, value in fields.items() if value is not None})
-        else:
-            sent = sent._replace(content=msgspec.json.encode(request))
+            query = {name: value for name, value in msgspec.to_builtins(request).items() if value is not None}
         if body is not None:
-            sent = sent._replace(content=body, headers=self._headers | {"content-md5": _md5(body)})
+            headers = headers | {"content-md5": _md5(body)}
+        elif not endpoint.uses_query:
+            content = msgspec.json.encode(request)
+        limits = httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
+        try:
+            sent = self._client.build_request(
+                endpoint.method,
+                self.url + endpoint.path,
+                params=query or None,
+                headers=headers,
+                content=content,
+                timeout=limits,
+            )
+        except httpx.InvalidURL as error:
+            raise self._unreachable(str(error)) from None
         reply = self._send(sent, _RETRY_PAUSES if retry else ())
-        if reply.status in (404, 405):
-            from kl.core.api.quota import GO_SERVER_PATHS
-
-            if endpoint.path in GO_SERVER_PATHS:
-                sent = sent._replace(url=self.url + GO_SERVER_PATHS[endpoint.path])
-                reply = self._send(sent, ())
-        if reply.status != 200:
-            raise self._refusal(sent, reply)
+        if reply.status_code != 200:
+            raise self._refusal(reply)
         if endpoint.reply is bytes:
             return cast(ReplyT, reply.content)
         try:
             return msgspec.json.decode(reply.content, type=endpoint.reply)
         except msgspec.DecodeError:
-            error = self._not_kilolock(f"gave a reply to {endpoint.path} that kl cannot read")
-            raise UnreadableReplyError(error.message, error.hint) from None
+            if (theirs := reply.headers.get(VERSION_HEADER, VERSION)) != VERSION:
+                raise VersionMismatchError(
+                    f"This kl is {VERSION}, and cannot read a reply of the server, which is {one_line(theirs, 40)}.",
+                    "Upgrade the older of the two.",
+                ) from None
+            raise UnavailableError(
+                *self._not_kilolock(f"gave a reply to {endpoint.path} that kl cannot read")
+            ) from None
 
-    def _send(self, request: Request, pauses: tuple[float, ...]) -> Reply:
+    def _send(self, request: httpx.Request, pauses: tuple[float, ...]) -> httpx.Response:
         try:
-            reply = self._connection.send(request)
-            if not pauses or reply.status not in _BUSY:
+            reply = self._client.send(request)
+            if not pauses or reply.status_code not in _BUSY:
                 return reply
-        except NoReplyError as error:
-            if not (pauses and error.may_retry):
-                raise self._unreachable(error.cause) from None
+        except httpx.HTTPError as error:
+            cause = str(error) or type(error).__name__
+            # Another try would wait as long again, or meet the same certificate.
+            if not pauses or isinstance(error, httpx.TimeoutException) or "CERTIFICATE_VERIFY_FAILED" in cause:
+                raise self._unreachable(cause) from None
         self._sleep(pauses[0])
         return self._send(request, pauses[1:])
 
@@ -148,35 +152,33 @@ class Api:
             hint = "It wants a client certificate. Set the backend's client_certificate_pem and client_private_key_pem."
         return UnavailableError(f"Cannot reach the KiloLock server at {self.url}{way}: {cause}.", hint)
 
-    def _refusal(self, request: Request, reply: Reply) -> KlError:
-        if reply.status == 401:
+    def _refusal(self, reply: httpx.Response) -> KlError:
+        if reply.status_code == 401:
             cause = "refused the token: it is unknown, expired or revoked" if self._has_token else "needs a token"
             return UnauthenticatedError(f"The server at {self.url} {cause}.", "Set KL_TOKEN, or run `kl login`.")
         try:
             error = msgspec.json.decode(reply.content, type=_ErrorReply).error
         except msgspec.DecodeError:
-            if reply.status == 403:
+            if reply.status_code == 403:
                 return ForbiddenError(f"The server at {self.url} refused access.", "Check the token's grants.")
-            return self._not_kilolock(f"answered {reply.status} {one_line(reply.reason)}")
-        if error.message == "No such route.":
-            route = urlsplit(request.url).path
-            return UnknownRouteError(
-                f"The server at {self.url} has no route {route}, so it may be older than this kl.",
-                "Upgrade the server first, or use the kl of its release. If it is up to date, check the address.",
+            kind = NoSuchPathError if reply.status_code in (404, 405) else UnavailableError
+            return kind(*self._not_kilolock(f"answered {reply.status_code} {one_line(reply.reason_phrase)}"))
+        # Later servers give their version, and say themselves what to upgrade.
+        if error.code == InvalidInputError.code and VERSION_HEADER not in reply.headers:
+            return VersionMismatchError(
+                f"The server at {self.url} is older than this kl, and refused its request: {error.message}",
+                f"Upgrade the server to {VERSION}.",
             )
         return error_class(error.code)(error.message, error.hint, error.details)
 
-    def _not_kilolock(self, what: str) -> UnavailableError:
-        return UnavailableError(
+    def _not_kilolock(self, what: str) -> tuple[str, str]:
+        return (
             f"The server at {self.url} {what}.",
             "Check that this address is a KiloLock server, and any proxy before it.",
         )
 
 
 def _md5(body: bytes) -> str:
-    import base64
-    import hashlib
-
     return base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
 
 

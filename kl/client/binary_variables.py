@@ -1,25 +1,21 @@
-"""The variables by which a binary reaches a KiloLock server, and the other places that it would send a password to."""
+"""The variables by which a binary reaches and trusts a KiloLock server."""
 
 import os
 from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from kl.client import binary_secrets
 from kl.client.context import Context
-from kl.core import atomic, urls
+from kl.config import backend_block, mentions
+from kl.core.files import MAX_TEXT, read_bytes
 from kl.errors import InvalidInputError
 from kl.terraform import cli_config
 
-PASSWORD = "TF_HTTP_PASSWORD"
 # Linux refuses to start a program with a variable above 128 KiB, and a system's whole CA bundle is larger.
 _MAX_VARIABLE = 100_000
 # Where Go looks on Linux when SSL_CERT_DIR is not set.
 _SYSTEM_CERTIFICATES = "/etc/ssl/certs:/etc/pki/tls/certs"
-
-
-def http_credentials(context: Context, token: str) -> dict[str, str]:
-    # Without a user name the binary sends no password.
-    return {"TF_HTTP_USERNAME": context.environ.get("TF_HTTP_USERNAME") or "kl", PASSWORD: token}
 
 
 def http_trust(context: Context) -> dict[str, str]:
@@ -34,16 +30,11 @@ def _ca_bundle(context: Context) -> str:
     if bundle is None:
         return ""
     try:
-        return Path(bundle.value).read_text("ascii", "ignore").replace("\0", "")
+        return read_bytes(Path(bundle.value), MAX_TEXT).decode("ascii", "ignore").replace("\0", "")
     except OSError as error:
         raise InvalidInputError(
             f"The CA bundle {bundle.value} cannot be read: {error.strerror}.", f"Correct it in {bundle.source}."
         ) from None
-
-
-def hostname_of(url: str) -> str:
-    """As a `cloud` or `remote` block writes it."""
-    return urlsplit(url).netloc.lower().removesuffix(":443")
 
 
 def needs_host_block(url: str) -> bool:
@@ -51,45 +42,38 @@ def needs_host_block(url: str) -> bool:
     return parts.scheme == "http" or parts.path not in ("", "/")
 
 
-def cloud_access(
-    context: Context, url: str, hostname: str, token: str | None, folder: Path, *, tofu: bool
-) -> dict[str, str]:
-    """For `cloud` and `remote` blocks. Files that the variables name go into `folder`, which must be private."""
-    variables: dict[str, str] = {}
-    if token:
-        names = [cli_config.token_variable(hostname), *cli_config.token_variables_in(context.environ, hostname)]
-        variables |= dict.fromkeys(names, token)
+def cloud_tokens(context: Context, hostname: str, token: str | None) -> dict[str, str]:
+    """For `cloud` and `remote` blocks, as are the next two."""
+    names = [cli_config.token_variable(hostname), *cli_config.token_variables_in(context.environ, hostname)]
+    return dict.fromkeys(names, token) if token else {}
+
+
+def cloud_config(context: Context, url: str, hostname: str, token: str | None, *, tofu: bool) -> bytes | None:
+    """The user's CLI configuration with this host added, if variables are not enough. It holds secrets."""
     # A port puts a colon in the variable's name, and a shell script that wraps the binary may drop such a variable.
-    if needs_host_block(url) or (token and ":" in hostname):
-        ours = cli_config.host_block(hostname, url) + (cli_config.credentials_block(hostname, token) if token else "")
-        path = folder / "cli.tfrc"
-        atomic.write(path, cli_config.combined(context.environ, tofu=tofu) + ours.encode(), durable=False)
-        variables[cli_config.FILE_VARIABLE] = str(path)
-    if pem := _ca_bundle(context):
-        # These blocks have no setting for it. A folder adds to what providers trust, where SSL_CERT_FILE would replace.
-        trusted = folder / "certificates"
-        trusted.mkdir(exist_ok=True)
-        (trusted / "kilolock.pem").write_text(pem)
-        others = context.environ.get("SSL_CERT_DIR") or _SYSTEM_CERTIFICATES
-        variables["SSL_CERT_DIR"] = f"{trusted}{os.pathsep}{others}"
-    return variables
+    if not (needs_host_block(url) or (token and ":" in hostname)):
+        return None
+    ours = cli_config.host_block(hostname, url) + (cli_config.credentials_block(hostname, token) if token else "")
+    return cli_config.combined(context.environ, tofu=tofu) + ours.encode()
+
+
+def cloud_trust(context: Context, folder: Path) -> dict[str, str]:
+    """These blocks have no setting for a CA. A folder adds to what providers trust, which SSL_CERT_FILE replaces."""
+    if not (pem := _ca_bundle(context)):
+        return {}
+    trusted = folder / "certificates"
+    trusted.mkdir(exist_ok=True)
+    (trusted / "kilolock.pem").write_text(pem)
+    others = context.environ.get("SSL_CERT_DIR") or _SYSTEM_CERTIFICATES
+    return {"SSL_CERT_DIR": f"{trusted}{os.pathsep}{others}"}
 
 
 def other_recipient(context: Context, url: str, recipients: Iterable[str]) -> str | None:
-    """A place, other than the server at `url`, that kl can see the binary sending TF_HTTP_PASSWORD to."""
-    home = urls.origin(url)
-    places = set(recipients) - {home}
-    for address in remote_state_addresses(context):
-        if urls.origin(address) != home:
-            places.add(f"the terraform_remote_state at {urls.shown(address)}")
-    return min(places, default=None)
+    """A place, other than the server at `url`, that the binary would send TF_HTTP_PASSWORD to in this directory."""
+    return binary_secrets.other_recipient(url, recipients, remote_state_addresses(context))
 
 
 def remote_state_addresses(context: Context) -> list[str]:
-    from kl.config import mentions
-
     if not mentions.reads_remote_state(context.directory, context.data_dir):
-        return []  # without loading the parser
-    from kl.config import backend_block
-
+        return []
     return list(backend_block.remote_state_addresses(context.directory))

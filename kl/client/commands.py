@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 
-from kl.client import binary_environment, run_access
+from kl.client import binary_secrets, run_access
 from kl.client.context import Context
 from kl.core.api.endpoint import Role
 from kl.core.api.run_tokens import IssueRunToken
+from kl.errors import InvalidInputError, UsageError
+from kl.terraform import arguments, command_line, runner
 from kl.terraform import backend as backends
-from kl.terraform import command_line, runner
 from kl.terraform.backend import Backend
 from kl.terraform.planfile import PlanFile
 from kl.terraform.streams import Output
@@ -36,11 +36,11 @@ def execute(context: Context, words: Sequence[str], *, stdout_to_stderr: bool = 
 def _environment(context: Context, words: Sequence[str]) -> AbstractContextManager[dict[str, str]]:
     command = command_line.name(words)
     if not command_line.opens_backend(words):
-        return nullcontext(binary_environment.without_token(context))
+        return nullcontext(binary_secrets.with_no_backend(context.environ))
     request = IssueRunToken(operation=_OPERATIONS.get(command, command.replace(" ", "-")))
     backend = context.backend
     if command == "apply":
-        backend = _backend_of_plan(context, context.directory / words[-1], request) or backend
+        backend = _backend_of_plan(context, words[1:], request) or backend
     if backend and backend.cloud and words[0] == "workspace":
         request.prefix = backend.cloud.organization
     return run_access.environment(
@@ -54,11 +54,15 @@ def _environment(context: Context, words: Sequence[str]) -> AbstractContextManag
     )
 
 
-def _backend_of_plan(context: Context, path: Path, request: IssueRunToken) -> Backend | None:
+def _backend_of_plan(context: Context, flags: Sequence[str], request: IssueRunToken) -> Backend | None:
     """A plan goes to the backend that it names, whatever the directory has, and under the soft lock that it took."""
-    if not PlanFile(path).is_plan():
+    try:
+        name = arguments.parse("apply", flags, context.environ).plan_file
+        saved = PlanFile(context.directory / name).read() if name else None
+    except (UsageError, InvalidInputError, OSError):
+        return None  # The binary says what is wrong.
+    if saved is None:
         return None
-    saved = PlanFile(path).read()
     request.soft_lock_id = saved.metadata.soft_lock_id if saved.metadata else None
     if not saved.backend_type:
         return None

@@ -3,32 +3,49 @@
 import copy
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from types import MappingProxyType
+from typing import Literal
 
+from kl.client import binaries, ci_identity, discovery
+from kl.client.api import Api
 from kl.client.settings import Setting, Settings, load_settings
 from kl.client.token_sources import FROM_BACKEND, inherited_run_token, stored_token
 from kl.core import urls
+from kl.core.api import access
 from kl.core.hosts import ConnectionOptions, is_loopback
 from kl.core.names import WORKSPACE, StateName, split_template
 from kl.errors import BinaryFailedError, BinaryNotFoundError, InvalidInputError, KlError, UnavailableError, UsageError
 from kl.terraform import backend as backends
+from kl.terraform import terragrunt
 from kl.terraform.backend import Backend, OurBackend
 from kl.terraform.binaries.binary import Binary
 from kl.terraform.driver import Terraform
 
-if TYPE_CHECKING:
-    from kl.client.api import Api
-
 DEFAULT_SERVER = "http://127.0.0.1:8080"
 
 
-class Context:
-    """Workflows read the environment from `environ` alone, so one process can hold many contexts that differ.
+@dataclass
+class _Session:
+    """What a context shares with the copies that its `with_` methods make. All but `warned` are by server or host."""
 
-    `few_requests` is for a command that asks the server next to nothing. `Api` says what it changes.
-    """
+    show_warning: Callable[[str], None]
+    warned: set[str] = field(default_factory=set)
+    tokens: dict[str, Setting | None] = field(default_factory=dict)
+    cloud_hosts: dict[str, str | None] = field(default_factory=dict)
+    apis: dict[str, Api] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class Context:
+    """It never changes. Features read the environment only from `environ`, so a process can hold many contexts."""
+
+    directory: Path
+    environ: Mapping[str, str]
+    _flags: Mapping[str, str | None]
+    _session: _Session
 
     def __init__(
         self,
@@ -40,23 +57,20 @@ class Context:
         iac_version: str | None = None,
         warn: Callable[[str], None] = lambda _: None,
         environ: Mapping[str, str] | None = None,
-        few_requests: bool = False,
     ) -> None:
-        self.environ: Mapping[str, str] = backends.without_outer_address(os.environ if environ is None else environ)
-        self.directory = Path(os.path.abspath(directory))
-        if not self.directory.is_dir():
+        if not os.path.isdir(directory):
             raise InvalidInputError(f"{directory} is not a directory.", "Name the folder that holds the .tf files.")
-        self._flags = {
-            "--server": server,
-            "--state": state,
-            "--terraform-bin": terraform_bin,
-            "--iac-version": iac_version,
-        }
-        self._few_requests = few_requests
-        self._show_warning = warn
-        self._warned: set[str] = set()
-        self._tokens: dict[str, Setting | None] = {}
-        self._cloud_hosts: dict[str, str | None] = {}
+        vars(self).update(
+            directory=Path(os.path.abspath(directory)),
+            environ=MappingProxyType(backends.without_outer_address(os.environ if environ is None else environ)),
+            _flags={
+                "--server": server,
+                "--state": state,
+                "--terraform-bin": terraform_bin,
+                "--iac-version": iac_version,
+            },
+            _session=_Session(warn),
+        )
 
     def derive(
         self,
@@ -71,12 +85,11 @@ class Context:
         if workspace is not None:
             variables["TF_WORKSPACE"] = workspace
         derived = Context(directory or self.directory, warn=self.warn, environ=variables)
-        derived._flags = {**self._flags, **(flags or {})}
-        return derived
+        return derived._with(_flags={**self._flags, **(flags or {})})
 
     def with_variables(self, variables: Mapping[str, str]) -> "Context":
         """With these added to the environment. Here and below, all that has been found already is kept."""
-        return self._with(environ={**self.environ, **variables})
+        return self._with(environ=MappingProxyType({**self.environ, **variables}))
 
     def with_backend(self, backend: Backend | None) -> "Context":
         """With this backend in place of the directory's, as when a saved plan or `init` names another."""
@@ -91,18 +104,18 @@ class Context:
         return changed
 
     def terraform(self, env: Mapping[str, str], binary: Binary | None = None) -> Terraform:
-        """The binary at work in this directory. `run_access` and `binary_environment` give its `env`."""
+        """The binary at work in this directory. `run_access` and `binary_secrets` give its `env`."""
         return Terraform(binary or self.binary, self.directory, env)
 
     def warn(self, message: str) -> None:
         """Each message is shown once."""
-        if message not in self._warned:
-            self._warned.add(message)
-            self._show_warning(message)
+        if message not in self._session.warned:
+            self._session.warned.add(message)
+            self._session.show_warning(message)
 
     def close(self) -> None:
-        if api := self.__dict__.pop("api", None):
-            api.close()
+        while self._session.apis:
+            self._session.apis.popitem()[1].close()
 
     @cached_property
     def settings(self) -> Settings:
@@ -110,14 +123,10 @@ class Context:
 
     @cached_property
     def binary(self) -> Binary:
-        from kl.client import binaries
-
         return binaries.choose(self.directory, self.settings, self.environ, self.warn)
 
     def exact_binary(self, family: Literal["terraform", "tofu"], version: str) -> Binary:
         """The release that made a saved plan."""
-        from kl.client import binaries
-
         return binaries.for_saved_plan(self.directory, self.settings, self.environ, self.warn, family, version)
 
     @cached_property
@@ -138,19 +147,17 @@ class Context:
         return backend
 
     def _server_at(self, hostname: str) -> str | None:
-        if hostname not in self._cloud_hosts:
-            from kl.client import discovery
-
+        if hostname not in self._session.cloud_hosts:
             configured = self._given_server.value if self.settings.url else None
-            self._cloud_hosts[hostname] = None
+            self._session.cloud_hosts[hostname] = None
             try:
                 found = discovery.server_at(
                     hostname, configured, lambda url: self._client(url, None, ConnectionOptions())
                 )
-                self._cloud_hosts[hostname] = found
+                self._session.cloud_hosts[hostname] = found
             except UnavailableError as error:
                 self.warn(f"kl cannot tell whether {hostname} is a KiloLock server. {error.message} {error.hint}")
-        return self._cloud_hosts[hostname]
+        return self._session.cloud_hosts[hostname]
 
     @cached_property
     def named_backend(self) -> Backend | None:
@@ -161,8 +168,6 @@ class Context:
         """
         if self.our_backend:
             return self.backend
-        from kl.terraform import terragrunt
-
         if terragrunt.is_unit(self.directory, self.environ):
             return self.resolve(terragrunt.unit_backend(self.directory, self.environ)) or self.backend
         return self.backend
@@ -278,18 +283,15 @@ class Context:
 
     def token_setting(self, url: str) -> Setting | None:
         """The token for this server, and where it came from."""
-        if url not in self._tokens:
-            self._tokens[url] = (
+        if url not in self._session.tokens:
+            self._session.tokens[url] = (
                 stored_token(url, self.environ, self.backend)
                 or self._exchange_identity(url)
                 or inherited_run_token(self.environ)
             )
-        return self._tokens[url]
+        return self._session.tokens[url]
 
     def _exchange_identity(self, url: str) -> Setting | None:
-        from kl.client import ci_identity
-        from kl.core.api import access
-
         try:
             identity = ci_identity.find(self.environ, url)
             if identity is None:
@@ -308,11 +310,12 @@ class Context:
         setting = self.token_setting(self.server_url)
         return setting.value if setting else None
 
-    @cached_property
-    def api(self) -> "Api":
-        return self.connect(self.token)
+    @property
+    def api(self) -> Api:
+        apis, url = self._session.apis, self.server_url
+        return apis.get(url) or apis.setdefault(url, self.connect(self.token))
 
-    def connect(self, token: str | None, url: str | None = None) -> "Api":
+    def connect(self, token: str | None, url: str | None = None) -> Api:
         """A client of its own, for the caller to close. It reaches the backend's server as the backend does."""
         url, backend = url or self.server_url, self.backend
         if token:
@@ -321,9 +324,7 @@ class Context:
             return self._client(url, token, backend.options)
         return self._client(url, token, ConnectionOptions())
 
-    def _client(self, url: str, token: str | None, options: ConnectionOptions) -> "Api":
-        from kl.client.api import Api
-
+    def _client(self, url: str, token: str | None, options: ConnectionOptions) -> Api:
         bundle = self.settings.ca_bundle
         return Api(
             url,
@@ -331,7 +332,6 @@ class Context:
             ca_bundle=bundle.value if bundle else None,
             options=options,
             environ=self.environ,
-            few_requests=self._few_requests,
         )
 
     def warn_if_in_clear(self, url: str) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 from urllib.parse import quote
 
@@ -56,8 +57,6 @@ def exports_folder(url: str) -> Path:
 
 def forget_token(url: str) -> bool:
     """Whether there was one."""
-    import shutil
-
     shutil.rmtree(exports_folder(url), ignore_errors=True)
     try:
         token_path(url).unlink()

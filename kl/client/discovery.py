@@ -1,19 +1,27 @@
 """Whether the host of a `cloud` or `remote` block is a KiloLock server. No token is sent to find out."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
+import msgspec
+
+from kl.client import credentials
+from kl.client.api import Api
 from kl.core import urls, workspaces
+from kl.core.api.endpoint import Empty, Endpoint, Role
 from kl.core.hosts import is_loopback
 from kl.errors import UnavailableError
-
-if TYPE_CHECKING:
-    from kl.client.api import Api
 
 _TIMEOUT_SECONDS = 5.0
 
 
-def server_at(hostname: str, configured: str | None, connect: Callable[[str], "Api"]) -> str | None:
+class _Services(msgspec.Struct):
+    root: str | None = msgspec.field(default=None, name=workspaces.OUR_SERVICE)
+
+
+_DISCOVERY = Endpoint("GET", workspaces.DISCOVERY_PATH, Empty, _Services, Role.OUTPUTS, "", reach="public")
+
+
+def server_at(hostname: str, configured: str | None, connect: Callable[[str], Api]) -> str | None:
     """The server's address, or None for another service. Raises UnavailableError if the host does not say."""
     if hostname == "terraform.io" or hostname.endswith(".terraform.io"):
         return None
@@ -25,8 +33,6 @@ def server_at(hostname: str, configured: str | None, connect: Callable[[str], "A
         return None
     if is_loopback(candidates[0]):
         candidates.insert(0, f"http://{hostname}")
-    from kl.client import credentials
-
     if known := next(filter(credentials.load_token, candidates), None):
         return known
     for url in candidates:
@@ -39,14 +45,5 @@ def server_at(hostname: str, configured: str | None, connect: Callable[[str], "A
     return None
 
 
-def _is_ours(api: "Api", *, retry: bool) -> bool:
-    # Most commands know the server already, and need not load these.
-    import msgspec
-
-    from kl.core.api.endpoint import Empty, Endpoint, Role
-
-    class Services(msgspec.Struct):
-        root: str | None = msgspec.field(default=None, name=workspaces.OUR_SERVICE)
-
-    discovery = Endpoint("GET", workspaces.DISCOVERY_PATH, Empty, Services, Role.OUTPUTS, "", reach="public")
-    return api.call(discovery, Empty(), timeout=_TIMEOUT_SECONDS, retry=retry).root is not None
+def _is_ours(api: Api, *, retry: bool) -> bool:
+    return api.call(_DISCOVERY, Empty(), timeout=_TIMEOUT_SECONDS, retry=retry).root is not None

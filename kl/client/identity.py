@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -36,8 +37,6 @@ def job_link(environ: Mapping[str, str] = os.environ) -> str:
 
 def commit(directory: Path, environ: Mapping[str, str]) -> str:
     """The commit that is checked out, or the one that a CI job names where git cannot tell, or an empty string."""
-    import subprocess
-
     found = ""
     with suppress(OSError, subprocess.SubprocessError):
         command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]

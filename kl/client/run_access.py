@@ -1,15 +1,11 @@
-"""Giving a binary that kl starts a run token in place of the user's own token.
-
-The binary sends TF_HTTP_PASSWORD to any host that a `terraform_remote_state` names, in any module.
-"""
+"""The run token that a binary holds in place of the user's own: getting it, renewing it and ending it."""
 
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
-from kl.client import binary_environment, token_sources
-from kl.client.binary_environment import Tokens
-from kl.client.binary_variables import PASSWORD
+from kl.client import binary_environment, identity
+from kl.client.binary_secrets import Situation, Tokens
 from kl.client.context import Context
 from kl.core.api import run_tokens
 from kl.core.api.endpoint import Role
@@ -17,7 +13,7 @@ from kl.core.api.run_tokens import IssueRunToken, OfRunToken, Refusal, RunToken
 from kl.core.text import one_line
 from kl.errors import BinaryFailedError, KlError
 from kl.terraform import runner
-from kl.terraform.backend import Backend, OurBackend
+from kl.terraform.backend import Backend
 
 # What the binary calls the only lock that `init` takes.
 INIT_OPERATION = "migration destination state"
@@ -42,7 +38,8 @@ def environment(
     the token is `required`, the binary is started without one when the server gives none.
     """
 
-    def run_token(url: str, ours: list[OurBackend], stack: ExitStack) -> Tokens | None:
+    def run_token(situation: Situation, stack: ExitStack) -> Tokens | None:
+        ours = situation.ours
         asked = request or IssueRunToken()
         asked.role = role
         asked.states = [each.state_name for each in ours if each.state_name]
@@ -50,35 +47,27 @@ def environment(
             # Under a prefix, the binary refuses a workspace that nobody has made. TF_WORKSPACE alone is enough for kl.
             asked.assumed = [each.state_name for each in ours if each.state_name and each.cloud and each.cloud.prefix]
         asked.workspace_prefix = next((each.cloud.fixed_part for each in ours if each.cloud), None)
-        issued = _run_token(context, url, asked, stack, ours=ours, required=required and bool(ours))
-        return Tokens(issued.token, issued.outputs_token) if issued else None
+        return _run_token(context, situation, asked, stack, required=required and bool(ours))
 
     return binary_environment.with_tokens(context, run_token, backends=backends, tofu=tofu, evaluates=evaluates)
 
 
 def _run_token(
-    context: Context, url: str, request: IssueRunToken, stack: ExitStack, *, ours: list[OurBackend], required: bool
-) -> RunToken | None:
-    own = context.token_setting(url)
-    # With no backend of ours, TF_HTTP_PASSWORD may be another service's secret.
-    if own is None or (not ours and own.source == PASSWORD and not token_sources.looks_ours(own.value)):
-        return None
-    if own.value.startswith(run_tokens.PREFIX):  # This kl was started by a program inside another kl's run.
-        return RunToken("", own.value, own.value)
-    from kl.client import identity
-    from kl.client.api import UnknownRouteError, UnreadableReplyError
-
+    context: Context, situation: Situation, request: IssueRunToken, stack: ExitStack, *, required: bool
+) -> Tokens | None:
+    assert situation.users_token
+    own = situation.users_token.value
+    if own.startswith(run_tokens.PREFIX):  # This kl was started by a program inside another kl's run.
+        return Tokens(own, own)
     request.who = one_line(identity.who())
     try:
-        return stack.enter_context(_issued(context, url, own.value, request))
+        issued = stack.enter_context(_issued(context, situation.url, own, request))
+        return Tokens(issued.token, issued.outputs_token)
     except KlError as error:
         is_init = request.operation == INIT_OPERATION
-        if ours and not request.run_id and isinstance(error, UnknownRouteError | UnreadableReplyError):
-            context.warn(f"The server at {url} issues no run tokens, so the binary gets your own. Upgrade the server.")
-            return RunToken("", own.value, "")
-        if is_init and any(_CONNECTION_SETTINGS.intersection(each.computed) for each in ours):
+        if is_init and any(_CONNECTION_SETTINGS.intersection(each.computed) for each in situation.ours):
             # Only the binary can compute what it takes to reach the server. This is `init`, which reads no other state.
-            return RunToken("", own.value, "")
+            return Tokens(own, "")
         if required:
             raise
         context.warn(f"The binary gets no token. {error.message} {error.hint}")

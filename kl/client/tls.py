@@ -6,8 +6,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+import certifi
+
 from kl.core.hosts import ConnectionOptions
 from kl.errors import InvalidInputError
+from kl.terraform import scratch
 
 
 def client_context(options: ConnectionOptions, ca_bundle: str | None, environ: Mapping[str, str]) -> ssl.SSLContext:
@@ -51,8 +54,6 @@ def _load_system_authorities(context: ssl.SSLContext, environ: Mapping[str, str]
     if bundle := environ.get("SSL_CERT_FILE"):
         _load_bundle(context, bundle)
     else:
-        import certifi
-
         context.load_verify_locations(cafile=certifi.where())
         context.load_default_certs()
     # Go reads every file in these folders, where OpenSSL would look only for names that are hashes.
@@ -63,12 +64,10 @@ def _load_system_authorities(context: ssl.SSLContext, environ: Mapping[str, str]
 
 
 def _load_identity(context: ssl.SSLContext, options: ConnectionOptions) -> None:
-    import tempfile
-
     # The ssl module reads a key only from a file.
-    with tempfile.TemporaryDirectory(prefix="kl-tls-") as folder:
-        path = Path(folder, "client.pem")
-        path.write_text(f"{options.certificate_pem}\n{options.private_key_pem}\n", "ascii", "ignore")
+    with scratch.secret_file(
+        f"{options.certificate_pem}\n{options.private_key_pem}\n".encode("ascii", "ignore")
+    ) as path:
         try:
             context.load_cert_chain(path, password="")
         except ssl.SSLError:

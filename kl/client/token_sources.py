@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 
+from kl.client import credentials
 from kl.client.settings import Setting
 from kl.core import urls
 from kl.core.names import RUN_TOKEN_PREFIX
+from kl.terraform import cli_config
 from kl.terraform.backend import Backend
 
 FROM_BACKEND = "the backend"
@@ -38,8 +40,6 @@ def _from_variable(name: str, environ: Mapping[str, str]) -> Setting | None:
 def _from_hosts_variable(environ: Mapping[str, str], backend: Backend | None) -> Setting | None:
     if not (backend and backend.cloud):
         return None
-    from kl.terraform import cli_config
-
     names = cli_config.token_variables_in(environ, backend.cloud.hostname)
     return _from_variable(names[-1], environ) if names else None
 
@@ -58,8 +58,6 @@ def looks_ours(token: str) -> bool:
 
 
 def _from_login(url: str) -> Setting | None:
-    from kl.client import credentials
-
     token = credentials.load_token(url)
     return Setting(token, str(credentials.token_path(url))) if token else None
 
@@ -71,7 +69,5 @@ def _from_backend(backend: Backend | None) -> Setting | None:
 def _from_binarys_login(environ: Mapping[str, str], backend: Backend | None) -> Setting | None:
     if not (backend and backend.cloud):
         return None
-    from kl.terraform import cli_config
-
     found = cli_config.saved_token(environ, backend.cloud.hostname)
     return Setting(found[0], str(found[1])) if found else None

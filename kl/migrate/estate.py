@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
-from kl.client.binary_variables import hostname_of
 from kl.client.context import Context
 from kl.config.backend_block import backend_block
 from kl.config.generated import generator_of
@@ -19,6 +18,7 @@ from kl.migrate.model import Migration, Stack, Status
 from kl.migrate.readers import Reader
 from kl.run import migration_journal as journal
 from kl.terraform import runner
+from kl.terraform.cli_config import hostname_of
 
 
 def find_stacks(roots: Sequence[str], open_: Callable[[Path], Context]) -> list[Stack]:

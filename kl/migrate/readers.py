@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from kl.client.binary_variables import hostname_of
 from kl.config import hcl, objects
 from kl.config.listing import config_names
 from kl.config.terraform_block import json_objects
@@ -17,6 +16,7 @@ from kl.core.api.inspect import OUTPUTS_PATH
 from kl.core.names import DEFAULT, StateName
 from kl.core.workspaces import ENVIRONMENT_SEPARATOR, stack_of
 from kl.migrate import locations
+from kl.terraform.cli_config import hostname_of
 
 _KIND = "terraform_remote_state"
 # In a setting's text, an expression that only the binary can compute is replaced by its number between these.

@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-from kl.client.binary_variables import hostname_of
 from kl.client.context import Context
 from kl.config import hcl, mentions
 from kl.config.backend_block import backend_block
@@ -12,6 +11,7 @@ from kl.core import urls, workspaces
 from kl.core.names import DEFAULT, WORKSPACE, StateName, split_template
 from kl.errors import KlError, UsageError
 from kl.terraform.backend import Backend
+from kl.terraform.cli_config import hostname_of
 
 _HTTP = """backend "http" {{
     address        = "{0}"

@@ -139,7 +139,7 @@ def _state(context: Context) -> Iterator[Finding]:
 
 
 def _quota(context: Context) -> Iterator[Finding]:
-    reply = context.api.call(quota.REMAINING, OfState(context.state_name), timeout=_TIMEOUT).settled()
+    reply = context.api.call(quota.REMAINING, OfState(context.state_name), timeout=_TIMEOUT)
     if reply.status == "ok":
         yield Finding("ok", "Within the limits.")
     else:

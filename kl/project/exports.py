@@ -1,17 +1,13 @@
 """The variables that let the plain binary use a KiloLock server."""
 
-from kl.client import binary_variables, credentials
+from kl.client import binary_secrets, binary_variables, credentials
 from kl.client.context import Context
-from kl.core import urls
+from kl.core import atomic, urls
 from kl.errors import UnauthenticatedError, UsageError
 from kl.terraform import backend as backends
 from kl.terraform import cli_config
 
 _USERS_FILE = "KL_USERS_CLI_CONFIG_FILE"
-
-
-def is_secret(name: str) -> bool:
-    return name == binary_variables.PASSWORD or name.startswith("TF_TOKEN_")
 
 
 def variables(context: Context) -> dict[str, str]:
@@ -35,7 +31,7 @@ def variables(context: Context) -> dict[str, str]:
             f"The binary would send the token to {other} too.",
             "Keep the locks on the state's own server, and give a remote state a password of its own.",
         )
-    sign_in = binary_variables.http_credentials(context, _token(context))
+    sign_in = binary_secrets.http_credentials(context.environ, _token(context))
     return addresses | binary_variables.http_trust(context) | sign_in
 
 
@@ -58,11 +54,13 @@ def _for_cloud(context: Context, hostname: str) -> dict[str, str]:
     if environ.get(cli_config.FILE_VARIABLE, "").startswith(str(folder.parent)):
         environ[cli_config.FILE_VARIABLE] = environ.get(_USERS_FILE, "")
     tofu = context.binary.family == "tofu"
-    found = binary_variables.cloud_access(
-        context.derive(environ=environ), context.server_url, hostname, token, folder, tofu=tofu
-    )
-    if cli_config.FILE_VARIABLE in found and environ.get(cli_config.FILE_VARIABLE):
-        found[_USERS_FILE] = environ[cli_config.FILE_VARIABLE]
+    found = binary_variables.cloud_tokens(context, hostname, token) | binary_variables.cloud_trust(context, folder)
+    users = context.with_variables(environ)
+    if config := binary_variables.cloud_config(users, context.server_url, hostname, token, tofu=tofu):
+        atomic.write(folder / "cli.tfrc", config, durable=False)
+        found[cli_config.FILE_VARIABLE] = str(folder / "cli.tfrc")
+        if environ.get(cli_config.FILE_VARIABLE):
+            found[_USERS_FILE] = environ[cli_config.FILE_VARIABLE]
     # A shell cannot export a name with a colon. For a host with a port, the token is in that file.
     return {name: value for name, value in found.items() if name.isidentifier()}
 

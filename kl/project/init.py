@@ -29,13 +29,14 @@ def execute(context: Context, words: Sequence[str], *, stdout_to_stderr: bool = 
     """Any command of the binary, exactly as typed. `context` is that of its -chdir, if it has one."""
     if "init" not in command_line.split(words)[1][:1]:
         return commands.execute(context, words, stdout_to_stderr=stdout_to_stderr)
-    return _run_init(context, words, stdout_to_stderr=stdout_to_stderr, as_typed=True)
+    return _run_init(*_for_init(context, words), words, stdout_to_stderr=stdout_to_stderr, as_typed=True)
 
 
 def init(context: Context, words: Sequence[str], *, stdout_to_stderr: bool) -> Backend | None:
     """Returns the backend that it recorded."""
     words = ["init", *runner.colour_flags(stdout_to_stderr=stdout_to_stderr), *words]
-    if code := _run_init(context, words, stdout_to_stderr=stdout_to_stderr, as_typed=False):
+    context, flags, called = _for_init(context, words)
+    if code := _run_init(context, flags, called, words, stdout_to_stderr=stdout_to_stderr, as_typed=False):
         failure = BinaryFailedError(
             f"{context.binary.title} failed to init (exit {code}).", "Its own message is above."
         )
@@ -64,10 +65,22 @@ def _called(context: Context, flags: InitFlags) -> list[Backend]:
     return [backend for each in found if (backend := context.resolve(each))]
 
 
-def _run_init(context: Context, words: Sequence[str], *, stdout_to_stderr: bool, as_typed: bool) -> int:
+def _for_init(context: Context, words: Sequence[str]) -> tuple[Context, InitFlags, list[Backend]]:
+    """The context with the backend that this `init` will record, its flags, and all backends that it calls."""
     flags = arguments.parse_init(command_line.split(words)[1][1:], context.environ)
     called = _called(context, flags)
-    context.backend = called[0] if called else None
+    return context.with_backend(called[0] if called else None), flags, called
+
+
+def _run_init(
+    context: Context,
+    flags: InitFlags,
+    called: list[Backend],
+    words: Sequence[str],
+    *,
+    stdout_to_stderr: bool,
+    as_typed: bool,
+) -> int:
     context.require_backend_agrees()
     moves = workspace_moves.may_move_state(context, flags)
     if moves and context.our_backend:

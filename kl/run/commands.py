@@ -51,7 +51,7 @@ def apply_saved(context: Context, request: Request, reporter: Reporter, source: 
         saved = saved_plans.take_copy(source, path)
         if saved.metadata and not request.soft_lock_id:
             request = replace(request, soft_lock_id=saved.metadata.soft_lock_id)
-        saved_plans.follow_backend(context, saved, source)
+        context = saved_plans.follow_backend(context, saved, source)
         job = Job(context, request, reporter)
         job.check_backend()
         binary = saved_plans.binary_for(job.context, saved)

@@ -46,7 +46,7 @@ def ask_for_missing(job: Job, binary: Binary, *, only: Callable[[str], bool] = b
         if answer is None:
             job.arguments = replace(arguments, input=False)  # The binary names what is missing, and asks no more.
             return
-        context.environ = {**context.environ, f"TF_VAR_{missing.name}": answer}
+        job.context = job.context.with_variables({f"TF_VAR_{missing.name}": answer})
 
 
 def complete_for_saved_plan(job: Job, binary: Binary, saved: SavedPlan, path: Path) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from kl.client import identity
 from kl.client.api import Api
 from kl.client.context import Context
+from kl.client.quota import check as ask_quota
 from kl.client.run_options import OPTIONS
 from kl.core import files
 from kl.core.api import quota
@@ -50,7 +51,9 @@ def project_json(data: bytes, source: str, warn: Callable[[str], None]) -> Proje
     )
 
 
-def project_file(context: Context, path: Path, variables: Sequence[str] = (), reader: str | None = None) -> Projection:
+def project_file(
+    context: Context, path: Path, variables: Sequence[str] = (), reader: str | None = None
+) -> tuple[Context, Projection]:
     """Plan JSON or a binary plan. The file is read once, so it may be a pipe."""
     if holds_json(str(path)):  # The error below would quote it, secrets and all.
         raise InvalidInputError("The plan's content was given in place of a file name.", "Pipe it in, and name `-`.")
@@ -63,19 +66,19 @@ def project_file(context: Context, path: Path, variables: Sequence[str] = (), re
 
 def project_bytes(
     context: Context, data: bytes, source: str, variables: Sequence[str] = (), reader: str | None = None
-) -> Projection:
+) -> tuple[Context, Projection]:
     """`variables` are -var and -var-file flags, from which OpenTofu may make an encrypted plan's key.
 
-    `reader` is the value of --plan-reader.
+    `reader` is the value of --plan-reader. The context that is returned has the backend that the plan writes to.
     """
     if not is_saved_plan(data):
-        return project_json(data, source, context.warn)
+        return context, project_json(data, source, context.warn)
     with runner.signals(), planfile.temporary() as path:
         path.write_bytes(data)
         saved = PlanFile(path, Path(source)).read()
         if saved.errored:
             raise InvalidInputError(f"{source} is an errored plan.", "Fix the error that `plan` printed; plan again.")
-        saved_plans.follow_backend(context, saved, Path(source))
+        context = saved_plans.follow_backend(context, saved, Path(source))
         plan = None
         chosen = {} if reader is None else {"plan_reader": OPTIONS["plan_reader"].read(reader, "--plan-reader")}
         if context.settings.run_options(chosen).plan_reader == "auto":
@@ -89,7 +92,7 @@ def project_bytes(
                     "show", context.warn, source
                 )
     note, backend = saved.metadata, context.our_backend
-    return Projection(
+    return context, Projection(
         plan.estimate,
         None if note and note.scope else plan.exact,  # A scoped plan's prior state is only its slice.
         plan.counts,
@@ -125,7 +128,7 @@ def check(
         request.holder = one_line(f"{identity.who()} {identity.job_link()}", 2000)
     request.override_rules = override_rules
     reply = _ask(api, request)
-    # Types and addresses go only to a server that asks for them. The Go KiloLock server knows neither.
+    # Types and addresses go only to a server that asks for them.
     if reply.wants_details and projection.details and reply.admitted:
         request.details = projection.details
         reply = _ask(api, request)
@@ -144,7 +147,7 @@ def check(
 
 def _ask(api: Api, request: quota.QuotaCheck) -> quota.QuotaReply:
     try:
-        return api.call(quota.CHECK, request, retry=not request.reserve).settled()
+        return ask_quota(api, request)
     except WrongLockError:
         if request.soft_lock_id is None:
             raise

@@ -76,18 +76,18 @@ def _read_fresh(job: Job, binary: Binary, saved: SavedPlan, path: Path, source: 
     )
 
 
-def follow_backend(context: Context, saved: SavedPlan, path: Path) -> None:
+def follow_backend(context: Context, saved: SavedPlan, path: Path) -> Context:
     """A plan writes to the backend recorded in it, whatever the directory says. The two must be the same."""
     here = context.backend
     if saved.encrypted and not saved.metadata:
         if context.our_backend:
             context.warn(f"{path} is encrypted and was not saved by kl, so kl cannot check which state it is for.")
-        return
+        return context
     there = _backend_of(context, saved)
     if here is None or (here.type == "http" and not here.address):
-        context.backend = there
+        context = context.with_backend(there)
         if there.cloud:
-            context.environ = {**context.environ, "TF_WORKSPACE": saved.workspace}
+            context = context.with_variables({"TF_WORKSPACE": saved.workspace})
     elif (here.is_ours or there.is_ours) and not _same_state(here, there):
         is_other_workspace = here.cloud and there.cloud and saved.workspace != context.workspace
         raise InvalidInputError(
@@ -98,6 +98,7 @@ def follow_backend(context: Context, saved: SavedPlan, path: Path) -> None:
         )
     if there.is_ours and there.type == "http" and not saved.metadata:
         _require_usable_locks(there, path)
+    return context
 
 
 def _backend_of(context: Context, saved: SavedPlan) -> Backend:

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-from kl.client import binary_environment, run_access
+from kl.client import binary_secrets, run_access
 from kl.client.context import Context
+from kl.config.terraform_block import terraform_blocks
 from kl.core import urls
 from kl.core.api.endpoint import Role
 from kl.core.api.holds import RUN_PARAM, SOFT_LOCK_PARAM, TICKET_PARAM
@@ -96,7 +97,7 @@ def for_apply(context: Context, wiring: Wiring, path: Path, binary: Binary) -> I
 
 def for_show(context: Context, binary: Binary) -> Terraform:
     """The binary, set up to read a plan, which calls no backend."""
-    return context.terraform(binary_environment.without_token(context), binary)
+    return context.terraform(binary_secrets.with_no_backend(context.environ), binary)
 
 
 @contextmanager
@@ -152,8 +153,6 @@ def _needs_lock_settings(backend: Backend, *, must_lock: bool) -> bool:
 def _may_encrypt(context: Context) -> bool:
     if not context.binary.can_encrypt:
         return False
-    from kl.config.terraform_block import terraform_blocks
-
     in_files = any(terraform_blocks(context.directory, True, b"encryption"))
     return in_files or bool(context.environ.get("TF_ENCRYPTION", "").strip())
 

@@ -1,13 +1,13 @@
 """This server's release, and what to tell a kl of another one."""
 
 from contextlib import suppress
-from importlib.metadata import version
 
 from packaging.version import InvalidVersion, Version
 
+from kl.core import version
 from kl.errors import InvalidInputError, VersionMismatchError
 
-VERSION = version("kilolock")
+VERSION = version.VERSION
 
 
 class NotUnderstoodError(InvalidInputError):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from kl.client.api import Api, UnknownRouteError
+from kl.client.api import Api
 from kl.core.addresses import Address
 from kl.core.api.endpoint import OfState
 from kl.core.api.links import READERS, Link
@@ -45,7 +45,7 @@ class Reader(Struct):
 def _links(api: Api, name: str) -> list[Link]:
     try:
         return api.call(READERS, OfState(name)).links
-    except (NotFoundError, UnknownRouteError):
+    except NotFoundError:
         return []
 
 

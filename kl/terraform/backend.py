@@ -1,13 +1,14 @@
 """Which backend a directory uses, however it was configured."""
 
+import base64
 import json
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from kl.config.backend_block import backend_block
 from kl.core import urls, workspaces
 from kl.core.hosts import ConnectionOptions
 from kl.core.names import DEFAULT
@@ -137,10 +138,6 @@ def recorded(directory: Path, environ: Mapping[str, str]) -> Backend | None:
 
 
 def declared(directory: Path, environ: Mapping[str, str]) -> Backend | None:
-    if not any(".tf" in name or ".tofu" in name for name in os.listdir(directory)):
-        return None  # without loading the parser
-    from kl.config.backend_block import backend_block
-
     block = backend_block(directory)
     if block is None:
         return None
@@ -207,8 +204,6 @@ def _token_in(headers: Mapping[str, str]) -> str | None:
     scheme, _, secret = value.strip().partition(" ")
     if scheme.lower() != "basic":
         return secret or None
-    import base64
-
     try:
         return base64.b64decode(secret).decode().partition(":")[2] or None
     except ValueError:

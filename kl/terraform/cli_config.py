@@ -5,23 +5,30 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
+from kl.config import hcl
 from kl.core.workspaces import BASE_PATH
 from kl.errors import InvalidInputError
 
 FILE_VARIABLE = "TF_CLI_CONFIG_FILE"
-_TOKEN_PREFIX = "TF_TOKEN_"
+TOKEN_PREFIX = "TF_TOKEN_"
 _SERVICES = ("state.v2", "tfe.v2", "tfe.v2.1")
 
 
+def hostname_of(url: str) -> str:
+    """As a `cloud` or `remote` block writes it."""
+    return urlsplit(url).netloc.lower().removesuffix(":443")
+
+
 def token_variable(hostname: str) -> str:
-    return _TOKEN_PREFIX + hostname.replace("-", "__").replace(".", "_")
+    return TOKEN_PREFIX + hostname.replace("-", "__").replace(".", "_")
 
 
 def token_variables_in(environ: Mapping[str, str], hostname: str) -> list[str]:
     """Those that are set for this host. The binary takes several spellings."""
     wanted = hostname.lower().removesuffix(":443")
-    hosts = {name: name.removeprefix(_TOKEN_PREFIX) for name in environ if name.startswith(_TOKEN_PREFIX)}
+    hosts = {name: name.removeprefix(TOKEN_PREFIX) for name in environ if name.startswith(TOKEN_PREFIX)}
     return [
         name
         for name, host in hosts.items()
@@ -31,8 +38,6 @@ def token_variables_in(environ: Mapping[str, str], hostname: str) -> list[str]:
 
 def saved_token(environ: Mapping[str, str], hostname: str) -> tuple[str, Path] | None:
     """What `terraform login` or a `credentials` block holds for this host, and the file."""
-    from kl.config import hcl
-
     for path in reversed(dict.fromkeys([*files(environ, tofu=True), *files(environ, tofu=False)])):
         with suppress(OSError, ValueError, LookupError, TypeError):
             source = path.read_bytes()

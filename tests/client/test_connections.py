@@ -1,4 +1,4 @@
-"""One contract for both kinds of connection, against a loopback server that sends prepared bytes."""
+"""The API client, against a loopback server that sends prepared bytes."""
 
 import socket
 import threading
@@ -19,12 +19,8 @@ GOOD = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(BODY), BODY)
 SILENCE = None
 
 
-@pytest.fixture(params=[False, True], ids=["httpx", "socket"])
-def connect(request):
-    def make(url, **options):
-        return Api(url, "secret", few_requests=request.param, sleep=lambda _: None, **{"environ": {}} | options)
-
-    return make
+def connect(url, **options):
+    return Api(url, "secret", sleep=lambda _: None, **{"environ": {}} | options)
 
 
 @contextmanager
@@ -61,24 +57,7 @@ def issue(api, **options):
     return api.call(run_tokens.ISSUE, run_tokens.IssueRunToken(who="zoë"), **options).token
 
 
-@pytest.mark.parametrize(
-    "reply",
-    [
-        GOOD,
-        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\n%x\r\n%b\r\n0\r\n\r\n"
-        % (len(BODY) - 1, BODY[1:]),
-        b"HTTP/1.0 200 OK\r\n\r\n" + BODY,
-        b"HTTP/1.1 103 Early Hints\r\n\r\n" + GOOD,
-        b"HTTP/1.1 200 OK\r\n\r\n" + BODY.ljust(500_000),
-    ],
-    ids=["length", "chunked", "until closed", "after 1xx", "large"],
-)
-def test_every_way_to_frame_a_reply_is_read(connect, reply):
-    with answering(reply) as (url, _), connect(url) as api:
-        assert issue(api) == "t"
-
-
-def test_a_request_has_the_path_prefix_the_backends_headers_and_one_token(connect):
+def test_a_request_has_the_path_prefix_the_backends_headers_and_one_token():
     options = ConnectionOptions(headers={"X-Team": " web ", "AUTHORIZATION": "Basic other"})
     with answering(GOOD) as (url, requests), connect(f"{url}/ké y%2F", options=options) as api:
         issue(api)
@@ -89,7 +68,7 @@ def test_a_request_has_the_path_prefix_the_backends_headers_and_one_token(connec
     assert body.decode() == '{"who":"zoë"}'
 
 
-def test_a_query_is_escaped(connect):
+def test_a_query_is_escaped():
     refusal = b"HTTP/1.1 401 No\r\nContent-Length: 0\r\n\r\n"
     with answering(refusal) as (url, requests), connect(url) as api, pytest.raises(UnauthenticatedError):
         api.call(states.HEAD, OfState("a/b&c"))
@@ -101,31 +80,31 @@ def test_a_query_is_escaped(connect):
     [b"", GOOD[:20], GOOD[:-1], b"SSH-2.0-OpenSSH\r\n\r\n", b"HTTP/1.1 502 Bad Gateway\r\nConnection: close\r\n\r\n"],
     ids=["closed", "half a head", "half a body", "not HTTP", "busy"],
 )
-def test_a_fault_is_tried_again_only_where_that_is_allowed(connect, fault):
+def test_a_fault_is_tried_again_only_where_that_is_allowed(fault):
     with answering(fault, fault, GOOD) as (url, requests), connect(url) as api:
         with pytest.raises(UnavailableError, match=url):
             issue(api, retry=False)
         assert (issue(api), len(requests)) == ("t", 3)
 
 
-def test_a_timeout_is_not_tried_again(connect):
+def test_a_timeout_is_not_tried_again():
     with answering(SILENCE, GOOD) as (url, _), connect(url) as api, pytest.raises(UnavailableError, match="timed out"):
         issue(api, timeout=0.1)
 
 
-def test_a_redirect_is_not_followed(connect):
+def test_a_redirect_is_not_followed():
     moved = b"HTTP/1.1 307 Moved\r\nLocation: /elsewhere\r\nConnection: close\r\n\r\n"
     with answering(moved, GOOD) as (url, _), connect(url) as api, pytest.raises(UnavailableError, match="307 Moved"):
         issue(api)
 
 
-def test_a_server_that_is_down_is_named(connect):
+def test_a_server_that_is_down_is_named():
     url = f"http://127.0.0.1:{free_port()}"
     with connect(url) as api, pytest.raises(UnavailableError, match=f"Cannot reach .* {url}: .*refused"):
         issue(api)
 
 
-def test_a_certificate_is_checked_before_the_token_is_sent(connect, tmp_path):
+def test_a_certificate_is_checked_before_the_token_is_sent(tmp_path):
     tls, _ = self_signed(tmp_path)
     with answering(GOOD, GOOD, tls=tls) as (url, requests):
         with connect(url) as api, pytest.raises(UnavailableError) as error:
@@ -135,7 +114,7 @@ def test_a_certificate_is_checked_before_the_token_is_sent(connect, tmp_path):
             assert issue(api) == "t"
 
 
-def test_a_proxy_is_never_bypassed(connect):
+def test_a_proxy_is_never_bypassed():
     with answering(GOOD) as (proxy, requests), connect("http://kl.invalid", environ={"HTTP_PROXY": proxy}) as api:
         issue(api)
     assert requests[0][0].startswith("POST http://kl.invalid/v1/")

@@ -1,14 +1,12 @@
 """Discovery and token order. Nothing here opens a connection: respx answers for the server."""
 
 import json
-import sys
 
 import pytest
 import respx
 
 from kl.client import credentials, run_access
 from kl.errors import InvalidInputError, KlError, UsageError
-from tests.support.processes import clean_env, run
 
 SERVER = "https://kl.example"
 OURS = f"{SERVER}/v1/states/prod/app"
@@ -150,22 +148,13 @@ def test_config_names_sources_and_hides_secrets(user):
     assert "hunter2" not in shown.output + user.kl("config").output
 
 
-def test_an_initialized_directory_is_read_without_heavy_imports(user):
+def test_a_context_cannot_change_and_its_copies_share_one_connection(user):
     user.backend(address=OURS)
-    record(user, address=OURS)
-    code = (
-        "import sys, pathlib; from kl.client.context import Context; c = Context(pathlib.Path());"
-        "print(c.state_name, c.token, *sys.modules)"
-    )
-    # Measuring coverage imports tomllib.
-    env = clean_env(user.home, KL_TOKEN="t") | {"COVERAGE_PROCESS_START": None}
-    state, token, *modules = run([sys.executable, "-c", code], cwd=".", env=env).stdout.split()
-    assert (state, token) == ("default/prod/app", "t")
-    assert not {
-        "tree_sitter",
-        "packaging",
-        "tomllib",
-        "platformdirs",
-        "kl.terraform.binaries.resolve",
-        "kl.server",
-    } & set(modules)
+    context = user.context()
+    changed = context.with_variables({"TF_VAR_a": "1"})
+    assert ("TF_VAR_a" in context.environ, changed.environ["TF_VAR_a"]) == (False, "1")
+    assert (context.with_backend(None).backend, context.backend.address) == (None, OURS)
+    assert changed.api is context.api
+    for name in ("backend", "environ", "api"):
+        with pytest.raises(AttributeError):
+            setattr(context, name, None)

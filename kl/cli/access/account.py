@@ -12,8 +12,7 @@ import typer
 from kl.cli import options
 from kl.cli.access.console import open_in_browser
 from kl.cli.terminal import output
-from kl.client import browser_login, credentials
-from kl.client.api import UnknownRouteError
+from kl.client import binary_secrets, browser_login, credentials
 from kl.client.context import Context
 from kl.core import urls
 from kl.core.api import platform
@@ -57,7 +56,7 @@ def _token_by_sso(context: Context, *, required: bool) -> str | None:
     with context.connect(None) as api:
         try:
             started = browser_login.start(api)
-        except (NotFoundError, UnknownRouteError):  # The server has no single sign-on, or is too old to have it.
+        except NotFoundError:  # The server has no single sign-on.
             if required:
                 raise
             return None
@@ -133,7 +132,7 @@ def env(
     """
     variables = exports.variables(options.open_context(directory, server=server, state=state))
     if sys.stdout.isatty():
-        for name in list(filter(exports.is_secret, variables)):
+        for name in list(filter(binary_secrets.holds_token, variables)):
             del variables[name]
             output.note(f'{name} is not shown on a terminal. Use eval "$(kl env)", or a pipe.')
     if json:

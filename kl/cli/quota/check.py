@@ -15,19 +15,24 @@ from kl.client.context import Context
 from kl.core import rules
 from kl.core.api.quota import RELEASE, Release
 from kl.core.durations import parse_duration
+from kl.core.files import read_stream
 from kl.core.rules import require_admitted
 from kl.errors import UsageError
 from kl.run import quota_check
 
+_STDIN = "Standard input"
 
-def _project(context: Context, name: str, flags: list[str], reader: str | None) -> quota_check.Projection:
+
+def _project(
+    context: Context, name: str, flags: list[str], reader: str | None
+) -> tuple[Context, quota_check.Projection]:
     if name != "-":
         return quota_check.project_file(context, Path(name), flags, reader)
     if sys.stdin is None or sys.stdin.isatty():
         raise UsageError(
             "No plan is piped in.", "Write `terraform show -json plan.out | kl quota check --tf-plan-json -`."
         )
-    return quota_check.project_bytes(context, sys.stdin.buffer.read(), "Standard input", flags, reader)
+    return quota_check.project_bytes(context, read_stream(sys.stdin.buffer, _STDIN), _STDIN, flags, reader)
 
 
 def check(
@@ -60,7 +65,7 @@ def check(
     context = options.open_context(
         directory, server=server, state=state, terraform_bin=terraform_bin, iac_version=iac_version
     )
-    projection = _project(context, name, variables or [], plan_reader)
+    context, projection = _project(context, name, variables or [], plan_reader)
     if soft_lock_id is not None:
         projection = dataclasses.replace(projection, soft_lock_id=soft_lock_id)
     with context.api as api:

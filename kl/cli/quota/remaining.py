@@ -1,10 +1,9 @@
-"""`kl quota remaining`. People run it often, so it imports as little as it can."""
+"""`kl quota remaining`."""
 
 from kl.cli import options
 from kl.cli.quota.view import show_headroom
 from kl.cli.terminal import output
-from kl.core.api import quota
-from kl.core.api.endpoint import OfState
+from kl.client import quota
 
 
 def remaining(
@@ -15,9 +14,9 @@ def remaining(
 ) -> None:
     """Show the headroom of a state, its environment and its tenant, and who has reserved some."""
     context = options.open_context(directory, server=server, state=state)
-    request = OfState(context.state_name)
+    state_name = context.state_name
     with context.api as api:
-        reply = api.call(quota.REMAINING, request).settled()
+        reply = quota.remaining(api, state_name)
     if json:
         output.show_json(reply)
     else:

@@ -47,7 +47,7 @@ class Reservation(Struct):
 
 
 class QuotaReply(Struct):
-    """The Go KiloLock server leaves out `status`, `tenant` and `reserved`; `settled()` fills in the status."""
+    """`settled()` works `status` out from the figures, where it is missing."""
 
     state_name: str
     state: Dimension
@@ -166,8 +166,6 @@ _BASE = "/v1/api/quota"
 _ADMIN = "/v1/admin/quota"
 REMAINING = Endpoint("GET", f"{_BASE}/remaining", OfState, QuotaReply, Role.READ, "A state's headroom")
 CHECK = Endpoint("POST", f"{_BASE}/check", QuotaCheck, QuotaReply, Role.PLAN, "Judge a plan; reserving needs apply")
-# The Go KiloLock server has these two, at other paths.
-GO_SERVER_PATHS = {REMAINING.path: f"{_ADMIN}/remaining", CHECK.path: f"{_ADMIN}/check"}
 RELEASE = Endpoint("POST", f"{_BASE}/release", Release, Empty, Role.APPLY, "Give up a reservation")
 SET_LIMIT = Endpoint("POST", f"{_ADMIN}/set", SetLimit, Limit, Role.ADMIN, "Set a limit", reach="prefix")
 UNSET_LIMIT = Endpoint("POST", f"{_ADMIN}/unset", UnsetLimit, Limit, Role.ADMIN, "Remove a limit", reach="prefix")

@@ -1,6 +1,7 @@
 """What a setting or a version file asks for, and how well kl supports a release."""
 
 import re
+import tomllib
 from typing import Literal, NamedTuple
 
 from kl.errors import InvalidInputError
@@ -122,8 +123,6 @@ def read_mise_config(text: str, source: str, family: Family) -> list[Pin]:
     """A family's versions in a `mise.toml`: the first choice, then its fallbacks."""
     if not any(name in text for name in _TOOL_NAMES[family]):
         return []
-    import tomllib
-
     try:
         tools = tomllib.loads(text).get("tools")
     except (ValueError, RecursionError) as error:

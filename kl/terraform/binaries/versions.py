@@ -2,12 +2,11 @@
 
 import operator
 import re
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
+
+from packaging.version import InvalidVersion, Version
 
 from kl.errors import InvalidInputError
-
-if TYPE_CHECKING:
-    from packaging.version import Version
 
 Family = Literal["terraform", "tofu"]
 FAMILIES: tuple[Family, ...] = ("terraform", "tofu")
@@ -50,9 +49,7 @@ class Release(NamedTuple):
         return numbers
 
     @property
-    def order(self) -> "Version":
-        from packaging.version import InvalidVersion, Version
-
+    def order(self) -> Version:
         final = Version(str(Release(self.numbers)))
         try:
             return min(Version(str(self)), final)
