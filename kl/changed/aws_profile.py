@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 from kl.errors import InvalidInputError
 
-PROVIDERS = ("aws", "awscc")
 _FILES = {"AWS_CONFIG_FILE": "config", "AWS_SHARED_CREDENTIALS_FILE": "credentials"}
 
 

@@ -8,21 +8,27 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from kl.changed.secret_hashes import secret_hash
 from kl.core.slicing.row_hashes import digest
 
 MISSING = b"missing"
 # Beyond these, planning the block is likely to be quicker than hashing what it names.
 _MOST_FILES = 50_000
 _MOST_BYTES = 2**30
+_MOST_SECRETS = 50
 _WILDCARD = re.compile(r"[*?{\[\\]")
 _GLOB_PARTS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 class Lookup(NamedTuple):
-    """The content of a file or folder or, with a `pattern`, the names that `fileset` finds in it."""
+    """The content of a file or folder or, with a `pattern`, the names that `fileset` finds in it.
+
+    `secret` is set where the code treats the content as sensitive.
+    """
 
     path: str
     pattern: str = ""
+    secret: bool = False
 
 
 class _TooMuchError(Exception):
@@ -32,7 +38,9 @@ class _TooMuchError(Exception):
 class Files:
     """Each thing is looked up once. Make a new one to see whether anything has changed since."""
 
-    def __init__(self, directory: Path, data_dir: Path) -> None:
+    def __init__(self, directory: Path, data_dir: Path, state_name: str) -> None:
+        self._state_name = state_name
+        self._secrets = 0
         self._directory = directory
         self._providers = os.path.realpath(data_dir / "providers")
         self._hashes: dict[Lookup, bytes | None] = {}
@@ -42,11 +50,16 @@ class Files:
         """None for what cannot be read, or is too large."""
         if lookup not in self._hashes:
             if lookup.pattern:
-                names = self.matching(*lookup)
+                names = self.matching(lookup.path, lookup.pattern)
                 self._hashes[lookup] = None if names is None else digest(*map(os.fsencode, names))
             else:
-                self._hashes[lookup] = self._content(self._real(lookup.path))
+                hashed = self._content(self._real(lookup.path))
+                self._hashes[lookup] = self._of_secret(lookup, hashed) if lookup.secret and hashed else hashed
         return self._hashes[lookup]
+
+    def _of_secret(self, lookup: Lookup, hashed: bytes) -> bytes | None:
+        self._secrets += 1
+        return secret_hash(hashed, self._state_name, lookup.path) if self._secrets <= _MOST_SECRETS else None
 
     def modes(self, path: str) -> bytes:
         """A hash of the permissions of a file, or of the files in a folder. Call it only for what has a `hash`."""

@@ -13,13 +13,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from kl.changed.code import Code
-from kl.changed.facts import facts_of
 from kl.changed.files import Lookup
-from kl.config import hcl
+from kl.changed.inputs import PlanInputs
+from kl.config.declarations import Declaration
+from kl.config.files import Edit, to_bytes
 from kl.config.listing import automatic_variable_files
-from kl.config.syntax import UnreadableError, parse_body
-from kl.core.addresses import key_suffix
+from kl.config.references import usage_of
+from kl.config.syntax import Node
+from kl.core.hcl_strings import quote
 from kl.core.slicing.row_hashes import digest
 from kl.core.slicing.units import ModulePath, Unit
 from kl.errors import BinaryFailedError
@@ -28,7 +29,6 @@ from kl.terraform.binaries.binary import Binary
 from kl.terraform.driver import Terraform
 
 _DECLARATION = ("type", "default", "nullable", "sensitive", "ephemeral")
-_SURROUNDINGS = re.compile(r"(?<![\w.-])(?:(path\.module)|(?:terraform|tofu)\.workspace)(?![\w-])")
 # The temporary root module lies this many folders deep, so that a path that starts with `../` has somewhere to go.
 _DEPTH = 12
 
@@ -37,7 +37,9 @@ class _UnsupportedError(Exception):
     pass
 
 
-def instance_hashes(code: Code, binary: Binary, unit: Unit, lookups: Iterable[Lookup]) -> dict[str, bytes] | None:
+def instance_hashes(
+    inputs: PlanInputs, binary: Binary, unit: Unit, lookups: Iterable[Lookup]
+) -> dict[str, bytes] | None:
     """By instance key. None if the binary cannot work the `for_each` out. `lookups` has at least the files it reads."""
     # Each value is printed twice. Its plain form shows its type and which parts are sensitive, but hides those parts.
     # Its hash covers them. The random mark separates the entries in the console's output.
@@ -47,13 +49,13 @@ def instance_hashes(code: Code, binary: Binary, unit: Unit, lookups: Iterable[Lo
     with scratch.folder("kl-for-each-") as folder:
         root = Path(folder, *["root"] * _DEPTH)
         try:
-            _write(code, unit, root)
-            _link(code, root, lookups)
-        except (_UnsupportedError, UnreadableError, OSError):
+            _write(inputs, unit, root)
+            _link(inputs, root, lookups)
+        except (_UnsupportedError, OSError):
             return None
-        flags = [_anchored(flag, code.tree.directory) for flag in code.flags]
+        flags = [_anchored(flag, inputs.tree.directory) for flag in inputs.flags]
         try:
-            printed = Terraform(binary, code.tree.directory, code.environ).in_scratch(root).console(question, flags)
+            printed = Terraform(binary, inputs.tree.directory, inputs.environ).in_scratch(root).console(question, flags)
         except BinaryFailedError:
             return None
     if "(known after apply)" in printed:
@@ -73,86 +75,84 @@ def _anchored(flag: str, directory: Path) -> str:
     return f"{kind}={directory / path}" if kind == "-var-file" else flag
 
 
-def _write(code: Code, unit: Unit, root: Path) -> None:
+def _write(inputs: PlanInputs, unit: Unit, root: Path) -> None:
     """One folder for each module on the way to `unit`. Each passes `local.kl_for_each` up to its caller."""
     needed = defaultdict[ModulePath, set[str]](set)
-    for each in _inputs(code, unit):
+    for each in _read_by_for_each(inputs, unit):
         needed[each.module].add(each.name)
-    needed[()] |= {name for name in code.module(()).declared if name.startswith("var.")}
+    needed[()] |= {name for name in inputs.tree.root.declared if name.startswith("var.")}
     manifest = []
     for depth in range(len(unit.module) + 1):
         module, folder = unit.module[:depth], Path(*[".kl"] * depth)
-        lines = [_declaration(code, Unit(module, name)) for name in sorted(needed[module])]
+        lines = [_declaration(inputs, Unit(module, name)) for name in sorted(needed[module])]
         if module == unit.module:
-            value = _block(code, unit).attributes()["for_each"].expression
+            value = _copied(inputs, unit, _only(inputs, unit).node.arguments()["for_each"].value)
         else:
             inner = unit.module[: depth + 1]
-            given = _block(code, Unit(inner).call).attributes()
-            arguments = [each.text for name, each in given.items() if f"var.{name}" in needed[inner]]
+            call = Unit(inner).call
+            given = _only(inputs, call).node.arguments()
+            arguments = [_copied(inputs, call, each) for name, each in given.items() if f"var.{name}" in needed[inner]]
             lines += ['module "kl" {', 'source = "./.kl"', *arguments, "}"]
             value = "module.kl.kl_for_each"
         lines += ["locals {", f"kl_for_each = {value}", "}"]
         if depth:
             lines += ['output "kl_for_each" {', "value = local.kl_for_each", "}"]
-        text = _as_in_the_real_directory("\n".join([*lines, ""]), code.place(module), code.workspace)
         (root / folder).mkdir(parents=True)
-        (root / folder / "kl.tf").write_text(text, encoding="utf-8")
+        (root / folder / "kl.tf").write_bytes(to_bytes("\n".join([*lines, ""])))
         manifest.append({"Key": ".".join(["kl"] * depth), "Source": "./.kl" if depth else "", "Dir": str(folder)})
     (root / ".kl-data" / "modules").mkdir(parents=True)
     (root / ".kl-data" / "modules" / "modules.json").write_text(json.dumps({"Modules": manifest}))
 
 
-def _as_in_the_real_directory(text: str, place: str, workspace: str) -> str:
-    """Replace `path.module` and `terraform.workspace` with their real values.
+def _copied(inputs: PlanInputs, unit: Unit, node: Node) -> str:
+    """The text of a piece of the unit's code, with `path.module` and `terraform.workspace` set to their real values.
 
     Raises _UnsupportedError if anything else, such as `path.cwd`, would have another value in the temporary folder.
     """
-    text = _SURROUNDINGS.sub(lambda match: key_suffix(place if match[1] else workspace)[1:-1], text)
-    facts = facts_of(parse_body(text))
-    if facts.places - {"path.root", "pathexpand"} or any(
-        n.startswith(("terraform.", "tofu.")) for n in facts.references
-    ):
+    place = inputs.tree.module_at(unit.module).place
+    known = {"path.module": place, "terraform.workspace": inputs.workspace, "tofu.workspace": inputs.workspace}
+    usage, edits = usage_of(node), []
+    for reference, site in usage.references:
+        if reference.name in known and not reference.steps:
+            edits.append(Edit(site.node.start, site.node.end, quote(known[reference.name])))
+        elif reference.name.startswith(("path.", "terraform.", "tofu.")) and reference.name != "path.root":
+            raise _UnsupportedError
+    if any(site.node.text == "abspath" for site in usage.calls):
         raise _UnsupportedError
-    return text
+    return _only(inputs, unit).file.text_of(node, edits)
 
 
-def _inputs(code: Code, unit: Unit) -> Iterator[Unit]:
+def _read_by_for_each(inputs: PlanInputs, unit: Unit) -> Iterator[Unit]:
     """The variables and locals that the `for_each` reads."""
-    references = code.module(unit.module).references(unit.name, ("for_each",))
+    references = inputs.tree.module_at(unit.module).references(unit.name, ("for_each",))
     pending = [Unit(unit.module, reference.name) for reference in references]
     seen = set()
     while pending:
         each = pending.pop()
-        if each not in seen and each.kind in ("var", "local") and code.bodies(each):
+        if each not in seen and each.kind in ("var", "local") and inputs.tree.code(each):
             seen.add(each)
-            pending += code.tree.graph.reads(each)
+            pending += inputs.tree.graph.reads(each)
             yield each
 
 
-def _item(code: Code, unit: Unit) -> hcl.Block | hcl.Attribute:
-    parts = code.tree.parts(unit)
-    if len(parts) != 1 or parts[0].item is None:
+def _only(inputs: PlanInputs, unit: Unit) -> Declaration:
+    if not inputs.tree.module_at(unit.module).is_exact(unit.name):
         raise _UnsupportedError
-    return parts[0].item
+    return inputs.tree.declarations(unit)[0]
 
 
-def _block(code: Code, unit: Unit) -> hcl.Block:
-    item = _item(code, unit)
-    assert isinstance(item, hcl.Block)
-    return item
-
-
-def _declaration(code: Code, unit: Unit) -> str:
+def _declaration(inputs: PlanInputs, unit: Unit) -> str:
     """A variable's validations are left out, since they may read anything. The real plan runs them."""
+    node = _only(inputs, unit).node
     if unit.kind == "local":
-        return f"locals {{\n{_item(code, unit).text}\n}}"
-    settings = [each.text for name, each in _block(code, unit).attributes().items() if name in _DECLARATION]
+        return f"locals {{\n{_copied(inputs, unit, node)}\n}}"
+    settings = [_copied(inputs, unit, each) for name, each in node.arguments().items() if name in _DECLARATION]
     return "\n".join([f'variable "{unit.name.removeprefix("var.")}" {{', *settings, "}"])
 
 
-def _link(code: Code, root: Path, lookups: Iterable[Lookup]) -> None:
+def _link(inputs: PlanInputs, root: Path, lookups: Iterable[Lookup]) -> None:
     """Put the files of variables, and the folders that hold the files that are read, where the binary looks."""
-    real = code.tree.directory
+    real = inputs.tree.directory
     for path in automatic_variable_files(real):
         (root / path.name).symlink_to(path)
     for lookup in lookups:

@@ -10,24 +10,26 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from kl.changed import aws_profile, providers
-from kl.changed.code import Code
-from kl.changed.facts import Facts, facts_of
+from kl.changed import aws_profile
+from kl.changed.dependencies import Dependencies, dependencies_of
 from kl.changed.files import Lookup
+from kl.changed.inputs import PlanInputs
 from kl.changed.ordering import in_dependency_order
-from kl.changed.paths import Found, Paths
-from kl.changed.written import Written, WrittenCode
-from kl.config.files import SETTINGS
+from kl.changed.paths import FilesRead, Paths
+from kl.changed.secret_hashes import secret_hash
+from kl.changed.unit_code import UnitCode, UnitCodeReader
+from kl.config import providers
+from kl.config.declarations import SETTINGS
 from kl.config.syntax import NULL, Node, plain_string
+from kl.config.variables import may_be_set
 from kl.core.api.baselines import Block, Source
 from kl.core.slicing.row_hashes import WHOLE, digest
 from kl.core.slicing.units import NOTICES, ModulePath, Unit
 from kl.errors import InvalidInputError
 
 # Raise this when keys are worked out in another way, so that no older key can match by chance.
-_FORMAT = b"1"
+_FORMAT = b"2"
 _NOT_ABOUT_RESOURCES = ("backend", "cloud", "required_version", "required_providers")
-_TRUE = Node("literal", "true")
 
 
 @dataclass(slots=True)
@@ -61,9 +63,11 @@ class _Value:
     sources: frozenset[int] = frozenset()
     lookups: frozenset[Lookup] = frozenset()
     # Why the key may miss a change, as when the code calls timestamp(). Empty if it cannot.
-    doubt: str = ""
+    why_incomplete: str = ""
     names_path: bool = False
     ephemeral: bool = False
+    # Made from a sensitive variable's value, of which only a slow hash may be stored.
+    secret: bool = False
     # Made only of variables, locals and files, so that the binary can work it out with no provider.
     constant: bool = True
     key: bytes = b""
@@ -78,14 +82,15 @@ class _Value:
             self.sources |= other.sources
         if other.lookups:
             self.lookups |= other.lookups
-        self.doubt = self.doubt or other.doubt
+        self.why_incomplete = self.why_incomplete or other.why_incomplete
         self.names_path |= other.names_path
         self.ephemeral |= other.ephemeral
+        self.secret |= other.secret
 
 
-def keys_of(code: Code, release: str) -> Keys:
+def keys_of(inputs: PlanInputs, release: str) -> Keys:
     """Raises InvalidInputError or OSError where no key can be trusted."""
-    return _Builder(code, release).build()
+    return _Builder(inputs, release).build()
 
 
 def _checksum(hashed: bytes) -> int:
@@ -98,16 +103,17 @@ def _name_hash(address: str) -> bytes:
 
 
 class _Builder:
-    def __init__(self, code: Code, release: str) -> None:
-        self.code = code
-        self.graph = code.tree.graph
-        self.paths = Paths(code)
-        self.written = WrittenCode(code)
-        self.surroundings = digest(_FORMAT, release.encode(), code.workspace.encode())
+    def __init__(self, inputs: PlanInputs, release: str) -> None:
+        self.inputs = inputs
+        self.tree = inputs.tree
+        self.graph = inputs.tree.graph
+        self.paths = Paths(inputs)
+        self.reader = UnitCodeReader(inputs)
+        self.surroundings = digest(_FORMAT, release.encode(), inputs.workspace.encode())
         self.keys = Keys()
         self.blocks: dict[Unit, str] = {}
         self.notices: defaultdict[Unit, list[Unit]] = defaultdict(list)
-        self.inputs: dict[Unit, tuple[Written, Sequence[Unit]]] = {}
+        self.code_and_reads: dict[Unit, tuple[UnitCode, Sequence[Unit]]] = {}
         self.values: dict[Unit, _Value] = {}
         self.for_each: dict[Unit, _Value] = {}
         self.source_numbers: dict[Source, int] = {}
@@ -137,17 +143,17 @@ class _Builder:
             raise InvalidInputError(f"No value is given for {unit}.")
 
     def _has_value(self, variable: Unit) -> bool:
-        return bool(self.code.given(variable)) or any(body.argument("default") for body in self.code.bodies(variable))
+        return bool(self.inputs.given(variable)) or self.tree.variable(variable).default is not None
 
     def _passed_on_to(self, unit: Unit) -> list[Unit]:
         """The units whose keys go into this one's."""
-        written, inputs = self.written.of(unit), self.graph.reads(unit)
-        more = [Unit(unit.module, name) for name in written.also_reads]
-        if written.kind == "var" and unit.module:
-            more += [Unit(unit.module[:-1], name) for name in self.written.of_argument(unit).also_reads]
+        code, inputs = self.reader.of(unit), self.graph.reads(unit)
+        more = [Unit(unit.module, name) for name in code.also_reads]
+        if code.kind == "var" and unit.module:
+            more += [Unit(unit.module[:-1], name) for name in self.reader.of_argument(unit).also_reads]
         if more or unit in self.notices:
             inputs = list(dict.fromkeys([*inputs, *more, *self.notices.get(unit, ())]))
-        self.inputs[unit] = written, inputs
+        self.code_and_reads[unit] = code, inputs
         return [each for each in inputs if each not in self.blocks]
 
     def _value_of(self, group: Sequence[Unit]) -> _Value:
@@ -159,7 +165,7 @@ class _Builder:
             if len(group) > 1:
                 # Otherwise two calls of one module could swap their arguments and leave the shared key as it was.
                 value.parts[first:] = [digest(str(unit).encode(), *sorted(value.parts[first:]))]
-        if self.inputs[group[0]][0].kind == "provider":
+        if self.code_and_reads[group[0]][0].kind == "provider":
             value.provider += value.code + value.variables + value.files
             value.code = value.variables = value.files = 0
             # A provider may be given a new credential for every run.
@@ -167,8 +173,8 @@ class _Builder:
         return value if group[0] in self.blocks else self._finish(value)
 
     def _finish(self, value: _Value) -> _Value:
-        if value.doubt:
-            value.parts.append(digest(value.doubt.encode(errors="replace")))
+        if value.why_incomplete:
+            value.parts.append(digest(value.why_incomplete.encode(errors="replace")))
         # The parts are hashes of one length, so they can simply be joined.
         value.key = digest(b"".join(sorted(value.parts)))
         value.parts = []
@@ -177,24 +183,26 @@ class _Builder:
         return value
 
     def _add_unit(self, value: _Value, unit: Unit, group: Sequence[Unit]) -> None:
-        written, inputs = self.inputs[unit]
-        kind = written.kind
+        code, inputs = self.code_and_reads[unit]
+        kind = code.kind
         if kind in ("output", "") and unit.module and unit.call in self.for_each:
             # Whoever reads a call from outside sees all of its instances.
             value.take(self.for_each[unit.call])
-        if written.has_for_each and len(group) == 1 and self._set_for_each_apart(unit):
-            written = self.written.without_for_each(unit)
-            only_there = self.written.of_for_each(unit).facts.references.keys() - written.facts.references.keys()
+        if code.has_for_each and len(group) == 1 and self._set_for_each_apart(unit):
+            code = self.reader.without_for_each(unit)
+            only_there = (
+                self.reader.of_for_each(unit).dependencies.references.keys() - code.dependencies.references.keys()
+            )
             inputs = [each for each in inputs if each.module != unit.module or each.name not in only_there]
             value.lookups |= self.for_each[unit].lookups
             value.names_path |= self.for_each[unit].names_path
-        self._add_code(value, unit, written)
-        facts = [written.facts]
+        self._add_code(value, unit, code, secret=self._holds_secrets(unit))
+        dependencies = [code.dependencies]
         if kind == "var" and unit.module:
-            argument = self.written.of_argument(unit)
-            facts.append(argument.facts)
-            self._add_code(value, unit.call, argument)
-            value.constant &= not argument.facts.uses_instance
+            argument = self.reader.of_argument(unit)
+            dependencies.append(argument.dependencies)
+            self._add_code(value, unit.call, argument, secret=self.tree.variable(unit).is_secret)
+            value.constant &= not argument.dependencies.uses_instance
         elif kind == "var":
             self._add_given(value, unit)
         elif kind == "provider":
@@ -203,61 +211,67 @@ class _Builder:
         value.constant &= kind in ("var", "local")
         for other in inputs:
             if other in self.blocks:
-                self._add_stored(value, other, facts)
+                self._add_stored(value, other, dependencies)
             elif other not in group:
                 passed = self.values[other]
                 value.take(passed)
                 if value.constant and not passed.constant:
                     value.constant = bool(unit.module) and other == unit.call
 
-    def _add_code(self, value: _Value, written_in: Unit, written: Written) -> None:
-        facts = written.facts
-        value.parts.append(written.hash)
-        value.code += _checksum(written.hash)
-        value.names_path |= facts.names_path
-        if facts.unrepeatable:
-            value.doubt = f"it depends on {facts.unrepeatable}()"
-        if facts.file_calls:
-            self._add_files(value, written_in, self.paths.read_by_functions(written_in, facts))
-        if facts.places:
-            self._add_files(value, written_in, Found(places=facts.places))
+    def _holds_secrets(self, unit: Unit) -> bool:
+        if unit.kind == "output":
+            return any(may_be_set(self.tree.body(unit), switch) for switch in ("sensitive", "ephemeral"))
+        return unit.kind in ("provider", "ephemeral")
 
-    def _add_files(self, value: _Value, unit: Unit, found: Found) -> None:
+    def _add_code(self, value: _Value, written_in: Unit, code: UnitCode, *, secret: bool = False) -> None:
+        dependencies = code.dependencies
+        value.parts.append(code.hash)
+        value.code += _checksum(code.hash)
+        value.names_path |= dependencies.names_path
+        if dependencies.unrepeatable:
+            value.why_incomplete = f"it depends on {dependencies.unrepeatable}()"
+        if dependencies.file_calls:
+            self._add_files(value, written_in, self.paths.read_by_functions(written_in, dependencies, secret=secret))
+        if dependencies.places:
+            self._add_files(value, written_in, FilesRead(places=dependencies.places))
+
+    def _add_files(self, value: _Value, unit: Unit, found: FilesRead) -> None:
         parts = []
         for lookup in found.lookups:
-            if (hashed := self.code.files.hash(lookup)) is None:
-                found.doubt = f"{lookup.path} is too large to compare, or cannot be read"
+            if (hashed := self.inputs.files.hash(lookup)) is None:
+                found.why_incomplete = f"{lookup.path} is too large to compare, or cannot be read"
             parts.append(digest(os.fsencode(lookup.path), os.fsencode(lookup.pattern), hashed or b""))
         parts += [digest(place.encode(), os.fsencode(self._place(unit.module, place))) for place in found.places]
         value.parts += parts
         value.files += sum(map(_checksum, parts))
         value.lookups |= found.lookups
         value.constant &= found.places.isdisjoint(("abspath", "path.cwd"))
-        value.doubt = value.doubt or found.doubt
+        value.why_incomplete = value.why_incomplete or found.why_incomplete
 
     def _place(self, module: ModulePath, name: str) -> str:
         if name == "path.module":
-            return self.code.place(module)
+            return self.tree.module_at(module).place
         if name == "pathexpand":
-            return self.code.environ.get("HOME", "")
-        return "" if name == "path.root" else self.code.whereabouts
+            return self.inputs.environ.get("HOME", "")
+        return "" if name == "path.root" else self.inputs.whereabouts
 
-    def _add_given(self, value: _Value, variable: Unit) -> None:
-        bodies, given = self.code.bodies(variable), list(self.code.given(variable))
-        if not given or given == [NULL]:
-            given += [node for body in bodies if (node := body.argument("default"))]
-        facts = facts_of(Node("tuple", "", tuple(given)))
-        value.names_path |= facts.names_path
-        if all(body.argument("ephemeral") == _TRUE for body in bodies):
-            # A saved plan holds keys, and must not let an ephemeral value be guessed.
+    def _add_given(self, value: _Value, unit: Unit) -> None:
+        variable, given = self.tree.variable(unit), self.inputs.given(unit)
+        default = [variable.default] if variable.default and given in ([], [NULL]) else []
+        dependencies = dependencies_of(Node("tuple", "", (*given, *default)))
+        value.names_path |= dependencies.names_path
+        if variable.ephemeral:
+            # Keys are stored, and an ephemeral value must leave no trace.
             value.ephemeral = True
             return
-        hashed = digest(variable.name.encode(), facts.code)
+        hashed = digest(unit.name.encode(), dependencies.code)
+        if variable.sensitive and given:
+            hashed, value.secret = secret_hash(hashed, self.inputs.state_name, unit.name), True
         value.parts.append(hashed)
         value.variables += _checksum(hashed)
 
     def _add_provider(self, value: _Value, unit: Unit) -> None:
-        place = (self.code.place(unit.module), unit.name)
+        place = (self.tree.module_at(unit.module).place, unit.name)
         if place not in self.provider_settings:
             self.provider_settings[place] = self._provider_settings(unit)
         value.parts.append(self.provider_settings[place])
@@ -266,38 +280,39 @@ class _Builder:
     def _provider_settings(self, unit: Unit) -> bytes:
         """Its entry in `required_providers`, its locked version, and what it takes from the environment."""
         name = unit.name.removeprefix("provider.")
-        type_ = self.code.module(unit.module).provider_type(name)
+        type_ = self.tree.module_at(unit.module).provider_type(name)
         parts = []
-        for body in self.code.bodies(Unit(unit.module, SETTINGS)):
+        for body in self.tree.code(Unit(unit.module, SETTINGS)):
             parts += [each.digest() for each in body.children if each.text not in _NOT_ABOUT_RESOURCES]
-            for required in (each for each in body.children if each.text == "required_providers"):
-                entry = required.children[-1].argument(name) if required.kind == "block" else required
-                parts += [entry.digest()] if entry else []
-        locked = self.code.locked_versions
+        if required := self.tree.module_at(unit.module).required_providers.get(name):
+            parts.append(digest(*map(str.encode, required)))
+        # The lock file's checksums differ between platforms, so only its versions count.
+        locked = self.inputs.locked_providers
         own = [source for source in locked if source.endswith(f"/{type_}")]
-        # A provider that goes by another name may be any of them. The built-in one is not locked.
+        # If no locked provider has this type, we cannot tell which one it is, so every locked version counts. The
+        # built-in provider is not locked.
         for source in own if own or type_ == "terraform" else locked:
-            parts.append(digest(source.encode(), locked[source]))
+            parts.append(digest(source.encode(), locked[source].version.encode()))
         parts += map(os.fsencode, self._settings_from_outside(unit, type_))
         return digest(*sorted(parts))
 
     def _settings_from_outside(self, unit: Unit, type_: str) -> list[str]:
-        bodies = self.code.bodies(unit)
-        if unit.module and not bodies and type_ in aws_profile.PROVIDERS:
+        bodies = self.tree.code(unit)
+        if unit.module and not bodies and type_ in providers.USE_AWS_PROFILES:
             return []  # It is inherited, so its caller's key has these.
-        environments = [self.code.environ]
-        if type_ in aws_profile.PROVIDERS:
+        environments = [self.inputs.environ]
+        if type_ in providers.USE_AWS_PROFILES:
             for body in bodies or [NULL]:
                 if not body.argument("region"):
                     profile = plain_string(body.argument("profile"))
-                    environments.append(aws_profile.with_region(self.code.environ, profile))
+                    environments.append(aws_profile.with_region(self.inputs.environ, profile))
         return sorted({setting for environ in environments for setting in providers.settings_in(environ, type_)})
 
-    def _add_stored(self, value: _Value, block: Unit, written: Iterable[Facts]) -> None:
+    def _add_stored(self, value: _Value, block: Unit, readers: Iterable[Dependencies]) -> None:
         attributes = set()
-        for facts in written:
-            for attribute, after_index in facts.references.get(block.name, ()):
-                attributes.add(WHOLE if after_index and not self.written.of(block).is_repeated else attribute)
+        for dependencies in readers:
+            for attribute, after_index in dependencies.references.get(block.name, ()):
+                attributes.add(WHOLE if after_index and not self.reader.of(block).is_repeated else attribute)
         if not attributes or WHOLE in attributes:
             attributes = {WHOLE}
         elif block.name.startswith("data."):
@@ -315,18 +330,20 @@ class _Builder:
 
     def _set_for_each_apart(self, unit: Unit) -> bool:
         """Give a `for_each` a key of its own, if the binary can work out its value with no provider."""
-        if any(self.written.of(each.call).is_repeated for each in unit.enclosing()):
+        if any(self.reader.of(each.call).is_repeated for each in unit.enclosing()):
             return False
-        written, value = self.written.of_for_each(unit), _Value([])
-        names = written.facts.references
-        self._add_code(value, unit, written)
-        for other in self.inputs[unit][1]:
+        code, value = self.reader.of_for_each(unit), _Value([])
+        names = code.dependencies.references
+        self._add_code(value, unit, code)
+        for other in self.code_and_reads[unit][1]:
             if other.module == unit.module and other.name in names:
                 if other not in self.values or not self.values[other].constant:
                     return False
                 value.take(self.values[other])
-        reads_more = written.also_reads or any(name.startswith("module.") for name in names)
-        if reads_more or value.doubt or value.ephemeral or not value.constant:
+        reads_more = code.also_reads or any(name.startswith("module.") for name in names)
+        # Each instance gets a quick hash of its value, from which a secret could be guessed.
+        is_secret = value.ephemeral or value.secret or any(each.secret for each in value.lookups)
+        if reads_more or value.why_incomplete or is_secret or not value.constant:
             return False
         self.for_each[unit] = self._finish(value)
         self.keys.for_each_lookups[unit] = value.lookups
@@ -338,39 +355,44 @@ class _Builder:
         If not, a block with no instance need not be planned, whatever else it reads. That matters because public
         modules are full of blocks with `count = 0`.
         """
-        facts = self.written.of_repetition(unit).facts
-        reads_modules = any(name.startswith("module.") for name in facts.references)
+        dependencies = self.reader.of_repetition(unit).dependencies
+        reads_modules = any(name.startswith("module.") for name in dependencies.references)
         deciding = [
             each
-            for each in self.inputs[unit][1]
-            if (each.name in facts.references if each.module == unit.module else reads_modules or each.kind == "module")
+            for each in self.code_and_reads[unit][1]
+            if (
+                each.name in dependencies.references
+                if each.module == unit.module
+                else reads_modules or each.kind == "module"
+            )
         ]
-        doubts = (self.values[each].doubt for each in deciding if each in self.values)
-        return bool(facts.unrepeatable or facts.file_calls) or any(doubts)
+        reasons = (self.values[each].why_incomplete for each in deciding if each in self.values)
+        return bool(dependencies.unrepeatable or dependencies.file_calls) or any(reasons)
 
-    def _archives_modes(self, unit: Unit, written: Written) -> bool:
+    def _archives_modes(self, unit: Unit, code: UnitCode) -> bool:
         """An archive holds each file's permissions, so `chmod` gives it another checksum, unless it sets its own."""
-        if written.type != "archive_file":
-            return False
-        modes = [node for body in self.code.bodies(unit) if (node := body.argument("output_file_mode"))]
-        return not (modes and plain_string(modes[-1]))
+        argument = providers.RECORDS_PERMISSIONS.get(code.type)
+        return argument is not None and not self.tree.body(unit).string(argument)
 
     def _add_block(self, unit: Unit, value: _Value) -> None:
-        keys, address, written = self.keys, self.blocks[unit], self.inputs[unit][0]
-        reason = written.never_settled
-        if value.doubt and written.type and not self._may_gain_instances(unit):
-            reason = value.doubt
-        elif value.doubt:
-            keys.always[address] = value.doubt
-        if written.type and (value.names_path or written.has_path_argument):
-            named = self.paths.named_to_provider(unit, written.facts, any_argument=value.names_path)
+        keys, address, code = self.keys, self.blocks[unit], self.code_and_reads[unit][0]
+        reason = code.never_settled
+        if value.why_incomplete and code.type and not self._may_gain_instances(unit):
+            reason = value.why_incomplete
+        elif value.why_incomplete:
+            keys.always[address] = value.why_incomplete
+        if code.type and (value.names_path or code.has_path_argument):
+            named = self.paths.named_to_provider(unit, code.dependencies, any_argument=value.names_path)
             self._add_files(value, unit, named)
-            reason = reason or named.doubt
-            if not named.doubt and self._archives_modes(unit, written):
-                modes = [digest(os.fsencode(path), self.code.files.modes(path)) for path, _ in named.lookups]
+            reason = reason or named.why_incomplete
+            if not named.why_incomplete and self._archives_modes(unit, code):
+                modes = [
+                    digest(os.fsencode(path), self.inputs.files.modes(path))
+                    for path in {each.path for each in named.lookups}
+                ]
                 value.parts += modes
                 value.files += sum(map(_checksum, modes))
-        if written.type and value.ephemeral and not any(n.endswith("_version") for n, _ in written.facts.arguments):
+        if code.type and value.ephemeral and not any(n.endswith("_version") for n, _ in code.dependencies.arguments):
             reason = "it reads an ephemeral value"
         if reason:
             keys.if_stored[address] = reason

@@ -82,10 +82,13 @@ def _instances(
 
 
 def _pending(snapshot: Snapshot, converged: Converged) -> Pending | None:
-    if not snapshot.code.is_as_read():
+    if not snapshot.inputs.is_as_read():
         return None
     readers = blocks_by_lookup(snapshot.keys, (block.address for block in converged.blocks))
-    watched = [Watched(*lookup, snapshot.code.files.hash(lookup), blocks) for lookup, blocks in readers.items()]
+    watched = [
+        Watched(each.path, each.pattern, snapshot.inputs.files.hash(each), blocks, each.secret)
+        for each, blocks in readers.items()
+    ]
     return Pending(converged, watched, snapshot.taken_at)
 
 
@@ -100,8 +103,10 @@ def record(context: Context, run_id: str, pending: Pending) -> None:
 
 
 def _send(context: Context, run_id: str, pending: Pending) -> None:
-    files = Files(context.directory, context.data_dir)
-    changed = [each for each in pending.watched if files.hash(Lookup(each.path, each.pattern)) != each.hash]
+    files = Files(context.directory, context.data_dir, context.state_name)
+    changed = [
+        each for each in pending.watched if files.hash(Lookup(each.path, each.pattern, each.secret)) != each.hash
+    ]
     converged = pending.converged
     if unsure := {address for each in changed for address in each.blocks}:
         blocks = [block for block in converged.blocks if block.address not in unsure]

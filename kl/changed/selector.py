@@ -91,7 +91,7 @@ class ChangedSelector:
         chosen, owners = self.report.chosen, snapshot.keys.repeated_by
         addresses = [address for address in chosen.addresses if str(owners.get(address)) not in chosen.instances]
         addresses += [owner + key_suffix(key) for owner, keys in chosen.instances.items() for key in keys]
-        cut = scoped.choose(self._context, addresses, (), False, untargeted=True, tree=snapshot.code.tree)
+        cut = scoped.choose(self._context, addresses, (), False, untargeted=True, tree=snapshot.inputs.tree)
         if not isinstance(cut, Cut):
             return self._everything(cut.reason)
         # The cut keeps all instances of a call that something else in the run reads as a whole.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 
-from kl.changed.code import Code
+from kl.changed.inputs import PlanInputs
 from kl.changed.instances import instance_hashes
 from kl.changed.keys import keys_of
 from kl.changed.selection import Reading
@@ -33,8 +33,8 @@ class Snapshot:
         self._instances: dict[Unit, dict[str, bytes] | None] = {}
         try:
             with _no_collection():
-                self.code = Code(tree, variable_flags, context.environ, context.workspace)
-                self.keys = keys_of(self.code, f"{self._binary.family} {self._binary.version}")
+                self.inputs = PlanInputs(tree, variable_flags, context.environ, context.workspace, context.state_name)
+                self.keys = keys_of(self.inputs, f"{self._binary.family} {self._binary.version}")
         except InvalidInputError as error:
             first, _, rest = error.message.removesuffix(".").partition(" ")
             raise NoKeysError(f"{first.lower() if first in ('A', 'An', 'No', 'The') else first} {rest}") from None
@@ -50,7 +50,7 @@ class Snapshot:
     def instances(self, unit: Unit) -> dict[str, bytes] | None:
         """A hash for each key of the `for_each` of one of `keys.repeated_by`. This runs the binary."""
         if unit not in self._instances:
-            self._instances[unit] = instance_hashes(self.code, self._binary, unit, self.keys.for_each_lookups[unit])
+            self._instances[unit] = instance_hashes(self.inputs, self._binary, unit, self.keys.for_each_lookups[unit])
         return self._instances[unit]
 
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from kl.client import binary_secrets, binary_variables, credentials
 from kl.client.binary_secrets import KL_TOKEN, PASSWORD, Situation, Tokens
 from kl.client.context import Context
-from kl.config import mentions
+from kl.config import remote_states
 from kl.core import urls
 from kl.core.api.inspect import OUTPUTS_PATH
 from kl.terraform import cli_config, scratch
@@ -62,7 +62,7 @@ def with_tokens(
 
 def _situation(context: Context, called: Sequence[Backend], *, evaluates: bool) -> Situation | None:
     """None if the binary has nothing to do with a KiloLock server."""
-    reads_remote_state = evaluates and mentions.reads_remote_state(context.directory, context.data_dir)
+    reads_remote_state = evaluates and remote_states.reads_remote_state(context.directory, context.data_dir)
     ours = [each for each in called if isinstance(each, OurBackend)]
     if ours:
         # Of two servers in one `init`, the token is for the one that takes its password from the environment.

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from kl.client import binary_secrets
 from kl.client.context import Context
-from kl.config import backend_block, mentions
+from kl.config.remote_states import reads_remote_state
 from kl.core.files import MAX_TEXT, read_bytes
 from kl.errors import InvalidInputError
 from kl.terraform import cli_config
@@ -74,6 +74,8 @@ def other_recipient(context: Context, url: str, recipients: Iterable[str]) -> st
 
 
 def remote_state_addresses(context: Context) -> list[str]:
-    if not mentions.reads_remote_state(context.directory, context.data_dir):
-        return []
-    return list(backend_block.remote_state_addresses(context.directory))
+    if not reads_remote_state(context.directory, context.data_dir):
+        return []  # without loading the evaluator
+    from kl.config import remote_addresses
+
+    return remote_addresses.remote_state_addresses(context.directory, context.data_dir, context.environ)

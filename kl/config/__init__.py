@@ -1,1 +1,1 @@
-"""Reading configuration files, and writing a cut copy of them."""
+"""The only reader of configuration: .tf and .tofu files, their JSON form, variable files and the lock file."""

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Generic, TypeVar
 
-from kl.config.outline import Outline, Reference
+from kl.config.outline import Outline
+from kl.config.references import Reference
 from kl.core.slicing.units import ModulePath, Unit
 
 OutlineT = TypeVar("OutlineT", bound=Outline, covariant=True)
 
 # What decides a call's instances and when they start. `lifecycle` holds OpenTofu's `enabled`.
 _EXPANSION = ("count", "for_each", "depends_on", "lifecycle", "providers")
+_NOT_REFERABLE = ("output", "provider", "settings")
 
 
 class BlockGraph(Generic[OutlineT]):
@@ -88,7 +90,7 @@ class BlockGraph(Generic[OutlineT]):
 
     def _resolve(self, path: ModulePath, reference: Reference) -> Unit | None:
         unit = Unit(path, reference.name)
-        if not self.is_declared(unit):
+        if unit.kind in _NOT_REFERABLE or not self.is_declared(unit):
             return None
         if unit.kind != "module":
             return unit
@@ -105,16 +107,16 @@ class BlockGraph(Generic[OutlineT]):
         if unit.kind == "module":
             candidates += [*self.members(unit.called), Unit(unit.called)]
         elif unit.name:
-            candidates += self._mentioning(unit.module, unit.name.rpartition(".")[2])
+            candidates += self._referring_to(unit)
         if unit.module and unit.kind in ("output", ""):
-            candidates += self._mentioning(unit.module[:-1], unit.module[-1].name)
+            candidates += self._referring_to(unit.call)
         candidates += list(unit.enclosing())[-1:]
         return [each for each in dict.fromkeys(candidates) if unit in self.reads(each)]
 
-    def _mentioning(self, path: ModulePath, word: str) -> Iterator[Unit]:
-        outline = self.outline(path)
-        for name in outline.mentioning(word) if outline else ():
-            unit = Unit(path, name)
+    def _referring_to(self, referred: Unit) -> Iterator[Unit]:
+        outline = self.outline(referred.module)
+        for name in outline.referring_to(referred.name) if outline else ():
+            unit = Unit(referred.module, name)
             yield unit
             if unit.kind == "module":
                 yield from (member for member in self.members(unit.called) if member.kind == "var")

@@ -1,9 +1,11 @@
-"""Which files and folders make up a configuration. Every command needs this, so it loads no parser."""
+"""Which files and folders make up a configuration."""
 
 import json
 import os
 import re
 from pathlib import Path
+
+_OVERRIDE = re.compile(r"(^|_)override\.(tf|tofu)(\.json)?\Z")
 
 
 def is_config_name(name: str, *, tofu_files: bool) -> bool:
@@ -11,14 +13,23 @@ def is_config_name(name: str, *, tofu_files: bool) -> bool:
     return name.endswith(suffixes) and not name.startswith(".")
 
 
+def is_override(name: str) -> bool:
+    return _OVERRIDE.search(name) is not None
+
+
 def config_names(directory: Path, *, tofu_files: bool) -> list[str]:
-    """The files that the binary loads. OpenTofu takes x.tofu in place of x.tf."""
+    """The files that Terraform loads, with override files last. OpenTofu takes x.tofu in place of x.tf."""
     with os.scandir(directory) as entries:
-        names = {e.name for e in entries if is_config_name(e.name, tofu_files=tofu_files) and not e.is_dir()}
+        names = {e.name for e in entries if is_config_name(e.name, tofu_files=tofu_files) and not _is_special(e)}
     replaced = {
         re.sub(r"\.tofu(\.json)?\Z", r".tf\1", name) for name in names if name.endswith((".tofu", ".tofu.json"))
     }
-    return sorted(names - replaced)
+    return sorted(names - replaced, key=lambda name: (is_override(name), name))
+
+
+def _is_special(entry: os.DirEntry[str]) -> bool:
+    """Reading a pipe would take its content away from Terraform. A broken link is listed, so that it is reported."""
+    return not entry.is_file() and os.path.exists(entry)
 
 
 def automatic_variable_files(directory: Path) -> list[Path]:

@@ -1,24 +1,26 @@
-"""A configuration on disk: its modules as outlines, and the graph of their blocks. Each is read when first needed."""
+"""A configuration on disk: its modules, and the graph of their blocks. Each module is read when first needed."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 
-from kl.config import hcl
-from kl.config.files import SETTINGS, Part, json_strings, read_config
+from kl.config.declarations import SETTINGS, Declaration, declarations_in
+from kl.config.files import ConfigFile, merged, read_config
 from kl.config.graph import BlockGraph
 from kl.config.listing import config_names, installed_modules
-from kl.config.outline import Reference
+from kl.config.parser import unquoted
+from kl.config.references import Reference
+from kl.config.requirements import RequiredProvider, required_providers
+from kl.config.syntax import Node, pairs
+from kl.config.variables import Variable
 from kl.core.slicing.units import ModulePath, Unit
 from kl.errors import InvalidInputError
 
 # Dropping one of these would break the module's caller, or leave a deleted block without its provider.
 _ALWAYS_LOADED = ("variable", "provider")
-_NAME = re.compile(r"[^\W\d][\w-]*")
-_SOURCE = re.compile(r'source"?\s*[=:]\s*"(?:[^"]*/)?([^"/]+)"')
+_EMPTY = Node("body")
 
 
 class Tree:
@@ -29,145 +31,182 @@ class Tree:
         self.data_dir = data_dir
         self.tofu_files = tofu_files
         self.graph = BlockGraph(self.module_at)
-        self._modules: dict[str, Module] = {}
+        self._by_place: dict[str, Module] = {}
+        self._by_path: dict[ModulePath, Module] = {}
+
+    @classmethod
+    def empty(cls) -> "Tree":
+        """For evaluating an expression apart from its module."""
+        tree = cls(Path(), Path(), tofu_files=False)
+        tree._by_path[()] = Module(tree.directory, ".", [])
+        return tree
 
     @property
     def root(self) -> "Module":
         return self.module_at(())
+
+    @property
+    def loaded(self) -> list["Module"]:
+        return list(self._by_place.values())
 
     @cached_property
     def _installed(self) -> dict[str, str]:
         return installed_modules(self.data_dir) | {"": "."}
 
     def module_at(self, path: ModulePath) -> "Module":
-        key = ".".join(step.name for step in path) if path else ""
-        if key not in self._installed:
-            raise InvalidInputError(f"The module {key} is not installed.", "Run `kl init`.")
-        place = os.path.normpath(self._installed[key])
-        if place not in self._modules:
-            self._modules[place] = Module(self.directory, place, tofu_files=self.tofu_files)
-        return self._modules[place]
+        if path not in self._by_path:
+            key = ".".join(step.name for step in path)
+            if key not in self._installed:
+                raise InvalidInputError(f"The module {key} is not installed.", "Run `kl init`.")
+            place = os.path.normpath(self._installed[key])
+            if place not in self._by_place:
+                directory = Path(os.path.normpath(self.directory / place))
+                files = [read_config(directory, name) for name in config_names(directory, tofu_files=self.tofu_files)]
+                self._by_place[place] = Module(directory, place, files)
+            self._by_path[path] = self._by_place[place]
+        return self._by_path[path]
 
-    def parts(self, unit: Unit) -> list[Part]:
-        """A unit's blocks: several where it has overrides or aliases, and none where it is not declared."""
+    def declarations(self, unit: Unit) -> list[Declaration]:
+        """Several where a unit has overrides or aliases, and none where it is not declared."""
         if unit.is_whole_module or not self.graph.is_declared(unit):
             return []
         return self.module_at(unit.module).declared[unit.name]
 
-    def argument(self, variable: Unit) -> list[hcl.Attribute]:
-        """What the call sets a child module's variable to. A call that is written in JSON gives nothing."""
-        name = variable.name.removeprefix("var.")
-        calls = [part.item.attributes() for part in self.parts(variable.call) if isinstance(part.item, hcl.Block)]
-        return [arguments[name] for arguments in calls if name in arguments]
+    def code(self, unit: Unit) -> list[Node]:
+        """The body of each of a unit's blocks, or each value of a local. Overrides come last."""
+        return [each.code for each in self.module_at(unit.module).declared.get(unit.name, ())]
+
+    def body(self, unit: Unit) -> Node:
+        """A block's body with its overrides merged in. Empty if there is no such block."""
+        return self.module_at(unit.module).body(unit.name)
+
+    def variable(self, unit: Unit) -> Variable:
+        return self.module_at(unit.module).variables[unit.name.removeprefix("var.")]
+
+    def argument(self, variable: Unit) -> Node | None:
+        """What the call sets a child module's variable to."""
+        return self.body(variable.call).argument(variable.name.removeprefix("var."))
 
 
 class Module:
     """One directory of configuration, which any number of calls may share. See `Outline` for its methods.
 
-    `place` is the directory as the binary knows it, which is the value of `path.module`.
+    `place` is the directory as Terraform knows it, which is the value of `path.module`.
     """
 
-    def __init__(self, root: Path, place: str, *, tofu_files: bool) -> None:
+    def __init__(self, directory: Path, place: str, files: list[ConfigFile]) -> None:
+        self.directory = directory
         self.place = place
-        self.directory = Path(os.path.normpath(root / place))
+        self.files = files
         # From a shadow, an absolute path or a symbolic link leads back to the real files.
-        self.can_be_cut = not os.path.isabs(place) and self.directory == self.directory.resolve()
-        names = config_names(self.directory, tofu_files=tofu_files)
-        self.files = [read_config(self.directory, name) for name in names]
-        self.declared: dict[str, list[Part]] = {}
+        self.can_be_cut = not os.path.isabs(place) and directory == directory.resolve()
+        self.declared: dict[str, list[Declaration]] = {}
         self.notices: dict[str, list[Unit]] = {}
         self.pinned: dict[str, None] = {}
         self._references: dict[tuple[str, tuple[str, ...] | None], list[Reference]] = {}
         self._providers: dict[str, list[str]] = {}
-        for file in self.files:
-            # Rewriting JSON would lose its line numbers and its repeated keys.
+        for file in files:
             stays_whole = file.is_json or not self.can_be_cut
-            for part in file.parts:
-                for name in part.names:
-                    self.declared.setdefault(name, []).append(part)
-                    if part.addresses:
-                        self.notices.setdefault(name, []).extend(map(Unit.of, part.addresses))
-                    if stays_whole or part.type in _ALWAYS_LOADED or name == SETTINGS:
+            for declaration in declarations_in(file):
+                for name in declaration.names:
+                    self.declared.setdefault(name, []).append(declaration)
+                    if declaration.addresses:
+                        self.notices.setdefault(name, []).extend(map(Unit.of, declaration.addresses))
+                    if stays_whole or declaration.type in _ALWAYS_LOADED or name == SETTINGS:
                         self.pinned[name] = None
+
+    def body(self, name: str) -> Node:
+        bodies = []
+        for each in self.declared.get(name, ()):
+            if each.type == "check" and name != each.names[0]:
+                bodies.append(each.node.blocks("data")[each.names.index(name) - 1].body)
+            elif each.type != "locals":
+                bodies.append(each.code)
+        return reduce(merged, bodies) if bodies else _EMPTY
+
+    @cached_property
+    def variables(self) -> dict[str, Variable]:
+        names = [name.removeprefix("var.") for name, each in self.declared.items() if each[0].type == "variable"]
+        return {name: Variable.of(name, self.body(f"var.{name}")) for name in names if name != SETTINGS}
+
+    @cached_property
+    def required_providers(self) -> dict[str, RequiredProvider]:
+        return required_providers(self.files)
 
     def references(self, name: str, arguments: tuple[str, ...] | None = None) -> Sequence[Reference]:
         if (name, arguments) not in self._references:
             found = self._references[name, arguments] = []
-            for part in self.declared.get(name, ()):
-                if part.type not in ("moved", "removed"):
-                    found += part.references(arguments)
+            for declaration in self.declared.get(name, ()):
+                if declaration.type not in ("moved", "removed"):
+                    found += declaration.references(arguments)
                 # A check and the data source inside it are one block.
-                found += [Reference(other) for other in part.names if other != name]
+                found += [Reference(other) for other in declaration.names if other != name]
         return self._references[name, arguments]
 
-    def mentioning(self, word: str) -> Sequence[str]:
-        return self._mentions.get(word, ())
+    def referring_to(self, name: str) -> Sequence[str]:
+        return self._referrers.get(name, ())
 
     @cached_property
-    def _mentions(self) -> dict[str, list[str]]:
+    def _referrers(self) -> dict[str, list[str]]:
         found = defaultdict(list)
-        for name, parts in self.declared.items():
-            for word in set[str]().union(*(part.words() for part in parts)):
-                found[word].append(name)
+        for name in self.declared:
+            for referred in {each.name for each in self.references(name)}:
+                found[referred].append(name)
         return found
+
+    @cached_property
+    def replacement_triggers(self) -> set[str]:
+        """The names that some `replace_triggered_by` refers to."""
+        usages = (each.usage for declarations in self.declared.values() for each in declarations)
+        return {
+            each.name for usage in usages for each, site in usage.references if "replace_triggered_by" in site.within
+        }
 
     def providers(self, name: str) -> Sequence[str]:
         if name not in self._providers:
-            is_call = name.startswith("module.")
-            argument = "providers" if is_call else "provider"
-            words = {word for part in self.declared.get(name, ()) for word in _words_of(part, argument)}
-            named = [word for word in sorted(words) if f"provider.{word}" in self.declared or word in self._sources]
-            implied = [] if is_call else [name.split(".")[-2].partition("_")[0]]
-            self._providers[name] = list(dict.fromkeys(named + implied))
+            if name.startswith("module."):
+                passed = self.body(name).argument("providers")
+                chosen, implied = (
+                    [value for _, value in pairs(passed)] if passed and passed.kind == "object" else [],
+                    [],
+                )
+            else:
+                chosen, implied = (
+                    [self.body(name).argument("provider") or _EMPTY],
+                    [name.split(".")[-2].partition("_")[0]],
+                )
+            self._providers[name] = list(dict.fromkeys([*filter(None, map(_local_name, chosen)), *implied]))
         return self._providers[name]
 
     def provider_type(self, local_name: str) -> str:
-        return self._sources.get(local_name, local_name)
+        required = self.required_providers.get(local_name)
+        return required.type if required else local_name
 
     def provider_names(self, type_: str) -> Sequence[str]:
-        return [type_, *(name for name, each in self._sources.items() if each == type_ and name != type_)]
-
-    @cached_property
-    def _sources(self) -> dict[str, str]:
-        """The type of each provider in `required_providers`, by its local name."""
-        blocks = [part.item for part in self.declared.get(SETTINGS, ()) if isinstance(part.item, hcl.Block)]
-        found = {}
-        for required in (each for block in blocks for each in block.blocks("required_providers")):
-            for name, attribute in required.attributes().items():
-                source = _SOURCE.search(attribute.expression)
-                found[name] = source[1].lower() if source else name
-        return found
+        others = [name for name, each in self.required_providers.items() if each.type == type_ and name != type_]
+        return [type_, *others]
 
     def creates_first(self, name: str) -> bool:
-        return any(part.has("create_before_destroy") for part in self.declared.get(name, ()))
+        return any(each.argument("create_before_destroy") for each in self.body(name).blocks("lifecycle"))
 
     def is_exact(self, name: str) -> bool:
-        parts = self.declared.get(name, [])
-        return len(parts) == 1 and parts[0].item is not None
+        declarations = self.declared.get(name, [])
+        return len(declarations) == 1 and not declarations[0].file.is_json
 
     def is_repeated(self, name: str) -> bool:
-        return any(map(_is_repeated, self.declared.get(name, ())))
+        body = self.body(name)
+        has_switch = any(each.argument("enabled") for each in body.blocks("lifecycle"))
+        return bool(has_switch or body.argument("count") or body.argument("for_each"))
 
     def repetition(self, name: str) -> str | None:
         if not self.can_be_cut or not self.is_exact(name):
             return None
-        block = self.declared[name][0].item
-        assert isinstance(block, hcl.Block)
-        return next((each for each in ("count", "for_each") if each in block.attributes()), None)
+        return next((each for each in ("count", "for_each") if self.body(name).argument(each)), None)
 
 
-def _words_of(part: Part, argument: str) -> list[str]:
-    """The names in one argument's value, be they quoted or not. For JSON, those of the whole part."""
-    if part.item is None:
-        return _NAME.findall(" ".join(json_strings(part.members)))
-    if not part.item.mentions(argument.encode()):
-        return []
-    attributes = [each for each in part.item.nested_attributes() if each.name == argument]
-    return [word for each in attributes for word in _NAME.findall(each.expression)]
-
-
-def _is_repeated(part: Part) -> bool:
-    if not isinstance(part.item, hcl.Block):
-        return part.has("count", "for_each", "enabled")
-    switches = [block for block in part.item.blocks("lifecycle") if "enabled" in block.attributes()]
-    return bool(switches or part.item.attributes().keys() & {"count", "for_each"})
+def _local_name(provider: Node) -> str:
+    """The `aws` of `aws.west` or `aws.by_region[each.key]`."""
+    node = unquoted(provider)
+    while node.kind in ("attribute", "index", "brackets"):
+        node = node.children[0]
+    return node.text if node.kind == "name" else ""

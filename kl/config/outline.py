@@ -1,40 +1,10 @@
 """What one module's directory declares and what refers to what. `kl.config.modules` reads it from disk."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-from kl.core.addresses import Key, without_keys
+from kl.config.references import Reference
 from kl.core.slicing.units import Unit
-
-_THREE_STEPS = ("data", "ephemeral", "action")
-_NOT_REFERABLE = ("output", "check", "provider", "settings", "each", "count", "self", "path", "terraform")
-_SPACE = re.compile(r"\s+")
-_CALL_KEY = re.compile(r'[^\[.]*\.[^\[.]*\[\s*(?:(\d{1,18})|"([^"]*)")')
-
-
-class Reference(NamedTuple):
-    """`name` is that of a unit. A reference to a module call may go on to one instance, and to one output."""
-
-    name: str
-    output: str = ""
-    key: Key = None
-
-    @classmethod
-    def parse(cls, traversal: str) -> "Reference | None":
-        steps = without_keys(_SPACE.sub("", traversal)).split(".")
-        if steps[0] == "resource":
-            del steps[0]
-        length = 3 if steps and steps[0] in _THREE_STEPS else 2
-        if len(steps) < length or steps[0] in _NOT_REFERABLE:
-            return None
-        name = ".".join(steps[:length])
-        if steps[0] != "module":
-            return cls(name)
-        output = steps[2] if len(steps) > 2 else ""
-        if keyed := _CALL_KEY.match(traversal):
-            return cls(name, output, int(keyed[1]) if keyed[1] else keyed[2])
-        return cls(name, output)
 
 
 class Outline(Protocol):
@@ -55,8 +25,8 @@ class Outline(Protocol):
     def references(self, name: str, arguments: tuple[str, ...] | None = None) -> Sequence[Reference]:
         """What the name's block reads, or those arguments of it."""
 
-    def mentioning(self, word: str) -> Sequence[str]:
-        """The names whose text holds this word. It is a quick way to find the few that may refer to something."""
+    def referring_to(self, name: str) -> Sequence[str]:
+        """The names whose `references` include this one."""
 
     def providers(self, name: str) -> Sequence[str]:
         """The local names of the providers that a resource uses, or that a call passes on."""

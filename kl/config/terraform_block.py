@@ -1,32 +1,42 @@
-"""What a root module's `terraform` blocks say before `init` has run: `required_version` and its like.
+"""What can be read of a configuration before `init` has run: its `terraform` blocks, and its modules' folders."""
 
-Errors in a file are left for the binary to report, since its message is the better one.
-"""
-
-import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
-from kl.config import hcl
-from kl.config.listing import config_names, read_source
+from kl.config.files import files_with, merged_blocks
+from kl.config.listing import installed_modules, is_override
+from kl.config.references import references_in
+from kl.config.syntax import Node
 
-_OVERRIDE = re.compile(r"(^|_)override\.(tf|tofu)(\.json)?\Z")
+
+def terraform_blocks(directory: Path, *words: str, tofu: bool) -> Iterator[tuple[Path, Node]]:
+    """Those of the files that may hold one of these words, with override files last."""
+    for file in files_with(directory, block="terraform", words=words, tofu=tofu):
+        yield from ((directory / file.name, block) for block in file.body.blocks("terraform"))
+
+
+def own_versions(directory: Path, *, tofu: bool) -> list[tuple[str, Path]]:
+    """One module's `required_version`s, each with its file. One in an override file replaces all before it."""
+    found: list[tuple[str, Path]] = []
+    for path, block in terraform_blocks(directory, "required_version", tofu=tofu):
+        if (text := block.string("required_version")) is not None:
+            if is_override(path.name):
+                found = [each for each in found if each[1] == path]
+            found.append((text, path))
+    return found
 
 
 def compatible_tofu_versions(folders: list[Path]) -> list[tuple[str, Path]]:
     """Every `language { compatible_with { opentofu = ... } }` in these modules, with its file."""
-    found = []
-    for folder in folders:
-        for path, block in _top_blocks(folder, True, "language", b"compatible_with"):
-            if isinstance(block, hcl.Block):
-                texts = [each.string("opentofu") for each in block.blocks("compatible_with")]
-            else:
-                texts = [each.get("opentofu") for each in json_objects(block.get("compatible_with"))]
-            found += [(text, path) for text in texts if isinstance(text, str)]
-    return found
+    return [
+        (text, folder / file.name)
+        for folder in folders
+        for file in files_with(folder, block="language", tofu=True)
+        for language in file.body.blocks("language")
+        for block in language.blocks("compatible_with")
+        if (text := block.string("opentofu")) is not None
+    ]
 
 
 def module_folders(directory: Path, installed: Mapping[str, str], *, tofu: bool) -> list[Path]:
@@ -38,68 +48,28 @@ def module_folders(directory: Path, installed: Mapping[str, str], *, tofu: bool)
     seen = {os.path.realpath(directory)}
     for prefix, folder in pending:
         followed = set()
-        for name, source in _module_calls(folder, tofu).items():
+        for labels, call in merged_blocks(files_with(folder, block="module", tofu=tofu), "module").items():
+            key, source = prefix + "".join(labels), call.body.string("source") or ""
             if source in followed:
                 continue
-            if source.startswith(("./", "../")):
+            if source.startswith(("./", "../")) and "\0" not in source:
                 followed.add(source)
                 child = folder / source
-            elif prefix + name in installed:
-                child = directory / installed[prefix + name]
+            elif key in installed:
+                child = directory / installed[key]
             else:
                 continue
             if (real := os.path.realpath(child)) not in seen and os.path.isdir(real):
                 seen.add(real)
-                pending.append((f"{prefix}{name}.", child))
+                pending.append((f"{key}.", child))
     return [folder for _, folder in pending]
 
 
-def _module_calls(directory: Path, tofu: bool) -> dict[str, str]:
-    calls: dict[str, Any] = {}
-    for _, block in _top_blocks(directory, tofu, "module", b"source"):
-        if isinstance(block, hcl.Block):
-            sources = [(name, block.string("source")) for name in block.labels[:1]]
-        else:
-            sources = [(name, body.get("source")) for name, value in block.items() for body in json_objects(value)]
-        calls |= {name: source for name, source in sources if isinstance(source, str)}
-    return calls
-
-
-def own_versions(directory: Path, *, tofu: bool) -> list[tuple[str, Path]]:
-    """One module's `required_version`s, each with its file. One in an override file replaces all before it."""
-    found: list[tuple[str, Path]] = []
-    for path, block in terraform_blocks(directory, tofu, b"required_version"):
-        text = block.string("required_version") if isinstance(block, hcl.Block) else block.get("required_version")
-        if isinstance(text, str):
-            if _OVERRIDE.search(path.name):
-                found = [each for each in found if each[1] == path]
-            found.append((text, path))
-    return found
-
-
-def terraform_blocks(directory: Path, tofu: bool, *words: bytes) -> Iterator[tuple[Path, hcl.Block | dict[str, Any]]]:
-    """Those of the files that hold one of these words, with override files last."""
-    return _top_blocks(directory, tofu, "terraform", *words)
-
-
-def _top_blocks(
-    directory: Path, tofu: bool, kind: str, *words: bytes
-) -> Iterator[tuple[Path, hcl.Block | dict[str, Any]]]:
-    for name in sorted(config_names(directory, tofu_files=tofu), key=lambda name: bool(_OVERRIDE.search(name))):
-        try:
-            source = read_source(directory, name)
-            if kind.encode() not in source or not any(word in source for word in words):
-                continue
-            path = directory / name
-            if name.endswith(".json"):
-                blocks = [each for top in json_objects(json.loads(source)) for each in json_objects(top.get(kind))]
-                yield from ((path, block) for block in blocks)
-            else:
-                yield from ((path, block) for block in hcl.parse(source, name, strict=False).blocks(kind))
-        except (OSError, ValueError, RecursionError):
-            continue
-
-
-def json_objects(value: Any) -> list[dict[str, Any]]:
-    """JSON syntax lets a block be an object or a list of them."""
-    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]
+def reading_the_workspace(directory: Path, data_dir: Path) -> Path | None:
+    """A file of the root module, or of one that it calls, that refers to `terraform.workspace`."""
+    for tofu in (True, False):
+        for folder in module_folders(directory, installed_modules(data_dir), tofu=tofu):
+            for file in files_with(folder, words=["workspace"], tofu=tofu):
+                if any(each.name in ("terraform.workspace", "tofu.workspace") for each in references_in(file.body)):
+                    return Path(os.path.realpath(folder), file.name)
+    return None

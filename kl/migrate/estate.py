@@ -156,7 +156,7 @@ class Estate:
             runner.check_interrupt()
 
     def _find_readers(self, edits_readers: bool) -> None:
-        blocks: list[readers.Block] = []
+        blocks: list[readers.ReaderSettings] = []
         for folder in self._searched_folders():
             with suppress(OSError):
                 blocks += readers.blocks_in(folder)
@@ -178,7 +178,7 @@ class Estate:
             reader = readers.match(block, moves, server.server_url, by_http=by_http)
             if reader is None:
                 if hostname_of(server.server_url) in str(block.config):
-                    self._edited_earlier.add((block.path.parent, f"data.terraform_remote_state.{block.name}"))
+                    self._edited_earlier.add((block.path.parent, f"data.terraform_remote_state.{block.source.name}"))
                 continue
             self.readers.append(reader)
             if reader.replacement is None:

@@ -1,16 +1,15 @@
 """Readers: `terraform_remote_state` blocks that would go on reading a moved state's old copy, and how to edit them."""
 
-import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from kl.config import hcl, objects
-from kl.config.listing import config_names
-from kl.config.terraform_block import json_objects
+from kl.config.files import Edit, to_bytes
+from kl.config.remote_states import RemoteState, remote_states
+from kl.config.syntax import QUOTED, Node, members, plain_string, unwrapped
 from kl.core import urls
 from kl.core.api.inspect import OUTPUTS_PATH
 from kl.core.names import DEFAULT, StateName
@@ -18,10 +17,10 @@ from kl.core.workspaces import ENVIRONMENT_SEPARATOR, stack_of
 from kl.migrate import locations
 from kl.terraform.cli_config import hostname_of
 
-_KIND = "terraform_remote_state"
 # In a setting's text, an expression that only the binary can compute is replaced by its number between these.
 _UNKNOWN = re.compile("\ue000([0-9]+)\ue001")
-_INTERPOLATION = re.compile(r"(?<!\$)\$\{([^{}]*)\}")
+# Terraform runs in the root module, so there these are all the same folder.
+_THIS_FOLDER = [Node("attribute", name, (Node("name", "path"),)) for name in ("module", "root", "cwd")]
 
 
 class Move(NamedTuple):
@@ -43,108 +42,72 @@ class Reader:
     reason: str = ""
 
 
-@dataclass
-class Block:
-    """A block's settings, as far as they can be read without evaluating anything."""
+class ReaderSettings:
+    """A block's settings, as far as they can be read without evaluating anything. `kind` is empty if they cannot."""
 
-    path: Path
-    name: str
-    line: int = 1
-    source: hcl.Block | None = None
-    kind: str = ""
-    config: dict[str, Any] = field(default_factory=dict)
-    workspace: str = DEFAULT
-    expressions: list[str] = field(default_factory=list)
+    def __init__(self, source: RemoteState) -> None:
+        self.source = source
+        self.path = source.directory / source.file.name
+        self.expressions: list[Node] = []
+        workspace, config = source.body.argument("workspace"), source.body.argument("config")
+        self.workspace = str(self._value(workspace)) if workspace else DEFAULT
+        settings = self._value(config) if config else {}
+        self.config: dict[str, Any] = settings if isinstance(settings, dict) else {}
+        self.kind = (source.backend or "") if isinstance(settings, dict) else ""
 
-    def value(self, expression: str) -> Any:
+    def _value(self, expression: Node) -> Any:
         """A string with marks for what is unknown, or a dictionary of those."""
-        expression = expression.strip()
-        if expression.startswith("{") and (members := objects.members(expression)) is not None:
-            return {name: self.value(text) for name, text in members.items()}
-        if expression.startswith('"') and expression.endswith('"') and "%{" not in expression:
-            text = self.template(expression[1:-1])
-            if not re.search(r'["\\{]', text):
-                return text
-        return self._unknown(expression)
+        node = unwrapped(expression)
+        if (written := members(node)) is not None:
+            return {name: self._value(each) for name, each in written.items()}
+        if (text := plain_string(node)) is not None:
+            return text
+        if (node.kind, node.text) == ("template", QUOTED) and all(each.kind != "section" for each in node.children):
+            return "".join(each.text if each.kind == "text" else self._unknown(each.value) for each in node.children)
+        return self._unknown(node)
 
-    def template(self, text: str) -> str:
-        # The binary runs in the root module, so there these three are all the same folder.
-        text = re.sub(r"\$\{\s*path\.(module|root|cwd)\s*\}", ".", text)
-        return _INTERPOLATION.sub(lambda match: self._unknown(match[1].strip()), text)
-
-    def _unknown(self, expression: str) -> str:
+    def _unknown(self, expression: Node) -> str:
+        if expression in _THIS_FOLDER:
+            return "."
         if expression not in self.expressions:
             self.expressions.append(expression)
         return f"\ue000{self.expressions.index(expression)}\ue001"
 
 
-def blocks_in(folder: Path) -> Iterator[Block]:
-    for name in config_names(folder, tofu_files=True):
-        path = folder / name
-        source = path.read_bytes() if path.is_file() else b""
-        if _KIND.encode() in source:
-            yield from _json_blocks(path, source) if name.endswith(".json") else _hcl_blocks(path, source)
+def blocks_in(folder: Path) -> list[ReaderSettings]:
+    return list(map(ReaderSettings, remote_states(folder)))
 
 
-def _hcl_blocks(path: Path, source: bytes) -> Iterator[Block]:
-    for each in hcl.parse(source, path.name, strict=False).blocks("data"):
-        if len(each.labels) != 2 or each.labels[0] != _KIND:
-            continue
-        block = Block(path, each.labels[1], each.line, each, each.string("backend") or "")
-        attributes = each.attributes()
-        if "workspace" in attributes:
-            block.workspace = str(block.value(attributes["workspace"].expression))
-        config = block.value(attributes["config"].expression) if "config" in attributes else {}
-        if isinstance(config, dict):
-            block.config = config
-        else:
-            block.kind = ""
-        yield block
-
-
-def _json_blocks(path: Path, source: bytes) -> Iterator[Block]:
-    try:
-        tops = json_objects(json.loads(source))
-    except (ValueError, RecursionError):
-        return
-    groups = [each for top in tops for data in json_objects(top.get("data")) for each in json_objects(data.get(_KIND))]
-    for name, bodies in (pair for group in groups for pair in group.items()):
-        for body in json_objects(bodies):
-            block = Block(path, name, kind=str(body.get("backend")))
-            block.workspace = block.template(str(body.get("workspace") or DEFAULT))
-            for setting, value in next(iter(json_objects(body.get("config"))), {}).items():
-                block.config[setting] = block.template(value) if isinstance(value, str) else value
-            yield block
-
-
-def match(block: Block, moves: Mapping[str, Move], server_url: str, *, by_http: bool = True) -> Reader | None:
+def match(block: ReaderSettings, moves: Mapping[str, Move], server_url: str, *, by_http: bool = True) -> Reader | None:
     """None if the block reads no state that has moved. `moves` is keyed by the old location.
 
     Without `by_http`, the edit uses the `remote` backend, which has a token of its own for each host.
     """
-    text = block.source.text if block.source else ""
-    address = f"data.{_KIND}.{block.name}"
+    source, file = block.source, block.source.file
+    text, line, address = file.text_of(source.block), file.line_of(source.block), source.address
     if not block.kind or _UNKNOWN.fullmatch(str(block.config.get("address") or block.config.get("path"))):
         reason = "its backend or config is computed, so kl cannot tell what it reads"
-        return Reader(block.path, block.line, address, text, [], None, reason=reason)
+        return Reader(block.path, line, address, text, [], None, reason=reason)
     found = list(_matches(block, moves))
     if not found:
         return None
-    reader = Reader(block.path, block.line, address, text, sorted({move.state_name for move, _ in found}), None)
+    reader = Reader(block.path, line, address, text, sorted({move.state_name for move, _ in found}), None)
     name = _name_expression(block, found)
     if name is None:
         reader.reason = "it computes which state to read, in a way that kl cannot carry over"
-    elif block.source is None:
+    elif file.is_json:
         reader.reason = "kl does not edit JSON"
+    elif source.body is not source.block.body:
+        reader.reason = "an override file changes it"
     else:
         encrypted = any(move.encrypted for move, _ in found)
         settings = _http_settings(server_url, name, encrypted) if by_http else _remote_settings(server_url, name)
-        filled = _UNKNOWN.sub(lambda mark: f"${{{block.expressions[int(mark[1])]}}}", settings)
-        reader.replacement = _edited(block.source, filled)
+        filled = _UNKNOWN.sub(lambda mark: f"${{{file.text_of(block.expressions[int(mark[1])])}}}", settings)
+        reader.replacement = _edited(source, filled)
     return reader
 
 
-def _matches(block: Block, moves: Mapping[str, Move]) -> Iterator[tuple[Move, dict[int, str]]]:
+def _matches(block: ReaderSettings, moves: Mapping[str, Move]) -> Iterator[tuple[Move, dict[int, str]]]:
     """Each move that the block can mean, with the value that each unknown expression would then have."""
     directory = Path(os.path.abspath(block.path.parent))
     candidates: list[tuple[str, dict[int, str]]] = [(block.workspace, {})]
@@ -170,7 +133,7 @@ def _with_database_of(wanted: str, location: str) -> str:
     return location
 
 
-def _name_expression(block: Block, found: list[tuple[Move, dict[int, str]]]) -> str | None:
+def _name_expression(block: ReaderSettings, found: list[tuple[Move, dict[int, str]]]) -> str | None:
     """The new name, with marks for expressions, as in `acme/${terraform.workspace}/network`.
 
     Each expression that chose among the old states must choose among the new. If `${var.env}` were dropped because
@@ -207,20 +170,17 @@ def _remote_settings(server_url: str, name: str) -> str:
     return 'backend = "remote"\n  config = {\n' + "".join(f"    {line}\n" for line in lines) + "  }"
 
 
-def _edited(block: hcl.Block, settings: str) -> str:
+def _edited(source: RemoteState, settings: str) -> str:
     """The block with a new `backend` and `config`, and no `workspace`. All else in it stays."""
-    newline = "\r\n" if b"\r\n" in block.source else "\n"
-    attributes = block.attributes()
-    new = settings.replace("\n", newline)
-    source = block.source[: block.end]
-    replaced = [attributes[name] for name in ("backend", "workspace", "config") if name in attributes]
-    first, *others = sorted(replaced, key=lambda attribute: attribute.start)
-    for attribute in reversed(others):
-        source = source[: attribute.start].rstrip() + source[attribute.end :]
-    return (source[block.start : first.start] + new.encode() + source[first.end :]).decode(errors="replace")
+    file, arguments = source.file, source.block.arguments()
+    replaced = [arguments[name] for name in ("backend", "workspace", "config") if name in arguments]
+    first, *others = sorted(replaced, key=lambda argument: argument.start)
+    edits = [Edit(first.start, first.end, settings.replace("\n", file.newline))]
+    edits += [Edit(len(file.text[: each.start].rstrip()), each.end, "") for each in others]
+    return file.text_of(source.block, edits)
 
 
 def with_edits(content: bytes, readers: list[Reader]) -> bytes:
     for reader in readers:
-        content = content.replace(reader.text.encode(), str(reader.replacement).encode(), 1)
+        content = content.replace(to_bytes(reader.text), to_bytes(str(reader.replacement)), 1)
     return content

@@ -12,6 +12,7 @@ class Watched(Struct, array_like=True):
     pattern: str
     hash: bytes | None
     blocks: list[str]
+    secret: bool = False
 
 
 class Pending(Struct):

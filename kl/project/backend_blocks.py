@@ -4,9 +4,10 @@ import json
 from pathlib import Path
 
 from kl.client.context import Context
-from kl.config import hcl, mentions
-from kl.config.backend_block import backend_block
+from kl.config.backend_block import BackendBlock, backend_block
+from kl.config.files import Edit
 from kl.config.generated import generator_of
+from kl.config.terraform_block import reading_the_workspace
 from kl.core import urls, workspaces
 from kl.core.names import DEFAULT, WORKSPACE, StateName, split_template
 from kl.errors import KlError, UsageError
@@ -62,7 +63,7 @@ def change(context: Context, server_url: str, state: str) -> dict[Path, bytes]:
     new = text(server_url, state)
     if block := backend_block(directory, tofu=tofu):
         _require_hand_written(block.path, new)
-        return {block.path: _replaced(block.path, new)}
+        return {block.path: _replaced(block, new)}
     path = directory / "backend.tf"
     if tofu and path.with_suffix(".tofu").exists():
         path = path.with_suffix(".tofu")
@@ -79,21 +80,18 @@ def _require_hand_written(path: Path, new: str) -> None:
         )
 
 
-def _replaced(path: Path, new: str) -> bytes:
+def _replaced(old: BackendBlock, new: str) -> bytes:
     """The old block stays as a comment: it may be the only record of where the state was."""
-    if path.suffix == ".json":
-        raise KlError(f"kl does not edit {path.name}.", f"Replace its backend with this, and run `kl init`:\n  {new}")
-    body = hcl.parse_file(path)
-    old = [each for top in body.blocks("terraform") for each in top.blocks() if each.type in ("backend", "cloud")][-1]
-    newline = b"\r\n" if b"\r\n" in body.source else b"\n"
-    lines = [line.removeprefix(b"  ") for line in body.source[old.start : old.end].splitlines()]
-    block = [*new.encode().splitlines(), b"", *((b"  # " + line).rstrip() for line in lines)]
-    return body.source[: old.start] + newline.join(block) + body.source[old.end :]
+    if (file := old.file).is_json:
+        raise KlError(f"kl does not edit {file.name}.", f"Replace its backend with this, and run `kl init`:\n  {new}")
+    lines = [line.removeprefix("  ") for line in file.checked().text_of(old.node).split("\n")]
+    block = [*new.splitlines(), "", *(f"  # {line}".rstrip() for line in lines)]
+    return file.edited([Edit(old.node.start, old.node.end, file.newline.join(block))])
 
 
 def reads_workspace(context: Context) -> Path | None:
     """A file of the stack or of its modules whose meaning depends on the workspace's name."""
-    return mentions.reading_the_workspace(context.directory, context.data_dir)
+    return reading_the_workspace(context.directory, context.data_dir)
 
 
 def default_workspace_refusal(template: str) -> KlError:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kl.changed import recording
 from kl.changed.report import changed_blocks
-from kl.config.encryption import variables_as_environment
+from kl.config.variables import as_environment
 from kl.core.api import unfinished
 from kl.core.text import one_line
 from kl.errors import BinaryFailedError, KlError
@@ -65,7 +65,7 @@ def _apply(job: Job, outcome: Outcome) -> None:
     if binary.saved_plan_takes_variables:
         flags += arguments.variables
     elif binary.can_encrypt and (outcome.encrypted or job.writes_encrypted(binary)):
-        variables = variables_as_environment(arguments.variables, job.context.directory)
+        variables = as_environment(job.context.directory, arguments.variables)
     sink = WithoutTargetWarnings() if outcome.scope and not job.request.stand_in else None
     try:
         with (

@@ -3,12 +3,12 @@
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from kl.config.encryption import key_variables
-from kl.config.inputs import given_values, without_value
+from kl.config.variables import strings_in_flags, without_value
 from kl.errors import InvalidInputError
 from kl.run import wiring
 from kl.run.job import Job
@@ -42,7 +42,7 @@ def ask_for_missing(job: Job, binary: Binary, *, only: Callable[[str], bool] = b
         if not only(missing.name):
             continue
         descriptor = 2 if job.request.stdout_to_stderr else 1
-        answer = prompt.ask(missing.name, missing.description, secret=missing.secret, descriptor=descriptor)
+        answer = prompt.ask(missing.name, missing.description, secret=missing.is_secret, descriptor=descriptor)
         if answer is None:
             job.arguments = replace(arguments, input=False)  # The binary names what is missing, and asks no more.
             return
@@ -59,13 +59,11 @@ def complete_for_saved_plan(job: Job, binary: Binary, saved: SavedPlan, path: Pa
 
 def _check_beside_saved_plan(job: Job, binary: Binary, plan_json: bytes) -> None:
     """For a release that refuses -var with a saved plan. The plan's values are applied, so no other may be given."""
-    given: dict[str, str | None] = {}
-    with suppress(OSError, ValueError, InvalidInputError):
-        given = given_values(job.arguments.variables, job.context.directory)
+    given = strings_in_flags(job.context.directory, job.arguments.variables)
     planned = json.loads(plan_json).get("variables") or {}
     for name, text in given.items():
         value = planned.get(name, {}).get("value")
-        if text is not None and isinstance(value, str | int | float) and _differs(text, value):
+        if isinstance(value, str | int | float) and _differs(text, value):
             raise InvalidInputError(
                 f"The variable {name} is given another value than the saved plan has, and a plan cannot be changed.",
                 "Plan again with that value, or leave -var and -var-file out.",

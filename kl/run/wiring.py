@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 
 from kl.client import binary_secrets, run_access
 from kl.client.context import Context
-from kl.config.terraform_block import terraform_blocks
+from kl.config.encryption import configures_encryption
 from kl.core import urls
 from kl.core.api.endpoint import Role
 from kl.core.api.holds import RUN_PARAM, SOFT_LOCK_PARAM, TICKET_PARAM
@@ -151,10 +151,7 @@ def _needs_lock_settings(backend: Backend, *, must_lock: bool) -> bool:
 
 
 def _may_encrypt(context: Context) -> bool:
-    if not context.binary.can_encrypt:
-        return False
-    in_files = any(terraform_blocks(context.directory, True, b"encryption"))
-    return in_files or bool(context.environ.get("TF_ENCRYPTION", "").strip())
+    return context.binary.can_encrypt and configures_encryption(context.directory, context.environ)
 
 
 def _to_save(context: Context, backend: OurBackend, wiring: Wiring, *, encrypted: bool) -> Settings:

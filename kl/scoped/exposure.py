@@ -7,32 +7,24 @@ wasted plan. Safety does not rest on it: see `kl.scoped.cut.Cut.doubted`.
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from kl.config import hcl
-from kl.config.files import SETTINGS, Part, json_strings
+from kl.config import providers
+from kl.config.alternatives import ANY_TEXT, Unknown, is_relative_path, pattern_of, pick
+from kl.config.declarations import SETTINGS, Declaration
+from kl.config.evaluator import Evaluator
+from kl.config.listing import is_config_name
 from kl.config.modules import Module, Tree
-from kl.config.outline import Reference
-from kl.config.paths import UNKNOWN, possible_paths
+from kl.config.parser import parse_template
+from kl.config.references import Site, usage_of
+from kl.config.syntax import NULL, ConfigSyntaxError, Node
 from kl.core.slicing.units import Unit
 
-# Data sources that run a program while planning, with the argument that names it.
-_PROGRAMS = {
-    "data.external": "program",
-    "data.local_command": "command",
-    "ephemeral.local_command": "command",
-    "data.shell_script": None,
-}
 _READS_A_FILE = re.compile(r"file(?!set\Z|exists\Z)\w*|templatefile")
-_FILE_FUNCTION = re.compile(rb"file|templatestring|abspath|provider\s*::")
-_IN_A_TEMPLATE = re.compile(rb"\b(abspath|file\w*|templatefile|templatestring)\s*\(")
-_CONFIG_SUFFIXES = (".tf", ".tofu", ".tf.json", ".tofu.json")
-_LOOKS_LIKE_A_PATH = re.compile(r'path\.|"\.\.?[/"]|\.(?:tf|tofu)(?:\.json)?"')
-_PATH_ARGUMENT = re.compile(r"source_file|filename|context|chart|(?:\w+_)?dir(?:ectory)?")
-_NOT_READ_WHILE_PLANNING = ("provisioner", "connection", "lifecycle")
-_TRAVERSAL = re.compile(r"[\w-]+(?:\.[\w-]+|\[[^\]]*\])+")
+_READS_MORE = re.compile(r"file\w*|templatefile|templatestring")
+_GIVEN_TO_PROVIDERS = ("resource", "data", "ephemeral", "provider")
 _MOST_TEMPLATES = 200
 
 
@@ -56,8 +48,8 @@ def scan(tree: Tree, kept: Iterable[Unit], modules: Collection[Module]) -> Expos
     scanner = _Scanner(tree, modules)
     for unit in kept:
         if unit.name != SETTINGS:
-            for part in tree.parts(unit):
-                scanner.visit(unit, part)
+            for declaration in tree.declarations(unit):
+                scanner.visit(unit, declaration)
     return scanner.found
 
 
@@ -66,55 +58,47 @@ class _Scanner:
         self.tree = tree
         self.modules = modules
         self.found = Exposure()
-        self._parsed: dict[int, tuple[list[hcl.Call], list[hcl.Attribute]]] = {}
+        self._evaluator = Evaluator(tree)
 
-    def visit(self, unit: Unit, part: Part) -> None:
-        runs_a_program = unit.name.rpartition(".")[0] in _PROGRAMS
-        if part.item is None:
-            self._visit_json(unit, part, runs_a_program=runs_a_program)
-            return
-        if id(part) not in self._parsed:
-            self._parsed[id(part)] = _calls(part.item), [] if runs_a_program else _path_arguments(part)
-        calls, arguments = self._parsed[id(part)]
-        if runs_a_program:
-            self._visit_program(unit, part)
-        for call in calls:
-            self._visit_call(unit, call)
-        for argument in arguments:
-            for path in self._paths(unit, argument.value):
-                if UNKNOWN not in path or (part.type != "resource" and _PATH_ARGUMENT.fullmatch(argument.name)):
-                    self._reads(unit, path, below=True)
+    def visit(self, unit: Unit, declaration: Declaration) -> None:
+        for call in declaration.usage.calls:
+            self._visit_call(unit, call, is_json=declaration.file.is_json)
+        if (argument := providers.PROGRAMS.get(unit.name.rpartition(".")[0])) is not None:
+            self._visit_program(unit, self.tree.body(unit).argument(argument) or NULL)
+        elif declaration.type in _GIVEN_TO_PROVIDERS:
+            for name, site in providers.planned_arguments(declaration.usage):
+                is_folder = providers.may_be_a_folder(name)
+                for path in self._paths(unit, site) if is_folder or _looks_like_a_path(site.node) else ():
+                    if ANY_TEXT not in path or (is_folder and declaration.type != "resource"):
+                        self._reads(unit, path, below=True)
 
-    def _paths(self, unit: Unit, expression: hcl.Expression) -> set[str]:
-        return possible_paths(self.tree, unit.module, expression)
+    def _paths(self, unit: Unit, site: Site, *, with_stored: bool = True) -> list[str]:
+        """As patterns that start from the root module's directory. A null gives none."""
+        values = self._evaluator.at(unit, site)
+        return [
+            pattern_of(each)
+            for each in values
+            if each is not None and (with_stored or not (isinstance(each, Unknown) and each.stored))
+        ]
 
     def _sees_the_root(self, reason: str) -> None:
         self.found.seen.setdefault(self.tree.root, reason)
 
-    def _visit_json(self, unit: Unit, part: Part, *, runs_a_program: bool) -> None:
-        """JSON does not mark its expressions, so they are searched as text."""
-        text = "\n".join(json_strings(part.members)).encode(errors="replace")
-        if runs_a_program:
-            self._sees_the_root(f"{unit} runs a program while planning")
-        elif b"abspath" in text:
-            self._sees_the_root(f"{unit} uses abspath in a JSON file")
-        elif _IN_A_TEMPLATE.search(text) or b"path." in text or part.has("source_dir"):
-            self.found.reads_files = True
-            self.found.unsure.append(unit)
-
-    def _visit_program(self, unit: Unit, part: Part) -> None:
+    def _visit_program(self, unit: Unit, command: Node) -> None:
         """Only a program that is found through PATH can be started in the real directory."""
-        assert isinstance(part.item, hcl.Block)
-        argument = part.item.attributes().get(_PROGRAMS[unit.name.rpartition(".")[0]] or "")
-        names = self._paths(unit, argument.value.first_element()) if argument else {UNKNOWN}
-        if any(UNKNOWN in name or "/" in name or name in ("", ".", "..") for name in names):
+        values = self._evaluator.at(unit, Site(command))
+        programs = [*(each for each in values if isinstance(each, str)), *pick(values, ["0"])]
+        names = {pattern_of(each) for each in programs if each is not None}
+        if not names or any(ANY_TEXT in name or "/" in name or name in ("", ".", "..") for name in names):
             self._sees_the_root(f"{unit} runs a program that is not named on PATH")
         else:
             self.found.programs |= names
 
-    def _visit_call(self, unit: Unit, call: hcl.Call) -> None:
-        name, arguments = call.name, call.arguments
-        if name == "abspath":
+    def _visit_call(self, unit: Unit, call: Site, *, is_json: bool) -> None:
+        name, arguments = call.node.text, [call._replace(node=each) for each in call.node.children]
+        if name == "abspath" and is_json:
+            self._sees_the_root(f"{unit} uses abspath in a JSON file")
+        elif name == "abspath":
             self.found.uses_abspath.setdefault(self.tree.module_at(unit.module), unit)
         elif name == "templatestring":
             self.found.unsure.append(unit)
@@ -124,35 +108,29 @@ class _Scanner:
             for path in self._paths(unit, arguments[0]) if any(map(_may_match_configuration, patterns)) else ():
                 self._reads(unit, path or ".", below=True)
         elif _READS_A_FILE.fullmatch(name) and arguments:
-            for path in self._paths(unit, arguments[0]):
-                if not self._comes_from_a_resource(unit, arguments[0]):
-                    self._reads(unit, path, below=False)
-                if name == "templatefile":
-                    self._visit_templates(unit, path)
+            # A resource's attribute names what a provider made, like an archive, and not a file of the configuration.
+            for path in self._paths(unit, arguments[0], with_stored=False):
+                self._reads(unit, path, below=False)
+            for path in self._paths(unit, arguments[0]) if name == "templatefile" else ():
+                self._visit_templates(unit, path)
         else:
             return
         self.found.reads_files = True
-
-    def _comes_from_a_resource(self, unit: Unit, path: hcl.Expression) -> bool:
-        """Such a path names what a provider made, like an archive, and not a file of the configuration."""
-        reference = Reference.parse(path.text) if _TRAVERSAL.fullmatch(path.text) else None
-        source = Unit(unit.module, reference.name) if reference else None
-        return source is not None and source.is_resource and self.tree.graph.is_declared(source)
 
     def _reads(self, unit: Unit, path: str, *, below: bool) -> None:
         """The unit reads this file, or with `below` perhaps all that is in this directory."""
         if not path or path.startswith(("/", "~")):
             return
-        if UNKNOWN in path:
-            known, _, _ = path.partition(UNKNOWN)
-            if (below and path.endswith((UNKNOWN, "/"))) or _may_match_configuration(path):
+        if ANY_TEXT in path:
+            known, _, _ = path.partition(ANY_TEXT)
+            if (below and path.endswith((ANY_TEXT, "/"))) or _may_match_configuration(path):
                 folder = self._place(os.path.dirname(known))
                 if not known or any(module.directory.is_relative_to(folder) for module in self.modules):
                     self.found.unsure.append(unit)
             return
         place = self._place(path)
         for module in self.modules:
-            if place.parent == module.directory and place.name.endswith(_CONFIG_SUFFIXES):
+            if place.parent == module.directory and is_config_name(place.name, tofu_files=True):
                 self.found.seen.setdefault(module, f"{unit} may read a configuration file")
             elif below and module.directory.is_relative_to(place):
                 where = "the root directory" if module is self.tree.root else module.place
@@ -165,46 +143,41 @@ class _Scanner:
         """A template can call any function, and `abspath` in it cannot be rewritten."""
         folder, _, rest = path.rpartition("/")
         files = []
-        if UNKNOWN not in path:
+        if ANY_TEXT not in path:
             files = [self._place(path)]
-        elif UNKNOWN not in folder and rest != UNKNOWN and self._place(folder).is_dir():
-            start, end = rest.partition(UNKNOWN)[0], rest.rpartition(UNKNOWN)[2]
+        elif ANY_TEXT not in folder and rest != ANY_TEXT and self._place(folder).is_dir():
+            start, end = rest.partition(ANY_TEXT)[0], rest.rpartition(ANY_TEXT)[2]
             files = [each for each in self._place(folder).rglob("*") if each.name.endswith(end)]
             files = [each for each in files if str(each.relative_to(self._place(folder))).startswith(start)]
         if not 0 < len(files) <= _MOST_TEMPLATES:
             self.found.unsure.append(unit)
             return
         for file in files:
-            functions = set(_IN_A_TEMPLATE.findall(file.read_bytes())) if file.is_file() else set()
-            if b"abspath" in functions:
+            functions = _functions_in(file)
+            if functions and "abspath" in functions:
                 self._sees_the_root(f"{unit} uses abspath in a template")
-            elif functions:
+            elif functions is None or any(map(_READS_MORE.fullmatch, functions)):
                 self.found.unsure.append(unit)
 
 
-def _calls(item: hcl.Block | hcl.Attribute) -> list[hcl.Call]:
-    return item.calls() if _FILE_FUNCTION.search(item.source, item.start, item.end) else []
+def _functions_in(template: Path) -> set[str] | None:
+    """None if it cannot be parsed."""
+    try:
+        text = template.read_bytes().decode(errors="replace") if template.is_file() else ""
+        return {call.node.text for call in usage_of(parse_template(text, template.name)).calls}
+    except ConfigSyntaxError:
+        return None
 
 
-def _path_arguments(part: Part) -> list[hcl.Attribute]:
-    """The arguments from which a provider may take a path."""
-    if part.type not in ("resource", "data", "ephemeral", "provider") or not isinstance(part.item, hcl.Block):
-        return []
-    return [
-        each
-        for each in _planned_arguments(part.item)
-        if _PATH_ARGUMENT.fullmatch(each.name) or _LOOKS_LIKE_A_PATH.search(each.expression)
-    ]
-
-
-def _planned_arguments(block: hcl.Block) -> Iterator[hcl.Attribute]:
-    yield from (each for name, each in block.attributes().items() if name != "description")
-    for nested in block.blocks():
-        if nested.type not in _NOT_READ_WHILE_PLANNING:
-            yield from _planned_arguments(nested)
+def _looks_like_a_path(expression: Node) -> bool:
+    return any(
+        (each.kind, each.text) == ("name", "path")
+        or (each.kind == "text" and (is_relative_path(each.text + "/") or each.text.endswith((".tf", ".tofu"))))
+        for each in expression.walk()
+    )
 
 
 def _may_match_configuration(pattern: str) -> bool:
     """Whether a path with unknown parts, or a glob, can end as a file that a cut changes. No JSON file is changed."""
-    ending = re.split(rf"[*?\]}}{UNKNOWN}]", PurePosixPath(pattern).name)[-1]
+    ending = re.split(rf"[*?\]}}{ANY_TEXT}]", PurePosixPath(pattern).name)[-1]
     return any(suffix.endswith(ending) or ending.endswith(suffix) for suffix in (".tf", ".tofu"))

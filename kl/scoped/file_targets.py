@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from kl.config.files import SETTINGS, ConfigFile, read_config
+from kl.config.declarations import SETTINGS, declarations_in
+from kl.config.files import ConfigFile, files_with, read_config
 from kl.config.listing import config_names
 from kl.config.modules import Tree
 from kl.core.addresses import Address
@@ -25,10 +26,14 @@ def select_files(tree: Tree, files: Sequence[str | Path]) -> Selection:
     directory, loaded = tree.directory, config_names(tree.directory, tofu_files=tree.tofu_files)
     chosen = [read_config(directory, name) for name in dict.fromkeys(_locate(directory, f, loaded) for f in files)]
     targets = [target for file in chosen for target in _targets(tree, file)]
-    targets += _other_ends(directory, loaded, targets)
+    targets += _other_ends(tree, targets)
     names = ", ".join(file.name for file in chosen)
     notes = [f"--file cannot see a block that was deleted from {names}: name it with --target or in a `removed` block."]
-    if any(part.type in ("locals", "variable", "provider", "output") for file in chosen for part in file.parts):
+    if any(
+        declared.type in ("locals", "variable", "provider", "output")
+        for file in chosen
+        for declared in declarations_in(file)
+    ):
         notes.append(f"Locals, variables, providers and outputs in {names} take effect only through the targets.")
     return Selection(list(dict.fromkeys(targets)), notes)
 
@@ -56,9 +61,15 @@ def _locate(directory: Path, given: str | Path, loaded: list[str]) -> str:
 
 
 def _targets(tree: Tree, file: ConfigFile) -> list[str]:
-    targets = [part.names[0] for part in file.parts if part.type in _TARGETABLE and part.names[0] != SETTINGS]
-    for part in file.parts:
-        targets += [_in_every_instance(tree, each) if part.type == "removed" else each for each in part.addresses]
+    targets = [
+        declared.names[0]
+        for declared in declarations_in(file)
+        if declared.type in _TARGETABLE and declared.names[0] != SETTINGS
+    ]
+    for declared in declarations_in(file):
+        targets += [
+            _in_every_instance(tree, each) if declared.type == "removed" else each for each in declared.addresses
+        ]
     if not targets:
         raise InvalidInputError(
             f"--file {file.name} names no resource, data source or module call, so there is nothing to target.",
@@ -77,15 +88,17 @@ def _in_every_instance(tree: Tree, text: str) -> str:
     return text
 
 
-def _other_ends(directory: Path, loaded: list[str], targets: list[str]) -> list[str]:
+def _other_ends(tree: Tree, targets: list[str]) -> list[str]:
     """The binary refuses a run that covers only one end of a pending move, wherever the `moved` block stands."""
     moves = []
-    for name in loaded:
+    for file in files_with(tree.directory, block="moved", tofu=tree.tofu_files):
         # A broken file is for the binary to report.
-        with suppress(InvalidInputError, OSError):
-            if b"moved" in (directory / name).read_bytes():
-                parts = read_config(directory, name).parts
-                moves += [list(map(Address.parse, part.addresses)) for part in parts if part.type == "moved"]
+        with suppress(InvalidInputError):
+            moves += [
+                list(map(Address.parse, declared.addresses))
+                for declared in declarations_in(file)
+                if declared.type == "moved"
+            ]
     covered, added = [Address.parse(target) for target in targets], []
     while reached := [
         ends for ends in moves if any(end.contains(each) or each.contains(end) for end in ends for each in covered)

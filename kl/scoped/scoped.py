@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kl.client.context import Context
-from kl.config.files import SETTINGS
+from kl.config.encryption import configures_encryption
 from kl.config.modules import Module, Tree
 from kl.core.addresses import Address
 from kl.core.api.endpoint import OfState
@@ -160,7 +160,4 @@ def _entered_by_a_link(environ: Mapping[str, str], directory: Path) -> bool:
 
 def _encrypts(context: Context, tree: Tree) -> bool:
     """An empty state is not yet encrypted, but the first snapshot would be, and the server cannot merge that."""
-    if context.binary.family != "tofu":
-        return False
-    in_code = any(part.has("encryption") for part in tree.parts(Unit((), SETTINGS)))
-    return in_code or bool(context.environ.get("TF_ENCRYPTION", "").strip())
+    return context.binary.family == "tofu" and configures_encryption(tree.directory, context.environ)

@@ -13,9 +13,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kl.config import hcl
-from kl.config.files import SETTINGS, ConfigFile, Edit
+from kl.config.declarations import SETTINGS, cut, declarations_in
+from kl.config.files import ConfigFile, Edit
 from kl.config.modules import Module, Tree
+from kl.config.syntax import Node
 from kl.core.hcl_strings import quote
 from kl.core.slicing.units import Unit
 from kl.plan.model import Plan
@@ -101,7 +102,7 @@ def _changed_files(tree: Tree, contents: Contents, base: Path) -> dict[Path, dic
     changed: dict[Path, dict[str, bytes]] = {tree.directory: {}}
     for module, names in contents.names.items():
         for file in module.files if module.can_be_cut else ():
-            text = file.cut(names, _edits(file, names, narrowing[module], base))
+            text = cut(file, names, _edits(file, names, narrowing[module], base))
             if text != file.source:
                 changed.setdefault(module.directory, {})[file.name] = text
     return changed
@@ -115,19 +116,19 @@ def _edits(
     No edit adds a line, so line numbers in errors stay right. A saved plan holds the edited files and the apply runs
     them in the real directory, so each edit must give the same value there.
     """
-    for part in file.parts:
-        name = part.names[0]
-        if part.item is None or name not in kept or name == SETTINGS:
+    for declaration in declarations_in(file):
+        name = declaration.names[0]
+        if name not in kept or name == SETTINGS:
             continue
-        if name in narrowed and isinstance(part.item, hcl.Block):
-            yield from _narrowing(part.item, narrowed[name])
-        for call in part.item.calls() if part.item.mentions(b"abspath") else ():
-            if call.name == "abspath":
-                yield from _around(call, "replace(", f', {quote(str(base))}, "")')
+        if name in narrowed:
+            yield from _narrowing(declaration.node, narrowed[name])
+        for call in declaration.usage.calls:
+            if call.node.text == "abspath":
+                yield from _around(call.node, "replace(", f', {quote(str(base))}, "")')
 
 
-def _narrowing(call: hcl.Block, keys: Sequence[int | str]) -> list[Edit]:
-    arguments = call.attributes()
+def _narrowing(call: Node, keys: Sequence[int | str]) -> list[Edit]:
+    arguments = call.arguments()
     if "count" in arguments:
         return _around(arguments["count"].value, f"min({len(keys)}, (", "))")
     wanted = ", ".join(f"{quote(str(key))} = true" for key in keys)
@@ -137,8 +138,8 @@ def _narrowing(call: hcl.Block, keys: Sequence[int | str]) -> list[Edit]:
     return _around(arguments["for_each"].value, "{ for key, value in (", after)
 
 
-def _around(item: hcl.Expression | hcl.Call, before: str, after: str) -> list[Edit]:
-    return [Edit(item.start, item.start, before.encode()), Edit(item.end, item.end, after.encode())]
+def _around(item: Node, before: str, after: str) -> list[Edit]:
+    return [Edit(item.start, item.start, before), Edit(item.end, item.end, after)]
 
 
 def _folders(changed: Iterable[Path]) -> dict[Path, set[str]]:

@@ -19,7 +19,7 @@ RECORD = "terraform.tfstate"
 # Beside TF_HTTP_ADDRESS, it tells a nested kl that an outer kl has set that variable, and not the user.
 RUN_ADDRESS = "KL_RUN_ADDRESS"
 _ADDRESS_VARIABLES = ("TF_HTTP_ADDRESS", "TF_HTTP_LOCK_ADDRESS", "TF_HTTP_UNLOCK_ADDRESS")
-_LITERAL_SERVER = re.compile(rf'"(?P<server>https?://[^"$%\\]*?){urls.STATES_PATH}')
+_LITERAL_SERVER = re.compile(rf"(?P<server>https?://.*?){urls.STATES_PATH}")
 
 
 class Cloud(NamedTuple):
@@ -153,7 +153,7 @@ def describe(
     initialized: bool = False,
     computed: Mapping[str, str] | None = None,
 ) -> Backend:
-    """`computed` has the expression of each setting that is not a literal."""
+    """`computed` has the text that each computed setting starts with."""
     backend = Backend(kind, config, data_dir, initialized, computed=tuple(computed or ()))
     if kind in ("cloud", "remote"):
         return replace(backend, cloud=_cloud(backend, environ), password=config.get("token") or None)

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from kl.config import hcl
+from kl.config.block_types import CLI_CONFIGURATION
+from kl.config.files import ConfigFile
 from kl.core.workspaces import BASE_PATH
 from kl.errors import InvalidInputError
 
@@ -39,14 +40,10 @@ def token_variables_in(environ: Mapping[str, str], hostname: str) -> list[str]:
 def saved_token(environ: Mapping[str, str], hostname: str) -> tuple[str, Path] | None:
     """What `terraform login` or a `credentials` block holds for this host, and the file."""
     for path in reversed(dict.fromkeys([*files(environ, tofu=True), *files(environ, tofu=False)])):
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            source = path.read_bytes()
-            if _is_json(source):
-                tokens = [json.loads(source)["credentials"][hostname]["token"]]
-            else:
-                blocks = hcl.parse(source, path.name, strict=False).blocks("credentials")
-                tokens = [block.string("token") for block in blocks if block.labels == (hostname,)]
-            if tokens and isinstance(tokens[-1], str) and tokens[-1]:
+        with suppress(OSError):
+            blocks = ConfigFile.of_settings(path.name, path.read_bytes(), CLI_CONFIGURATION).body.blocks("credentials")
+            tokens = [block.string("token") for block in blocks if block.labels == (hostname,)]
+            if tokens and tokens[-1]:
                 return tokens[-1], path
     return None
 

@@ -1,12 +1,10 @@
 """The backends that an `init` will call, which are not yet the one that the directory has recorded."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kl.config import hcl
-from kl.config.backend_block import backend_block, literals
+from kl.config.backend_block import backend_block, settings_in_file
 from kl.errors import InvalidInputError
 from kl.terraform import backend as backends
 from kl.terraform.arguments import InitFlags
@@ -39,7 +37,7 @@ def _read_file(path: Path) -> dict[str, Any]:
     """What cannot be read leaves the address unknown. That includes a pipe, which only the binary may drain."""
     try:
         if path.is_file():
-            return dict(json.loads(path.read_bytes())) if path.suffix == ".json" else literals(hcl.parse_file(path))
-    except (OSError, ValueError, TypeError, RecursionError, InvalidInputError):
+            return settings_in_file(path)
+    except (OSError, InvalidInputError):
         pass
     return {"address": ""}

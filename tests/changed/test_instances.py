@@ -18,7 +18,7 @@ def test_an_instance_differs_by_value_type_or_sensitivity_in_the_selected_worksp
         members = ", ".join(f"{key} = {value}" for key, value in prod.items())
         values = local(all=f"{{ default = {{ same = 1 }}, prod = {{ {members} }} }}")
         write_files(tmp_path / "stack", values + block('variable "v"', type="string") + r("r", for_each=for_each))
-        environ = clean_env(tmp_path, KL_IAC_BIN=tools.binary(binary), TF_WORKSPACE="prod")
+        environ = clean_env(tmp_path, KL_IAC_BIN=tools.binary(binary), TF_WORKSPACE="prod", KL_STATE="t/e/s")
         context = Context(tmp_path / "stack", environ=environ)
         return Snapshot(context, tree_of(context), ["-var=v=given"]).instances(Unit((), expand("@r")))
 
@@ -27,5 +27,5 @@ def test_an_instance_differs_by_value_type_or_sensitivity_in_the_selected_worksp
     after = hashes(chosen, same="var.v", value=2, kind='toset(["a"])', mark='sensitive("a")', hidden='sensitive("b")')
     assert {key for key in before if before[key] == after.get(key)} == {"same"}
     assert hashes(chosen) == {}
-    assert hashes("local.all[terraform . workspace]") is None
+    assert hashes("local.all[terraform . workspace]") == {}
     assert hashes("local.all.missing") is None

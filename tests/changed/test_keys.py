@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from kl.changed.code import Code
+from kl.changed.inputs import PlanInputs
 from kl.changed.keys import keys_of
 from kl.config.modules import Tree
 from kl.errors import InvalidInputError
@@ -15,13 +15,13 @@ from tests.support.hcl_text import block, call, expand, local, moved, output, r,
 LOCK = 'provider "registry.terraform.io/hashicorp/{}" {{\n version = "{}"\n hashes = ["{}"]\n}}\n'
 
 
-def keys(directory, files, *flags, environ=None, release="terraform 1.15.5", workspace="default"):
+def keys(directory, files, *flags, environ=None, release="terraform 1.15.5", workspace="default", state="t/e/s"):
     write_files(directory, files)
     calls = re.findall(r'module "(\w+)"', (directory / "main.tf").read_text())
     manifest = {"Modules": [{"Key": name, "Dir": "m"} for name in calls]}
     write_files(directory, {".terraform/modules/modules.json": json.dumps(manifest)})
     tree = Tree(directory, directory / ".terraform", tofu_files=False)
-    return keys_of(Code(tree, flags, environ or {}, workspace), release)
+    return keys_of(PlanInputs(tree, flags, environ or {}, workspace, state), release)
 
 
 def differing(before, after):
@@ -147,6 +147,7 @@ EDITS = {
         "module.m.@p module.n.@p",
     ),
     "a file in a loop over path": (r("a", '[for path in ["f"] : file(path)]'), {"f": "new"}, "@a"),
+    "a file in a template's loop": (r("a", '"%{ for var in ["f"] }${file(var)}%{ endfor }"'), {"f": "new"}, "@a"),
     "a file in a dynamic block": (
         r("a", None, block('dynamic "d"', block("content", x="file(d.value)"), for_each='["f"]')),
         {"f": "new"},
@@ -294,7 +295,6 @@ def test_an_aws_profile_and_a_variable_that_name_one_region_give_one_key(tmp_pat
         ({"main.tf": r("a", 'templatefile("t", { f = "f" })'), "t": "${file(f)}"}, "cannot be worked out"),
         (r("b") + r("a", "file(@b.output)"), "cannot be worked out"),
         (r("a", 'file(replace("f", "f", "g"))'), "cannot be worked out"),
-        (r("a", '"%{ for var in ["f"] }${file(var)}%{ endfor }"'), "cannot be worked out"),
         (r("a", 'file("pipe")'), "cannot be read"),
         (r("a", 'provider::local::direxists("d")'), "direxists"),
         (
@@ -378,7 +378,7 @@ def test_a_resource_that_triggers_a_replacement_is_planned_in_all_of_its_instanc
         (block('variable "v"') + TWO, [], "No value is given for var.v"),
         (TWO, ["-var=typo=secret"], "no declared variable"),
         (block('variable "v"', type="list(string)"), ["-var=v=[secret"], "var.v cannot be read"),
-        ({"main.tf": TWO, "terraform.tfvars": 'v = "secret'}, [], "terraform.tfvars cannot be read"),
+        ({"main.tf": TWO, "terraform.tfvars": 'v = "secret'}, [], "terraform.tfvars cannot be parsed near line 1"),
         (block("import", to="@a", id=1), [], "not declared"),
     ],
 )
@@ -391,7 +391,7 @@ def test_input_that_the_binary_should_judge_gives_no_keys(tmp_path, files, flags
 def test_an_edit_while_the_binary_plans_is_noticed(tmp_path):
     for edit in ({"main.tf": TWO + "#"}, {"new.tf": ""}, {"terraform.tfvars": "#"}, {"a.auto.tfvars": ""}):
         write_files(tmp_path, {"main.tf": TWO, "terraform.tfvars": ""})
-        code = Code(Tree(tmp_path, tmp_path / ".terraform", tofu_files=False), [], {}, "default")
+        code = PlanInputs(Tree(tmp_path, tmp_path / ".terraform", tofu_files=False), [], {}, "default", "t/e/s")
         keys_of(code, "")
         assert code.is_as_read()
         write_files(tmp_path, edit)

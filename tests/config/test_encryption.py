@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from kl.config.encryption import encrypts_state, variables_as_environment
+from kl.config.encryption import encrypts_state
+from kl.config.variables import as_environment
 from tests.support.runs import encryption
 
 DECRYPTING = "state {\n method = method.unencrypted.m\n fallback {\n method = method.aes_gcm.m\n }\n}"
@@ -29,5 +30,5 @@ def test_only_a_state_method_means_an_encrypted_state(tmp_path, in_file, in_envi
 def test_later_variables_win_and_only_strings_are_passed(tmp_path):
     (tmp_path / "a.tfvars").write_text('a = "file"\nb = "file"\nlist = ["x"]\n')
     (tmp_path / "c.json").write_text('{"c": "json", "map": {}}')
-    found = variables_as_environment(["-var=a=1", "-var-file=a.tfvars", "-var=b=x=y", "-var-file=c.json"], tmp_path)
+    found = as_environment(tmp_path, ["-var=a=1", "-var-file=a.tfvars", "-var=b=x=y", "-var-file=c.json"])
     assert found == {"TF_VAR_a": "file", "TF_VAR_b": "x=y", "TF_VAR_c": "json"}

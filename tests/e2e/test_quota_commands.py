@@ -161,7 +161,7 @@ def test_remaining_imports_no_server_code(make_stack):
     result = make_stack(resources(1)).kl("quota", "remaining", env={"PYTHONVERBOSE": "1"})
     imported = {line.split("'")[1] for line in result.stderr.splitlines() if line.startswith("import '")}
     assert "kl.cli.quota.remaining" in imported
-    heavy = ("kl.server", "kl.plan.model", "sqlalchemy", "starlette", "uvicorn", "alembic", "tree_sitter")
+    heavy = ("kl.server", "kl.plan.model", "sqlalchemy", "starlette", "uvicorn", "alembic")
     assert [name for name in imported if name.startswith(heavy)] == []
 
 

@@ -43,7 +43,7 @@ def test_a_json_file_gives_targets_although_another_file_is_broken(tmp_path):
         ("a.tofu", "not a file that this binary loads"),
         ("broken.tf", "cannot be parsed near line"),
         ("broken.tf.json", "cannot be parsed"),
-        ("moves.tf", "address cannot be read"),
+        ("moves.tf", "no valid address"),
     ],
 )
 def test_a_file_that_gives_no_target_is_refused_even_beside_one_that_does(tmp_path, name, message):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from kl.config import hcl
+from kl.config.files import read_config
 from kl.core.addresses import Step
 from kl.scoped import shadow
 from tests.support.hcl_text import call, local, r
@@ -24,8 +24,9 @@ def test_dropped_blocks_leave_their_lines_and_files_with_nothing_kept_are_empty(
     main = codecs.BOM_UTF8.decode() + r("x", "<<E\n}\nE") + local(p="[\n1]", q="2") + r("a")
     tree = make_tree(tmp_path, {"main.tf": main.replace("\n", "\r\n"), "other.tf": r("y"), "a.auto.tfvars": ""})
     with cut(tree, A | {"local.q"}) as directory:
-        values, resource = hcl.parse_file(directory / "main.tf").blocks()
-        assert (list(values.attributes()), resource.labels[1], resource.line) == (["q"], "a", 11)
+        file = read_config(directory, "main.tf")
+        values, resource = file.body.blocks()
+        assert (list(values.arguments()), resource.labels[1], file.line_of(resource)) == (["q"], "a", 11)
         assert sorted(os.listdir(directory)) == [".terraform", "a.auto.tfvars", "main.tf", "other.tf"]
         assert (directory / "other.tf").read_text() == ""
     assert not directory.exists()

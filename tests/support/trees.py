@@ -2,7 +2,7 @@
 
 import json
 
-from kl.config import hcl
+from kl.config.files import ConfigFile
 from kl.config.modules import Tree
 from kl.core.slicing.units import Unit
 from kl.scoped.stored import StoredBlocks
@@ -28,5 +28,5 @@ def stored_blocks(edges=None):
 def _installed(root, key, place):
     yield {"Key": key, "Dir": place}
     for path in (root / place).glob("[!.]*.tf"):
-        for call in hcl.parse_file(path, strict=False).blocks("module"):
+        for call in ConfigFile(path.name, path.read_bytes()).body.blocks("module"):
             yield from _installed(root, f"{key}.{call.labels[0]}".lstrip("."), f"{place}/{call.string('source')}")

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from kl.config import mentions
+from kl.config.remote_states import reads_remote_state
+from kl.config.terraform_block import reading_the_workspace
 from kl.terraform import cli_config
 from tests.support import tools
 from tests.support.processes import clean_env, run
@@ -51,7 +52,7 @@ def test_every_spelling_of_a_hosts_variable_is_found():
         ('locals { a = "${terraform.workspace}-db" }', True, False),
         ("locals { a = tofu . workspace }", True, False),
         ("# once terraform.workspace\nlocals { a = var.terraform_workspace }", False, False),
-        ("locals { a = <<E\n# ${terraform.workspace}\nE\n}", True, False),
+        ("locals {\n a = <<E\n# ${terraform.workspace}\nE\n}", True, False),
         ('data "terraform_remote_state" "a" { backend = "s3" }', False, False),
         ('data "terraform_remote_state" "a" { backend = "http" }', False, True),
         ('data "terraform_remote_state" "a" { backend = var.kind }', False, True),
@@ -63,5 +64,5 @@ def test_what_a_module_that_is_not_installed_yet_mentions(tmp_path, text, worksp
     root.mkdir(), module.mkdir()
     (root / "main.tf").write_text('module "m" { source = "../module" }\nmodule "loop" { source = "./" }')
     (module / "main.tf").write_text(text)
-    assert bool(mentions.reading_the_workspace(root, root / ".terraform")) == workspace
-    assert mentions.reads_remote_state(root, root / ".terraform") == remote_state
+    assert bool(reading_the_workspace(root, root / ".terraform")) == workspace
+    assert reads_remote_state(root, root / ".terraform") == remote_state

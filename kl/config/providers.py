@@ -1,9 +1,11 @@
-"""What kl knows of providers: which of their blocks depend on this machine or the clock, and which settings they take
-from the environment. The data sources of a provider that is not listed are planned every time.
+"""What kl knows of providers' blocks: which depend on this machine or the clock, which arguments are paths, and which
+settings come from the environment. The data sources of a provider that is not listed are planned every time.
 """
 
 import re
 from collections.abc import Mapping
+
+from kl.config.references import Site, Usage
 
 # Their data sources read a remote service, or compute from their arguments. What changes there is drift.
 _REMOTE = frozenset(
@@ -24,6 +26,22 @@ _EXPIRING |= {"vault_pki_secret_backend_cert", "vault_pki_secret_backend_sign", 
 _EXPIRING |= {f"gitlab_{owner}_access_token" for owner in ("group", "group_service_account", "personal", "project")}
 _SURELY_A_PATH = frozenset({"filename", "chart", "source_dir", "source_file", "content_path", "dockerfile"})
 _MAYBE_A_PATH = re.compile(r"(?:.*_)?(?:paths?|files?|filename|dir|directory|folder|source|context|repository)")
+_MAYBE_A_FOLDER = re.compile(r"source_file|filename|context|chart|(?:\w+_)?dir(?:ectory)?")
+# They label an object, whatever they look like.
+_LABELS = frozenset({"tags", "labels", "description", "default_tags"})
+# These run a program while planning. Each comes with the argument that names it, if one does.
+PROGRAMS = {
+    "data.external": "program",
+    "data.local_command": "command",
+    "ephemeral.local_command": "command",
+    "data.shell_script": "",
+}
+# These files are written by the plan, and not read.
+WRITTEN_PATHS = {"data.archive_file": "output_path"}
+# These record the permissions of the files that they read, unless the argument sets others.
+RECORDS_PERMISSIONS = {"archive_file": "output_file_mode"}
+# These take their region from an AWS profile, if nothing else names one.
+USE_AWS_PROFILES = ("aws", "awscc")
 _UPLOADS = re.compile(r".*_(?:object|blob|file|image|notebook|script)")
 # A new credential on each read. Were it part of a key, every run would make its other readers look changed.
 _CREDENTIALS = {
@@ -82,6 +100,17 @@ def is_surely_a_path(type_: str, argument: str) -> bool:
 
 def may_be_a_path(argument: str) -> bool:
     return argument in _SURELY_A_PATH or _MAYBE_A_PATH.fullmatch(argument) is not None
+
+
+def planned_arguments(usage: Usage) -> list[tuple[str, Site]]:
+    """Those in which a provider could find a path while it plans."""
+    arguments = [*usage.settings, *(each for each in usage.members if may_be_a_path(each[0]))]
+    return [(name, site) for name, site in arguments if _LABELS.isdisjoint(site.within)]
+
+
+def may_be_a_folder(argument: str) -> bool:
+    """Whether a provider may read all that lies below the path in this argument."""
+    return _MAYBE_A_FOLDER.fullmatch(argument) is not None
 
 
 def lasting_attribute(type_: str, attribute: str) -> str:
