@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO_BIN := .venv-demo/bin
 DEMO_INSTALL := $(DEMO_BIN)/python -m pip install --disable-pip-version-check --no-compile --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal --durations 25
 export CHECKPOINT_DISABLE := 1
 
-.PHONY: test test-fast lint demo demo-ui bench reference
+.PHONY: tools test test-all test-fast lint demo demo-ui bench reference
 
 .venv/.ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -17,16 +18,20 @@ lint: .venv/.ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+tools: .venv/.ready
 	$(BIN)/python -m tests.support.tools
+
+test: lint tools
+	$(PYTEST) -m 'not exhaustive'
+
+test-all: lint tools
 	rm -rf .coverage-data
-	COVERAGE_PROCESS_START=$(CURDIR)/pyproject.toml COVERAGE_ROOT=$(CURDIR) \
-		$(BIN)/pytest --numprocesses 3 --dist worksteal --durations 25
+	COVERAGE_PROCESS_START=$(CURDIR)/pyproject.toml COVERAGE_ROOT=$(CURDIR) $(PYTEST)
 	$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report
 
 test-fast: .venv/.ready
-	$(BIN)/pytest --quiet --numprocesses 2 -m 'not slow' --ignore tests/e2e --ignore tests/release --ignore tests/server
+	$(BIN)/pytest --quiet --numprocesses 2 -m 'not slow and not exhaustive' --ignore tests/e2e --ignore tests/release --ignore tests/server
 
 # The demos have an environment of their own, without the development tools.
 .venv-demo/.ready: pyproject.toml constraints.txt

@@ -1,7 +1,6 @@
 import itertools
 import signal
 import uuid
-import zlib
 from pathlib import Path
 
 import pytest
@@ -33,25 +32,22 @@ _SLOW_FIXTURES = {"server", "any_server", "postgres", "database_url", "moto"}
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_itemcollected(item):
-    """`make test-fast` runs the tests that are not marked slow."""
+    """`make test-fast` leaves out the slow tests, and `make test` the exhaustive ones."""
     folder = item.path.relative_to(Path(__file__).parent).parts[0]
     if folder in _SLOW_FOLDERS or folder.endswith(".py") or _SLOW_FIXTURES & set(item.fixturenames):
         item.add_marker(pytest.mark.slow)
+    values = item.callspec.params.values() if hasattr(item, "callspec") else []
+    if any(isinstance(value, str) and value in tools.OLDER for value in values) and not item.get_closest_marker(
+        "every_release"
+    ):
+        item.add_marker(pytest.mark.exhaustive)
 
 
 def pytest_runtest_setup(item):
     tools.forbidden = item.get_closest_marker("slow") is None
     # Collecting garbage less often saves the binaries and their providers a fifth of their CPU time.
-    processes.extra_env = {"GOGC": "400"} | (processes.COVERAGE_ENV if _starts_kl_afresh(item) else {})
-    processes.may_fork = not tools.forbidden and not _starts_kl_afresh(item)
-    if processes.may_fork:
-        forked_kl.start()
-
-
-def _starts_kl_afresh(item):
-    """The first case of every fourth test starts `kl` as a user does, and measures its coverage, which is slow."""
-    is_first_case = not hasattr(item, "callspec") or not any(item.callspec.indices.values())
-    return is_first_case and zlib.crc32(item.originalname.encode()) % 4 == 0
+    processes.extra_env = {"GOGC": "400"} | processes.COVERAGE_ENV
+    processes.may_fork = not tools.forbidden and not item.get_closest_marker("fresh_kl")
 
 
 @pytest.fixture(scope="session")
@@ -104,21 +100,17 @@ def tenant():
     return f"t{uuid.uuid4().hex[:10]}"
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "any_protocol: its stacks may use the http backend, or a cloud or remote block")
+def pytest_generate_tests(metafunc):
+    """A test marked `any_protocol(STYLE)` runs with that backend, and in `make test-all` with the others too."""
+    if marker := metafunc.definition.get_closest_marker("any_protocol"):
+        (usual,) = marker.args
+        styles = [pytest.param(each, marks=[] if each == usual else pytest.mark.exhaustive) for each in PROTOCOL_STYLES]
+        metafunc.parametrize("usual_style", styles)
 
 
-def pytest_addoption(parser):
-    parser.addoption("--style", choices=PROTOCOL_STYLES, help="Run every test marked any_protocol with this backend.")
-
-
-@pytest.fixture
-def usual_style(request):
-    """Tests marked any_protocol are spread over the backends by name, so that both protocols cost no more than one."""
-    if not request.node.get_closest_marker("any_protocol"):
-        return "hcl"
-    turn = zlib.crc32(request.node.name.encode()) % len(PROTOCOL_STYLES)
-    return request.config.getoption("--style") or PROTOCOL_STYLES[turn]
+@pytest.fixture(autouse=True)
+def usual_style():
+    return "hcl"
 
 
 @pytest.fixture

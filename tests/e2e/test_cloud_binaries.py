@@ -32,6 +32,7 @@ output "password" {
 
 
 @pytest.mark.parametrize("block", ["cloud", "remote"])
+@pytest.mark.every_release
 @pytest.mark.parametrize("binary", tools.MATRIX)
 def test_a_workspaces_whole_life(make_stack, server, tenant, binary, block):
     stack = use_cloud(make_stack(binary=binary), 'tags = ["app"]' if block == "cloud" else 'prefix = "app--"', block)

@@ -41,7 +41,7 @@ def last_checks(server, tenant):
 
 
 @pytest.mark.parametrize("binary", tools.LATEST)
-@pytest.mark.any_protocol
+@pytest.mark.any_protocol("remote")
 def test_a_file_deleted_by_hand_is_told_from_an_edit_and_can_be_accepted(make_stack, server, tenant, binary):
     config = local_file("a", SECRET) + local_file("b") + FOLLOWER
     stack = applied(make_stack(binary=binary), config)
@@ -78,7 +78,7 @@ def test_accepting_needs_consent_and_the_lock_but_checking_needs_neither(make_st
     assert stack.stored() == before
 
 
-@pytest.mark.any_protocol
+@pytest.mark.any_protocol("remote")
 def test_the_plan_role_finds_and_records_a_changed_attribute_but_cannot_accept_it(make_stack, server, tenant):
     stack = make_stack()
     stack.env |= mirror_env(stack.env["HOME"], "tls")

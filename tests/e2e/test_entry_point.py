@@ -9,6 +9,8 @@ import pytest
 from tests.support.processes import KL, clean_env, run
 from tests.support.remote import Remote, block, document
 
+pytestmark = pytest.mark.fresh_kl
+
 
 @pytest.fixture
 def kl(tmp_path, server):

@@ -12,6 +12,7 @@ APPLY = ("apply", "-auto-approve")
 
 
 @pytest.mark.parametrize("style", STYLES)
+@pytest.mark.every_release
 @pytest.mark.parametrize("binary", tools.MATRIX)
 def test_a_states_whole_life(make_stack, binary, style):
     stack = make_stack(binary=binary, style=style)

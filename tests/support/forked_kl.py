@@ -1,34 +1,45 @@
 """`kl` in a process of its own, forked from one that has already imported it.
 
-Importing takes most of a short command's time, and the tests run thousands of them.
+Importing takes most of a short command's time, and the tests run thousands of them. Commands take turns between
+two such processes with different hash seeds, so a result that depends on the order of a set differs between commands.
 """
 
+import itertools
 import multiprocessing
 import multiprocessing.forkserver
 import os
 import pkgutil
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
 from unittest import mock
+
+import coverage
 
 import kl.__main__
 
 ENTRY_POINTS = {"kl": kl.__main__.main, "kl-terraform": kl.__main__.terraform, "kl-tofu": kl.__main__.tofu}
 _FORKING = multiprocessing.get_context("forkserver")
+_PARENTS = itertools.cycle((str(seed), multiprocessing.forkserver.ForkServer()) for seed in (1, 2))
+_STARTING = threading.Lock()
+_CLIENT = [
+    each.name
+    for each in pkgutil.walk_packages(kl.__path__, "kl.")
+    if not each.name.startswith(("kl.server", "kl.cli.server"))
+]
 
 
-@cache
-def start():
-    """Start the process to fork from. It measures no coverage, since a forked process would not save it."""
-    modules = [each.name for each in pkgutil.walk_packages(kl.__path__, "kl.")]
-    client = [name for name in modules if not name.startswith(("kl.server", "kl.cli.server"))]
-    _FORKING.set_forkserver_preload([__name__, "httpcore", "pytest", *client])
-    with mock.patch.dict(os.environ):
-        os.environ.pop("COVERAGE_PROCESS_START", None)
-        multiprocessing.forkserver.ensure_running()
+def _start(process):
+    with _STARTING:
+        seed, parent = next(_PARENTS)
+        parent.set_forkserver_preload([__name__, "httpcore", "pytest", *_CLIENT])
+        with (
+            mock.patch.dict(os.environ, PYTHONHASHSEED=seed, COVERAGE_PROCESS_START=""),
+            mock.patch.object(multiprocessing.forkserver, "connect_to_new_process", parent.connect_to_new_process),
+        ):
+            process.start()
 
 
 def run(command, cwd, env, input):
@@ -37,7 +48,7 @@ def run(command, cwd, env, input):
     with its_input, its_output, its_errors:
         streams = [its_input, its_output, its_errors]
         process = _FORKING.Process(target=_become_kl, args=(command, os.path.abspath(cwd), env, streams))
-        process.start()
+        _start(process)
     with ThreadPoolExecutor() as pool:
         pool.submit(_write, our_input, input)
         reading = [pool.submit(_read, end) for end in (our_output, our_errors)]
@@ -69,4 +80,9 @@ def _become_kl(command, cwd, env, streams):
     os.environ.clear()
     os.environ.update(env)
     sys.argv = command
-    ENTRY_POINTS[os.path.basename(command[0])]()
+    measuring = coverage.process_startup(force=True)
+    try:
+        ENTRY_POINTS[os.path.basename(command[0])]()
+    finally:
+        if measuring:  # A forked process ends without running its exit handlers.
+            measuring.save()

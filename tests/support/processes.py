@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.support import forked_kl
 
 KL = str(Path(sys.executable).with_name("kl"))
-# Under `make test`, these make a Python process measure its own coverage.
+# Under `make test-all`, these make a Python process measure its own coverage.
 COVERAGE_ENV = {name: value for name, value in os.environ.items() if name.startswith("COVERAGE_")}
 # What conftest.py adds to the environment for the test that is running. Benchmarks add nothing.
 extra_env = {}

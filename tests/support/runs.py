@@ -14,6 +14,13 @@ from tests.support.processes import KL, clean_env, run, wait_for
 from tests.support.stack import STYLES
 
 every_family = pytest.mark.parametrize("binary", tools.LATEST)
+
+
+def exhaustive_if(condition):
+    """The `marks` of a case that only `make test-all` runs if `condition` holds."""
+    return [pytest.mark.exhaustive] if condition else []
+
+
 every_style = pytest.mark.parametrize("style", STYLES)
 
 # The count of turns bounds what a failed test leaves running.

@@ -11,6 +11,7 @@ from kl.terraform.binaries.conda import install_package
 
 MATRIX = ["terraform-1.5.7", "terraform-1.9.8", "terraform-1.15.5", "tofu-1.9.1", "tofu-1.11.5"]
 TERRAFORM, TOFU = LATEST = ["terraform-1.15.5", "tofu-1.11.5"]
+OLDER = [name for name in MATRIX if name not in LATEST]
 PACKAGES = {name: name.replace("tofu", "opentofu").replace("-", "==") for name in MATRIX} | {
     "postgresql": "postgresql=18",
     "actionlint": "actionlint=1.7",

@@ -164,6 +164,7 @@ def kinds(plan):
     return found | {("invokes", plan.counts.invocations > 0), ("has changes", plan.has_changes)}
 
 
+@pytest.mark.every_release
 @pytest.mark.parametrize("release", tools.MATRIX)
 def test_both_readers_agree_on_every_kind_of_plan_in_the_corpus(tmp_path, release):
     here = Directory(tmp_path, release)

@@ -56,7 +56,7 @@ def recording_binary(stack):
     return commands
 
 
-@pytest.mark.any_protocol
+@pytest.mark.any_protocol("cloud")
 def test_from_no_baseline_to_nothing_changed(make_stack):
     stack = make_stack()
     write_files(stack.directory, TWO_MODULES)

@@ -22,7 +22,7 @@ from tests.support.runs import (
 from tests.support.server import Server
 from tests.support.stack import resources
 
-pytestmark = pytest.mark.any_protocol
+pytestmark = pytest.mark.any_protocol("hcl")
 
 
 def kept_writes(stack):

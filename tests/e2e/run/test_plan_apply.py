@@ -31,6 +31,7 @@ def files(directory):
     return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 
 
+@pytest.mark.every_release
 @pytest.mark.parametrize(("binary", "style"), list(zip(tools.MATRIX, STYLES * 2, strict=False)))
 def test_every_release_plans_applies_and_destroys(make_stack, tmp_path, binary, style):
     config = 'variable "s" { sensitive = true }\nresource "terraform_data" "s" { triggers_replace = var.s }\n'

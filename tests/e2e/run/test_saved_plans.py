@@ -7,7 +7,7 @@ from tests.support.providers import local_file, mirror_env, with_local_provider
 from tests.support.runs import encryption, every_family, holders
 from tests.support.stack import resources
 
-pytestmark = pytest.mark.any_protocol
+pytestmark = pytest.mark.any_protocol("remote")
 
 
 def test_a_replayed_plan_is_stale_before_the_binary_starts_and_holds_nothing(make_stack):

@@ -13,7 +13,7 @@ from tests.support.runs import every_family, every_style, holders, read_until
 from tests.support.server import Server
 from tests.support.stack import resources
 
-pytestmark = pytest.mark.any_protocol
+pytestmark = pytest.mark.any_protocol("cloud")
 
 GITHUB = {"GITHUB_SERVER_URL": "https://git.example", "GITHUB_REPOSITORY": "acme/infra", "GITHUB_RUN_ID": "42"}
 

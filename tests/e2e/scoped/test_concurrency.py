@@ -11,7 +11,7 @@ from tests.support.hcl_text import block, expand, output, r, write_files
 from tests.support.processes import KL, wait_for
 from tests.support.runs import addresses, every_family, holders, process_state, read_until
 
-pytestmark = pytest.mark.any_protocol
+pytestmark = pytest.mark.any_protocol("hcl")
 
 APPLY = (KL, "apply", "--auto-approve")
 

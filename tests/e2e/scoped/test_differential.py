@@ -13,13 +13,15 @@ from tests.support.module_scenarios import MODULE_SCENARIOS
 from tests.support.providers import mirror_env
 from tests.support.random_graphs import random_scenario
 from tests.support.random_modules import random_module_scenario
-from tests.support.runs import every_family
+from tests.support.runs import every_family, exhaustive_if
 from tests.support.scenarios import CONDITION, SCENARIOS
 from tests.support.slices import Slices
 
 BYSTANDER = r("bystander", 1, CONDITION) + output("bystander", "@bystander.id")
 CASES = [
-    pytest.param(scenario, binary, id=f"{name}-{binary}")
+    pytest.param(
+        scenario, binary, id=f"{name}-{binary}", marks=exhaustive_if(binary == tools.TOFU and not scenario.only)
+    )
     for name, scenario in (SCENARIOS | MODULE_SCENARIOS).items()
     for binary in tools.LATEST
     if binary.startswith(scenario.only)
@@ -112,17 +114,19 @@ def test_scenario(make_stack, scenario, binary):
 
 
 @every_family
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=exhaustive_if(seed > 1)) for seed in range(8)])
 def test_random_graph(make_stack, seed, binary):
     compare(make_stack(binary=binary, style="env"), random_scenario(seed))
 
 
 @every_family
-@pytest.mark.parametrize("seed", range(FIRST_SEED, LAST_SEED + 1))
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=exhaustive_if(seed > 1)) for seed in range(FIRST_SEED, LAST_SEED + 1)]
+)
 def test_random_modules(make_stack, seed, binary):
     compare(make_stack(binary=binary, style="env"), random_module_scenario(seed))
 
 
-@pytest.mark.parametrize("binary", sorted(set(tools.MATRIX) - set(tools.LATEST)))
+@pytest.mark.parametrize("binary", tools.OLDER)
 def test_older_releases(make_stack, binary):
     compare(make_stack(binary=binary, style="env"), SCENARIOS["outputs"])

@@ -35,7 +35,7 @@ def files(directory):
 
 
 @every_family
-@pytest.mark.any_protocol
+@pytest.mark.any_protocol("cloud")
 def test_a_saved_plan_applies_elsewhere_after_unrelated_applies_and_only_once(make_stack, binary):
     stack = applied(make_stack, r("base", 1), binary=binary)
     stack.write("more.tf", r("a", "@base.id") + r("b", "@base.id") + r("c"))
@@ -102,7 +102,7 @@ def test_a_plan_relies_on_a_block_having_no_instance(make_stack, binary):
 
 
 @every_family
-@pytest.mark.any_protocol
+@pytest.mark.any_protocol("cloud")
 def test_a_soft_lock_on_a_scoped_plan_holds_only_its_scope(make_stack, binary):
     stack = make_stack(r("a") + r("b"), binary=binary)
     plan(stack, "a", "--soft-lock-id=job-1")
@@ -115,7 +115,7 @@ def test_a_soft_lock_on_a_scoped_plan_holds_only_its_scope(make_stack, binary):
 
 
 @every_family
-@pytest.mark.any_protocol
+@pytest.mark.any_protocol("cloud")
 def test_quota_counts_the_whole_state_and_what_scoped_plans_reserve(make_stack, binary):
     stack = applied(make_stack, r("old", count=4), binary=binary)
     stack.server.limit(stack.state, hard=10)
