@@ -25,8 +25,6 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-          # tests/release runs the released kl, which it takes from the history.
-          fetch-depth: 0
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
