@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support import forked_kl, processes, tools  # noqa: E402
+from tests.support import processes, tools  # noqa: E402
 from tests.support.moto import Moto  # noqa: E402
 from tests.support.postgres import Postgres  # noqa: E402
 from tests.support.remote import Remote  # noqa: E402
