@@ -19,7 +19,10 @@ def prepared(context: Context) -> Context:
     invocation = terragrunt.plan_invocation(context.directory, environ)
     environ = invocation.environ
     variables = arguments.parse("plan", invocation.words, {}).variables
-    environ["TF_CLI_ARGS_plan"] = f"{environ.get('TF_CLI_ARGS_plan', '')} {cli_args.join(variables)}".strip()
+    # Terragrunt types its flags, so they must come after those of both variables, and win.
+    implied = [word for words in cli_args.implied("plan", environ).values() for word in words]
+    environ.pop("TF_CLI_ARGS", None)
+    environ["TF_CLI_ARGS_plan"] = cli_args.join([*implied, *variables])
     return context.derive(directory=Path(invocation.directory), environ=environ)
 
 

@@ -65,6 +65,11 @@ def test_a_mistake_names_the_right_spelling(user, server, words, said):
     assert said in user.kl(*words.split(), expect=64).stderr
 
 
+def test_the_binarys_state_flag_is_not_taken_in_silence(user, server, tenant):
+    user.backend(address=f"{server.url}/v1/states/{tenant}/prod/app")
+    assert "Use --state NAME" in user.kl("plan", "-state", f"{tenant}/dev/app", expect=64).stderr
+
+
 def test_help_lists_each_command_once_and_its_examples_parse(user):
     listed = [name for section in commands.SECTIONS.values() for name in section]
     assert sorted(listed) == sorted({name.split()[0] for name in COMMANDS})

@@ -1,6 +1,7 @@
 """plan, apply and destroy: one command for `kl` and the stand-ins, which differ only in their reporter."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -50,7 +51,7 @@ def run(line: CommandLine, context: Context, reporter_class: type[Reporter]) -> 
         # It is not taken for a directory: `apply ./$PLAN`, with PLAN unset, would apply what nobody has reviewed.
         raise UsageError(
             f"{arguments.plan_file} is a directory, not a saved plan.",
-            f"To apply the configuration there, run `kl --chdir={arguments.plan_file} apply`.",
+            f"To apply the configuration there, run `kl --chdir={shlex.quote(arguments.plan_file)} apply`.",
         )
     summary = _open_summary(line)
     request = _request(line, context, stand_in=reporter_class.stand_in)
@@ -112,6 +113,10 @@ def _run_as_kl(command: Command, words: list[str]) -> int:
         terraform_bin=given.terraform_bin,
         iac_version=given.iac_version,
     )
+    if any(word.partition("=")[0] == "-state" for word in line.arguments.words) and context.our_backend:
+        raise UsageError(
+            "-state names a local file, which a KiloLock backend ignores.", "Use --state NAME, or leave it out."
+        )
     if line.directory:
         workdir.named(context.directory)
     return run(line, context, Reporter)
