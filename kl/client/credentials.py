@@ -9,6 +9,7 @@ from urllib.parse import quote
 import platformdirs
 
 from kl.core import atomic
+from kl.core.files import MAX_TEXT, read_bytes
 from kl.core.urls import origin, shown
 from kl.errors import InvalidInputError
 
@@ -36,7 +37,7 @@ def load_token(url: str) -> str | None:
     if not os.path.exists(path):
         return None
     try:
-        saved = json.loads(path.read_bytes())
+        saved = json.loads(read_bytes(path, MAX_TEXT))
     except (ValueError, RecursionError):
         saved = None
     match saved:

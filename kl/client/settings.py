@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kl.client.run_options import OPTIONS, RunOptions
+from kl.core.files import MAX_TEXT, read_bytes
 from kl.core.text import decode_text
 from kl.errors import InvalidInputError, UsageError
 from kl.terraform.terragrunt_cache import settings_folders
@@ -114,7 +115,7 @@ def find_files(directory: Path, environ: Mapping[str, str]) -> list[Path]:
 
 
 def read_file(path: Path) -> dict[str, dict[str, Any]]:
-    return parse_file(decode_text(path.read_bytes(), str(path)), path)
+    return parse_file(decode_text(read_bytes(path, MAX_TEXT), str(path)), path)
 
 
 def parse_file(text: str, path: Path) -> dict[str, dict[str, Any]]:

@@ -1,48 +1,63 @@
 """Text as people save it, and text that is safe to show."""
 
 import codecs
+import gzip
 import io
+import json
 import re
+import zlib
 
+from kl.core.files import MAX_DOCUMENT
 from kl.errors import InvalidInputError, TooLargeError
 
-# UTF-32 comes first because its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_STRAY_BYTES = "kl.windows-1252"
 _GZIP_ALWAYS_ALLOWED = 2**26
-_GZIP_LARGEST = 2**30
 # States and plans pack far less well than this. A run of one byte packs a thousand times.
 _GZIP_BEST_RATIO = 250
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def to_utf8(data: bytes, source: str) -> bytes:
-    """Undo gzip, UTF-16, UTF-32 and byte order marks. Other input comes back unchanged and unchecked."""
-    if data[:2] == b"\x1f\x8b":
-        data = _gunzip(data, source)
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None and len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    if encoding is None:
-        return data
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    if not (isinstance(error, UnicodeDecodeError) and error.encoding == "utf-8"):
+        raise error
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(_STRAY_BYTES, _as_windows_1252)
+
+
+def _decode(data: bytes, source: str, errors: str) -> str:
+    """The only place where a user's bytes become text: UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
     try:
-        return data.decode(encoding).lstrip("\ufeff").encode()
-    except UnicodeError:
+        return data.decode(json.detect_encoding(data), errors).lstrip("\ufeff")
+    except UnicodeDecodeError as error:
+        if error.encoding != "utf-8":
+            raise InvalidInputError(
+                f"{source} starts as {error.encoding} text but is damaged or cut off.", "Save it again as UTF-8."
+            ) from None
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InvalidInputError(
-            f"{source} starts as {encoding} text but is damaged or cut off.", "Save it again as UTF-8."
+            f"{source} is not UTF-8 at line {line}, and a guess at its encoding could alter values.",
+            "Fetch it again, or save it as UTF-8.",
         ) from None
 
 
-def _gunzip(data: bytes, source: str) -> bytes:
-    import gzip
-    import zlib
+def decode_text(data: bytes, source: str) -> str:
+    """A file that a person wrote, with LF line ends. Bytes that are not UTF-8 are read as Windows-1252."""
+    return _decode(data, source, _STRAY_BYTES).replace("\r\n", "\n").replace("\r", "\n")
 
-    limit = min(max(_GZIP_ALWAYS_ALLOWED, len(data) * _GZIP_BEST_RATIO), _GZIP_LARGEST)
+
+def to_utf8(data: bytes, source: str, *, exact: bool = True) -> bytes:
+    """A JSON document, which may be gzipped. Unless its values must be `exact`, it may be Windows-1252 too."""
+    if data.startswith(b"\x1f\x8b"):
+        data = _gunzip(data, source)
+    if data.isascii() and b"\0" not in data[:2]:
+        return data  # A large one is not copied.
+    return _decode(data, source, "strict" if exact else _STRAY_BYTES).encode()
+
+
+def _gunzip(data: bytes, source: str) -> bytes:
+    limit = min(max(_GZIP_ALWAYS_ALLOWED, len(data) * _GZIP_BEST_RATIO), MAX_DOCUMENT)
     try:
         # Measure first, keeping nothing: a few megabytes can unpack to more than the machine's memory.
         with gzip.open(io.BytesIO(data)) as file:
@@ -55,16 +70,6 @@ def _gunzip(data: bytes, source: str) -> bytes:
         return gzip.decompress(data)
     except (OSError, EOFError, zlib.error):
         raise InvalidInputError(f"{source} is a damaged or cut-off gzip file.", "Fetch it again.") from None
-
-
-def decode_text(data: bytes, source: str) -> str:
-    """A small text file, with LF line ends. Bytes that are not UTF-8 are read as Windows-1252."""
-    data = to_utf8(data, source)
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def printable(text: str) -> str:

@@ -37,17 +37,12 @@ def holds_json(text: str) -> bool:
 
 def find_plan(data: bytes, source: str, warn: Callable[[str], None]) -> Sections:
     """The plan's top-level members, still undecoded."""
-    data = to_utf8(data, source)
     if data.startswith(b"PK\x03\x04"):
         raise InvalidInputError(
             f"{source} is a binary plan file, not plan JSON.",
             "Give its path to --tf-plan, or convert it with `terraform show -json`.",
         )
-    if not data.isascii():
-        try:
-            data.decode()
-        except UnicodeDecodeError:
-            data = data.decode("cp1252", "replace").encode()
+    data = to_utf8(data, source, exact=False)
     try:
         whole = msgspec.json.decode(data, type=Sections)
     except (msgspec.DecodeError, RecursionError):

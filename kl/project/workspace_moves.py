@@ -8,6 +8,7 @@ from contextlib import closing
 
 from kl.client import run_access
 from kl.client.context import Context
+from kl.core.files import read_bytes
 from kl.core.names import DEFAULT, WORKSPACE, StateName
 from kl.core.workspaces import ENVIRONMENT_SEPARATOR
 from kl.errors import BinaryFailedError, KlError
@@ -49,7 +50,7 @@ def require_same_meaning(context: Context, backend: OurBackend) -> None:
 
 def _has_local_default_state(context: Context) -> bool:
     path = context.directory / _LOCAL_STATES[0]
-    return path.is_file() and b'"instances"' in path.read_bytes()
+    return path.is_file() and b'"instances"' in read_bytes(path)
 
 
 def _require_name(context: Context, after: str, state: str) -> None:

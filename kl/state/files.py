@@ -51,7 +51,7 @@ def write_private(path: Path, data: bytes, *, overwrite: bool) -> None:
     """Mode 0600, and whole or not at all."""
     if path.is_dir():
         raise InvalidInputError(f"{path} is a folder.", "Name a file, or add --all to export every state into it.")
-    if path.is_file() and not overwrite and path.read_bytes() != data:
+    if path.is_file() and not overwrite and (path.stat().st_size != len(data) or path.read_bytes() != data):
         raise ConflictError(f"{path} exists and holds something else.", "Choose another name, or add --overwrite.")
     if not path.exists():
         path.resolve().parent.mkdir(parents=True, exist_ok=True)

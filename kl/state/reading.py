@@ -16,17 +16,9 @@ _PULL = "Use terraform.tfstate, or what `terraform state pull` prints."
 
 def clean_document(data: bytes, source: str) -> bytes:
     """The bytes as UTF-8, once they have passed the checks that the server will make."""
-    data = to_utf8(data, source)
     if data.startswith(b"PK\x03\x04"):
         raise InvalidInputError(f"{source} is a saved plan or a zip archive, not a state.", _PULL)
-    try:
-        data.decode()
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InvalidInputError(
-            f"{source} is not UTF-8 at line {line}, and a guess at its encoding could alter values.",
-            "Pull the state again, or save it as UTF-8.",
-        ) from None
+    data = to_utf8(data, source)
     try:
         document.require_distinct([document.describe(piece).key for piece in document.split(data).pieces])
     except InvalidInputError as error:

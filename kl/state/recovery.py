@@ -10,6 +10,7 @@ from kl.core.api import recovery, states, unfinished
 from kl.core.api.endpoint import OfState
 from kl.core.api.recovery import Accept, AcceptFile, KeptWrite, OfKept, Preview, Recovery, Side
 from kl.core.api.unfinished import UnfinishedApply
+from kl.core.files import read_bytes
 from kl.errors import NotFoundError
 from kl.state.reading import clean_document
 
@@ -43,7 +44,7 @@ class Recoverer:
         raise NotFoundError(f"{self.name} has no kept write {text[:40]!r}.", f"Give latest, or one of {ids}.")
 
     def read_file(self, path: Path, *, force: bool) -> ClientFile:
-        return ClientFile(clean_document(path.read_bytes(), str(path)), force)
+        return ClientFile(clean_document(read_bytes(path), str(path)), force)
 
     def document(self, write: KeptWrite) -> bytes:
         return self.api.call(recovery.DOCUMENT, OfKept(self.name, write.id), timeout=_LONG)

@@ -14,6 +14,7 @@ from kl.core import quota_text
 from kl.core.api import inspect, states
 from kl.core.api.endpoint import OfState
 from kl.core.api.states import Head, Written
+from kl.core.files import read_bytes
 from kl.core.names import StateName
 from kl.core.state.model import State, same_json
 from kl.core.text import one_line, plural
@@ -49,7 +50,7 @@ class Item:
         return self.status in ("new", "overwrite")
 
     def read(self) -> bytes:
-        return clean_document(Path(self.file).read_bytes() if self.data is None else self.data, self.file)
+        return clean_document(read_bytes(Path(self.file)) if self.data is None else self.data, self.file)
 
     def fail(self, error: KlError) -> None:
         self.status, self.error, self.detail = "failed", error, f"{error.message} {error.hint}".strip()

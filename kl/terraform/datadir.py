@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from kl.core.files import read_bytes
 from kl.errors import InvalidInputError
 from kl.terraform import scratch
 from kl.terraform.backend import RECORD
@@ -26,7 +27,7 @@ _UNDER_A_PROVIDER = "TF_PLUGIN_MAGIC_COOKIE"
 def private_data_dir(data_dir: Path, settings: Mapping[str, Any]) -> Iterator[Path]:
     """It is made inside the user's, if that can be written. A setting of None is left to its environment variable."""
     try:
-        record = json.loads((data_dir / RECORD).read_bytes())
+        record = json.loads(read_bytes(data_dir / RECORD))
         record["backend"]["config"].update(settings)
     except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
         raise InvalidInputError(f"{data_dir} holds no initialized backend.", "Run `kl init` first.") from None

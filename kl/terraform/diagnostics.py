@@ -4,7 +4,6 @@ Terraform 1.15.0 to 1.15.5 report a variable file that they cannot read, go on w
 """
 
 import re
-from collections.abc import Callable
 
 from kl.terraform.streams import STDERR, STDOUT, Listener
 
@@ -28,11 +27,10 @@ def excerpt(stderr: bytes) -> str:
 
 
 class ErrorWatch:
-    """Give the binary's output to `listeners`. `on_error` is called once, as soon as an error is seen."""
+    """Give the binary's output to `listeners`. Then `saw_error` tells."""
 
-    def __init__(self, *, json_events: bool, on_error: Callable[[], None] | None = None) -> None:
+    def __init__(self, *, json_events: bool) -> None:
         self.saw_error = False
-        self._on_error = on_error
         self.listeners = {STDERR: self._listener(_AS_TEXT)}
         if json_events:
             self.listeners[STDOUT] = self._listener(_AS_EVENT)
@@ -46,7 +44,5 @@ class ErrorWatch:
             recent = text[-_OVERLAP:]
             if not self.saw_error and pattern.search(without_colour(text)):
                 self.saw_error = True
-                if self._on_error:
-                    self._on_error()
 
         return listen

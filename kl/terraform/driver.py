@@ -1,16 +1,17 @@
 """Terraform or OpenTofu, as an object. No other code starts the binary, except to ask for its version."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kl.errors import BinaryFailedError
-from kl.terraform import command_line, diagnostics, runner, workdir
+from kl.terraform import cli_args, command_line, diagnostics, runner, workdir
 from kl.terraform.binaries.binary import Binary
 from kl.terraform.runner import Cancellation, Completed
 from kl.terraform.streams import CAPTURED, LIVE, Output
-from kl.terraform.variables import through_environment
+from kl.terraform.variables import Variables, through_environment
 
 # These start providers and build nothing.
 _WRAPPED = ("plan", "show", "validate")
@@ -127,9 +128,15 @@ class Terraform:
 
     def pass_through(self, words: Sequence[str], output: Output = LIVE) -> int:
         """The user's own command line, and its exit code. A -chdir in it leads from where kl is to `directory`."""
-        done = self._dispatch(words, workdir.launch_as_typed, self.env, output, None, None)
+        options, command = command_line.split(words)
+        name, env = command_line.name(command), self.env
+        with ExitStack() as stack:
+            if name == "refresh" and self.binary.goes_on_after_bad_variables and command_line.opens_backend(command):
+                flags, env = stack.enter_context(self._variables_checked(name, command[1:]))
+                words = [*options, name, *flags]
+            done = self._dispatch(words, workdir.launch_as_typed, env, output, None, None)
         if done.hid_error:
-            self._require(done, f"run `{command_line.name(command_line.split(words)[1])}`", output)
+            self._require(done, f"run `{name}`", output)
         return done.returncode
 
     def run(
@@ -145,6 +152,19 @@ class Terraform:
         env = through_environment(command_line.name(words).replace(" ", "_"), hidden, self.env)
         chdir = [f"-chdir={self.chdir}"] if self.chdir else []
         return self._dispatch([*chdir, *words], workdir.launch, env, output, input, cancellation)
+
+    @contextmanager
+    def _variables_checked(self, command: str, words: Sequence[str]) -> Iterator[tuple[list[str], dict[str, str]]]:
+        """The command's other flags, and an environment that gives it its variables, once these are known to be good.
+
+        Failing afterwards would be too late for `refresh`, which stores what it finds with the default values, such as
+        nothing at all in another region. `modules` reads the same variables, and opens no backend.
+        """
+        implied = [word for each in cli_args.implied(command, self.env).values() for word in each]
+        given, others = command_line.extract([*implied, *words], ("var", "var-file"))
+        with Variables([f"-{each.name}={each.text()}" for each in given]).repeatable(self.directory) as variables:
+            self._require(self._ask(["modules"], variables), f"read the configuration and variables for `{command}`")
+            yield others, through_environment(command, variables, without_cli_args(self.env))
 
     def _ask(self, words: Sequence[str], variables: Sequence[str], input: bytes | None = None) -> Completed:
         """A command whose output kl parses, so the user's TF_CLI_ARGS must not change it."""
@@ -173,12 +193,7 @@ class Terraform:
     def _start(
         self, step: Step, launch: workdir.Launch, input: bytes | None, cancellation: Cancellation | None
     ) -> Completed:
-        stop_at_error = None
-        if step.command == "refresh" and self.binary.goes_on_after_bad_variables:
-            # It would store what it finds with the default values, such as nothing at all in another region.
-            cancellation = cancellation or Cancellation()
-            stop_at_error = cancellation.request
-        watch = diagnostics.ErrorWatch(json_events=_may_print_events(step), on_error=stop_at_error)
+        watch = diagnostics.ErrorWatch(json_events=_may_print_events(step))
         # In a session at the console, an error is only the answer to one line.
         is_session = step.command == "console" and not step.output.capture and os.isatty(0)
         # A version manager's shim may go by the folder that it starts in, or by -chdir.

@@ -6,13 +6,13 @@ pipe held in memory, and serves it through a named pipe as often as it is read. 
 """
 
 import os
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from kl.terraform import cli_args
+from kl.core.files import MAX_TEXT, read_bytes
+from kl.terraform import cli_args, scratch
 
 _VAR_FILE = "-var-file="
 
@@ -45,7 +45,7 @@ class Variables:
         is_descriptor = path.parts[1:3] in (("dev", "stdin"), ("dev", "fd"), ("proc", "self"))
         with self._reading, suppress(OSError):
             if os.name == "posix" and path not in self._piped and (is_descriptor or not path.is_file()):
-                self._piped[path] = path.read_bytes()
+                self._piped[path] = read_bytes(path, MAX_TEXT)
         return self._piped.get(path)
 
 
@@ -62,7 +62,7 @@ def _served(name: str, content: bytes) -> Iterator[Path]:
                 spare.replace(path)
                 pipe.write(content)
 
-    with tempfile.TemporaryDirectory(prefix="kl-variables-", ignore_cleanup_errors=True) as folder:
+    with scratch.folder("kl-variables-") as folder:
         path, spare = Path(folder, name), Path(folder, f"{name}.next")
         os.mkfifo(path, 0o600)
         thread = threading.Thread(target=serve, name="variables", daemon=True)

@@ -1,10 +1,14 @@
 import json
+import os
 import shutil
 import zipfile
+from functools import partial
+from pathlib import Path
 
 import pytest
 
-from kl.errors import InvalidInputError
+from kl.core.files import MAX_TEXT, read_bytes
+from kl.errors import InvalidInputError, TooLargeError
 from kl.terraform import planfile
 from kl.terraform.planfile import Basis, Metadata, PlanFile
 from tests.support import tools
@@ -71,3 +75,32 @@ def test_what_is_not_a_plan_is_refused_by_name(plan, change, message):
         PlanFile(plan).read()
     assert message in refusal.value.message + refusal.value.hint
     assert not PlanFile(plan).is_plan()
+
+
+@pytest.mark.parametrize(("declared", "message"), [(2**30 + 1, "larger than 1,024 MiB"), (10, "damaged")])
+def test_a_member_that_unpacks_to_too_much_is_refused_whatever_size_it_declares(plan, declared, message):
+    with zipfile.ZipFile(plan, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("kilolock.json", bytes(2**25))
+        archive.getinfo("kilolock.json").file_size = declared
+    with pytest.raises(InvalidInputError, match=message):
+        PlanFile(plan).read()
+
+
+def test_a_huge_file_is_refused_before_it_is_read_or_copied(plan, tmp_path):
+    os.truncate(plan, 3 * 2**30)
+    for attempt in PlanFile(plan).read, lambda: PlanFile(plan).copy_to(tmp_path / "copy"), lambda: read_bytes(plan):
+        with pytest.raises(TooLargeError, match="larger than 1,024 MiB"):
+            attempt()
+    with pytest.raises(TooLargeError, match="larger than 64 MiB"):
+        read_bytes(Path("/dev/zero"), MAX_TEXT)
+
+
+def test_changing_the_backend_keeps_the_rest_of_the_plan(tmp_path):
+    (tmp_path / "main.tf").write_text('resource "terraform_data" "a" {}')
+    tofu = partial(run, cwd=tmp_path, env=clean_env(tmp_path))
+    tofu([tools.binary(tools.TOFU), "plan", "-out=plan", "-target=terraform_data.a"])
+    file = PlanFile(tmp_path / "plan")
+    file.change_backend({"path": "moved.tfstate", "unknown": 1})
+    assert (file.backend_settings()["path"], file.read().targets) == ("moved.tfstate", ("terraform_data.a",))
+    tofu([tools.binary(tools.TOFU), "apply", "plan"])
+    assert "terraform_data" in (tmp_path / "moved.tfstate").read_text()

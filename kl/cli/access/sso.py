@@ -13,6 +13,7 @@ from kl.core.api.endpoint import Empty
 from kl.core.api.grants import Grant, describe, parse_grant
 from kl.core.api.sign_in import SsoReply
 from kl.core.durations import format_duration, parse_duration
+from kl.core.files import MAX_TEXT, read_bytes, read_stream
 from kl.core.text import decode_text
 from kl.errors import UsageError
 
@@ -29,7 +30,7 @@ def _groups(given: list[str]) -> dict[str, list[Grant]]:
 
 
 def _read_secret(file: str) -> str:
-    data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+    data = read_stream(sys.stdin.buffer, "The input", MAX_TEXT) if file == "-" else read_bytes(Path(file), MAX_TEXT)
     if secret := decode_text(data, "The client secret").strip():
         return secret
     raise UsageError("The client secret is empty.", "Leave --client-secret-file out for a public client.")

@@ -16,6 +16,7 @@ from kl.cli.terminal import output
 from kl.cli.terminal.paging import PAGE, Limit, working
 from kl.client.context import Context
 from kl.core import names
+from kl.core.files import read_bytes, read_stream
 from kl.core.rules import override_reason
 from kl.core.text import plural
 from kl.errors import NotFoundError, UsageError
@@ -63,7 +64,7 @@ def _items(context: Context, path: str, state: str | None, tenant: str | None, e
             raise UsageError(f"{flag} takes one part of a name, and does not go with --state.")
     file = Path(path)
     if path == "-":
-        return [Item("stdin", context.state_name, data=sys.stdin.buffer.read())]
+        return [Item("stdin", context.state_name, data=read_stream(sys.stdin.buffer, "Standard input"))]
     if file.is_dir():
         if state:
             raise UsageError(
@@ -76,7 +77,7 @@ def _items(context: Context, path: str, state: str | None, tenant: str | None, e
         name = str(import_names.name_for([file.name], file.resolve().parent.name, tenant or names.DEFAULT, environment))
     else:
         name = context.state_name
-    return [Item(path, name, data=None if file.is_file() else file.read_bytes())]
+    return [Item(path, name, data=None if file.is_file() else read_bytes(file))]
 
 
 def _table(items: list[Item]) -> Table:

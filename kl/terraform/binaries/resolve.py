@@ -1,7 +1,9 @@
 """Choosing the binary for a directory. A version that was asked for is never swapped for another."""
 
+import difflib
 import os
 import shlex
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -55,8 +57,9 @@ class Finder:
             asked.append((family, each))
             if binary := self._search(family if name in (None, "opentofu") else str(name), family, each):
                 if replaces_terraform:
-                    self._warn(
-                        f"No Terraform matches {each.text}, so kl uses {binary.title}. Set KL_IAC_BIN to choose."
+                    raise BinaryNotFoundError(
+                        f"No Terraform matches {each.text}. {binary.title} does, but it is another program.",
+                        "Install that Terraform, or choose OpenTofu with --terraform-bin tofu or KL_IAC_BIN=tofu.",
                     )
                 return binary
         raise self._not_found(name, asked)
@@ -202,9 +205,6 @@ class Finder:
         suggested = family if pin.source or name in FAMILIES else "tofu"
         hint = f"Run {toolchain.install_hint(suggested, _argument(pin))}, or name a binary with --terraform-bin."
         if name and name not in FAMILY_OF and not self._answers:
-            import difflib
-            import unicodedata
-
             close = difflib.get_close_matches(unicodedata.normalize("NFKC", name).lower(), FAMILY_OF, n=1)
             # A name such as terraform-1.9 is no typing mistake.
             if close and not any(map(str.isdigit, name)):

@@ -59,7 +59,9 @@ def test_every_store(user, place, variables):
     user.set(**{name: user.root / value for name, value in variables.items()})
     user.fake("terraform", "Terraform 1.11.4")
     path = user.fake(user.root / place, "OpenTofu 1.9.8" if place.endswith("tofu") else "Terraform 1.9.8")
-    assert user.context(iac_version="1.9.8").binary.path == path
+    assert (
+        user.context(terraform_bin="tofu" if place.endswith("tofu") else None, iac_version="1.9.8").binary.path == path
+    )
 
 
 def test_setting_then_version_files_then_required_version(user):
@@ -107,12 +109,13 @@ def test_a_prerelease_needs_its_exact_version(user):
     assert chosen(user, iac_version="1.4.0-alpha20221207") == "Terraform 1.4.0-alpha20221207"
 
 
-def test_changing_family_or_using_an_old_release_warns(user):
+def test_an_old_release_warns_and_the_family_is_never_changed(user):
     user.fake("terraform", "Terraform 1.4.7")
     user.fake("tofu", "OpenTofu 1.9.1")
-    assert (chosen(user), chosen(user, iac_version="1.9")) == ("Terraform 1.4.7", "OpenTofu 1.9.1")
+    assert chosen(user) == "Terraform 1.4.7"
     assert "1.4.7 is unsupported" in user.warnings[0]
-    assert "No Terraform matches 1.9" in user.warnings[1]
+    with pytest.raises(BinaryNotFoundError, match=r"No Terraform matches 1\.9\. OpenTofu 1\.9\.1 does"):
+        chosen(user, iac_version="1.9")
 
 
 def test_a_named_binary_is_not_swapped_for_the_other_family(user):
