@@ -4,16 +4,20 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from kl.client import run_access
 from kl.client.context import Context
+from kl.config.modules import Tree
 from kl.core.api import states
 from kl.core.api.drift import RECORD, DriftCheck, Status
 from kl.core.api.endpoint import OfState
+from kl.drift.configured import is_configured
 from kl.errors import BinaryFailedError, InterruptedRunError, InvalidInputError, KlError
-from kl.plan.findings import Finding, OutsideChange, changed_outside, find_drift, not_applied, only_undoes_drift
+from kl.plan.findings import Finding, OutsideChange, changed_outside, not_applied, only_undoes_drift
 from kl.plan.model import Plan
-from kl.run import commands, wiring
+from kl.plan.unaccepted import track
+from kl.run import commands, outside_changes, wiring
 from kl.run.job import Reporter, Request
 from kl.terraform import arguments, planfile, runner
 from kl.terraform.plan_reader import PlanSource
@@ -71,12 +75,13 @@ def check(directory: str, open_: Opener, variables: Variables) -> Report:
     runner.check_interrupt()
     report = Report(directory)
     with _failure_into(report), closing(open_(directory)) as context:
+        version = None
         if context.our_backend:
             report.state_name = context.state_name
             # The binary would retry for seconds, and then not say whether the server or the stack is at fault.
-            context.api.call(states.HEAD, OfState(context.state_name))
+            version = context.api.call(states.HEAD, OfState(context.state_name)).version
         with _failure_into(report), variables.repeatable(context.directory) as flags:
-            _compare(context, flags, report)
+            _compare(context, flags, report, version)
         if report.state_name:
             _record(context, report)
     return report
@@ -94,8 +99,19 @@ def accept_drift(
             given = arguments.parse("plan", ["-refresh-only", "-input=false", *flags], context.environ)
             given.lock_timeout = lock_timeout or given.lock_timeout
             outcome = commands.apply(context, Request(given, quiet=True), reporter)
-        return replace(check(report.directory, open_, variables), accepted=changed_outside(outcome.plan))
+        return replace(check(report.directory, open_, variables), accepted=to_accept(report, outcome.plan))
     return report
+
+
+def to_accept(report: Report, refresh_only: Plan) -> list[Finding]:
+    """What the plan finds, and what the check found that an earlier apply has recorded."""
+    found = {finding.address: finding for finding in changed_outside(refresh_only)}
+    for change in report.changed_outside:
+        fresh = found.get(change.finding.address)
+        if change.recorded and (change.is_stored or (fresh and fresh.action == "changed")):
+            names = sorted({*change.recorded, *(fresh.attributes if fresh else ())})
+            found[change.finding.address] = Finding(change.finding.address, "changed", tuple(names))
+    return list(found.values())
 
 
 @contextmanager
@@ -111,16 +127,24 @@ def _failure_into(report: Report) -> Iterator[None]:
         report.error = KlError(f"{place}: {error.strerror}.", "Check the path, its permissions and the free space.")
 
 
-def _compare(context: Context, variables: Sequence[str], report: Report) -> None:
+def _compare(context: Context, variables: Sequence[str], report: Report, version: int | None) -> None:
+    """`version` is the state's as the check began, or None on a backend that is not KiloLock's."""
     if (backend := context.our_backend) and not backend.initialized:
         raise InvalidInputError("The directory is not initialized.", "Run `kl init` there first.")
     plan = _plan(context, variables, refresh=True)
-    report.changed_outside, report.lost = find_drift(plan)
-    waiting = [] if only_undoes_drift(plan) and report.changed_outside else not_applied(plan)
+    earlier = [] if version is None else outside_changes.fetch(context)
+    tree = Tree(context.directory, context.data_dir, tofu_files=context.binary.family == "tofu")
+    tracked = track(plan, earlier, partial(is_configured, tree))
+    report.changed_outside, report.lost = tracked.drift
+    if version is not None:
+        with _warning_if_not_recorded(context):
+            outside_changes.store(context, earlier, tracked.unaccepted, checked_version=version)
+    has_new_drift = any(not change.is_stored for change in report.changed_outside)
+    waiting = [] if only_undoes_drift(plan) and has_new_drift else not_applied(plan)
     # The plan also holds what follows from the refresh: undoing an outside change, or an output that exposes an
     # attribute which the provider read differently. A plan with no refresh has only what the configuration asks for.
     # That one also lists edits that someone has already made by hand, so only what both list is waiting.
-    if waiting and (report.changed_outside or (plan.drift and plan.counts.outputs)):
+    if waiting and (has_new_drift or (plan.drift and plan.counts.outputs)):
         needed = {finding.address for finding in waiting}
         unrefreshed = not_applied(_plan(context, variables, refresh=False))
         waiting = [finding for finding in unrefreshed if finding.address in needed]
@@ -146,8 +170,14 @@ def _record(context: Context, report: Report) -> None:
     # Without the list, `--changed` plans everything, which is right for this many findings anyway.
     if len(addresses) <= _MOST_ADDRESSES and all(len(address) <= _LONGEST_ADDRESS for address in addresses):
         result.addresses = addresses
-    try:
+    with _warning_if_not_recorded(context):
         context.api.call(RECORD, result)
         report.recorded = True
+
+
+@contextmanager
+def _warning_if_not_recorded(context: Context) -> Iterator[None]:
+    try:
+        yield
     except KlError as error:
         context.warn(f"The drift check of {context.state_name} was not recorded. {error.message}")

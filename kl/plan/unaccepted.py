@@ -54,8 +54,9 @@ def track(plan: Plan, earlier: Sequence[UnacceptedChange], is_configured: IsConf
             standing.add(key)
         elif is_revert:
             reverted.add(key)
-        # Until an apply records a revert, every refresh finds it, and would take it for a new change.
-        if key in standing or key in reverted:
+        # One that is in the configuration is kept, since this may be a branch that is never merged. So is a revert:
+        # until an apply records it, every refresh finds it, and would take it for a new change.
+        if paths or is_revert:
             kept.append(change)
     return Tracked(_adjusted(drift, standing, reverted), kept)
 
@@ -146,7 +147,7 @@ def _adjusted(drift: Drift, standing: set[tuple[str, str]], reverted: set[tuple[
     by_address = defaultdict[str, set[str]](set)
     for address, name in standing:
         by_address[address].add(name)
-    changes = []
+    changes: list[OutsideChange] = []
     for change in drift.changes:
         address = change.finding.address
         if change.finding.action == "deleted":
@@ -158,9 +159,9 @@ def _adjusted(drift: Drift, standing: set[tuple[str, str]], reverted: set[tuple[
     for address, names in sorted(by_address.items()):
         changes += _outside_change(address, set(), set(), names)
     lost = [
-        replace(finding, attributes=names)
+        replace(finding, attributes=left)
         for finding in drift.lost
-        if (names := tuple(name for name in finding.attributes if (finding.address, name) not in reverted))
+        if (left := tuple(name for name in finding.attributes if (finding.address, name) not in reverted))
     ]
     return Drift(changes, lost)
 

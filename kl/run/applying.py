@@ -10,7 +10,7 @@ from kl.config.variables import as_environment
 from kl.core.api import unfinished
 from kl.core.text import one_line
 from kl.errors import BinaryFailedError, KlError
-from kl.run import reading, unchanged, unsaved, wiring
+from kl.run import outside_changes, reading, unchanged, unsaved, wiring
 from kl.run.job import Job
 from kl.run.lease import Run
 from kl.run.results import Outcome
@@ -33,9 +33,11 @@ def carry_out(job: Job, held: ExitStack, outcome: Outcome) -> Outcome:
         with runner.shielded(), held:
             if run:
                 _announce(job, run, outcome)
+                outside_changes.remember(job.context, outcome.plan)
             _apply(job, outcome)
             if run:
                 run.applied = True
+                outside_changes.accept_refreshed(job, outcome)
                 if outcome.baseline:
                     recording.record(job.context, run.id, outcome.baseline)
     finally:

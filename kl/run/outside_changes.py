@@ -8,12 +8,16 @@ from kl.core.addresses import Address
 from kl.core.api import drift
 from kl.core.api.drift import UnacceptedChange
 from kl.core.api.endpoint import OfState
+from kl.core.text import one_line
 from kl.plan.findings import find_drift
 from kl.plan.model import Plan
 from kl.plan.unaccepted import track
+from kl.run.job import Job
+from kl.run.results import Planned
 
 T = TypeVar("T")
 _PER_REQUEST = 200
+_LISTED = 10
 
 
 def fetch(context: Context) -> list[UnacceptedChange]:
@@ -46,9 +50,19 @@ def store(
             context.api.call(drift.UPDATE_UNACCEPTED, drift.UpdateUnaccepted(name, checked_version, ended=keys))
 
 
-def accept(context: Context, targets: Sequence[str]) -> list[UnacceptedChange]:
-    """After a refresh-only apply: accept the changes of its targets, or all if it had none."""
-    within = [Address.parse(target) for target in targets]
+def refresh_targets(job: Job, planned: Planned) -> list[str] | None:
+    """What a refresh-only plan was made for, where no target means the whole state. None for any other plan."""
+    if planned.selection is None:
+        return planned.refresh_targets
+    leaves_out = job.arguments.given("exclude", "exclude-file", "target-file")
+    return planned.targets if job.arguments.refresh_only and not leaves_out else None
+
+
+def accept_refreshed(job: Job, applied: Planned) -> None:
+    """A refresh-only apply is how a user says that outside changes may stay, those that were recorded earlier too."""
+    if (targets := refresh_targets(job, applied)) is None:
+        return
+    context, within = job.context, [Address.parse(target) for target in targets]
     changes = [
         change
         for change in fetch(context)
@@ -56,7 +70,9 @@ def accept(context: Context, targets: Sequence[str]) -> list[UnacceptedChange]:
     ]
     for keys in _batches([change.key for change in changes]):
         context.api.call(drift.ACCEPT, drift.AcceptChanges(context.state_name, keys))
-    return changes
+    if addresses := sorted({change.address for change in changes}):
+        more = f" and {len(addresses) - _LISTED:,} more" if len(addresses) > _LISTED else ""
+        job.reporter.note(f"Accepted what changed outside in {', '.join(map(one_line, addresses[:_LISTED]))}{more}.")
 
 
 def _batches(items: list[T]) -> Iterator[list[T]]:

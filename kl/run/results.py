@@ -48,6 +48,7 @@ class Planned:
     scope: Scope | None = None  # The rows that a plan of a slice reads and writes.
     changed: Report | None = None  # What --changed found.
     baseline: Pending | None = None  # What applying it will record.
+    refresh_targets: list[str] | None = None  # From the note of a saved refresh-only plan.
     soft_lock: Holder | None = None  # What protects it until it is applied.
 
     @property

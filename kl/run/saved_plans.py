@@ -8,7 +8,7 @@ from kl.core import urls
 from kl.core.api.states import Head
 from kl.core.text import one_line
 from kl.errors import BinaryNotFoundError, InvalidInputError, RuleError, StalePlanError, UsageError
-from kl.run import holding, plan_checks, reading, review, unchanged, wiring
+from kl.run import holding, plan_checks, reading, review, terragrunt_inputs, unchanged, wiring
 from kl.run.job import Job, Request
 from kl.run.results import Access, Planned
 from kl.terraform import backend as backends
@@ -39,6 +39,7 @@ def take_copy(source: Path, path: Path) -> SavedPlan:
 
 def take_up(job: Job, held: ExitStack, binary: Binary, saved: SavedPlan, path: Path, source: Path) -> Planned:
     """Hold what the plan at `path` needs for its apply, check that it is fresh, and read it."""
+    terragrunt_inputs.require_unchanged(job.context, binary, saved, source)
     if saved.metadata and saved.metadata.unchanged:
         return unchanged.planned(job, binary, path)
     job.plan_digest = review.digest_of(path)
@@ -72,6 +73,7 @@ def _read_fresh(job: Job, binary: Binary, saved: SavedPlan, path: Path, source: 
         access=access,
         selection=None,
         scope=saved.metadata.scope if saved.metadata else None,
+        refresh_targets=saved.metadata.refresh_targets if saved.metadata else None,
         baseline=saved.metadata.baseline if saved.metadata else None,
     )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kl.core.api.slices import LINEAGE_PREFIX, Scope, Slice
 from kl.errors import InvalidInputError
-from kl.run import plan_checks, review
+from kl.run import outside_changes, plan_checks, review, terragrunt_inputs
 from kl.run.job import Job
 from kl.run.results import Outcome
 from kl.scoped.selection import Nothing
@@ -39,6 +39,8 @@ def remove_plan(path: Path) -> None:
 def _note(job: Job, outcome: Outcome) -> Metadata:
     note = Metadata(FORMAT, outcome.binary.family, outcome.binary.version)
     note.partial = bool(outcome.targets or job.arguments.given("exclude", "exclude-file", "target-file", "invoke"))
+    note.refresh_targets = outside_changes.refresh_targets(job, outcome)
+    note.terragrunt_inputs = terragrunt_inputs.of_plan(job.context, outcome.binary, encrypted=outcome.encrypted)
     head, backend = outcome.head, job.context.our_backend
     if not (head and backend):
         return note

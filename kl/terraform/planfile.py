@@ -49,6 +49,13 @@ class Basis(msgspec.Struct, frozen=True):
     version: int | None = None
 
 
+class Inputs(msgspec.Struct, frozen=True):
+    """Digests of what Terragrunt gave a plan, by the name of a variable or of a generated file."""
+
+    salt: bytes
+    digests: dict[str, bytes]
+
+
 class Metadata(msgspec.Struct, omit_defaults=True):
     """kl's note. It holds no credential. `address` and what follows are null on a backend that is not KiloLock's."""
 
@@ -62,6 +69,8 @@ class Metadata(msgspec.Struct, omit_defaults=True):
     soft_lock_id: str | None = None
     scope: Scope | None = None
     baseline: Pending | None = None
+    terragrunt_inputs: Inputs | None = None
+    refresh_targets: list[str] | None = None  # See `kl.run.outside_changes.refresh_targets`.
     partial: bool = False  # A flag such as -target or -exclude left blocks out.
     unchanged: bool = False  # --changed found nothing, so this is the plan of an empty configuration.
 

@@ -5,9 +5,11 @@ import socket
 
 import pytest
 
-from kl.core.api import inspect
+from kl.core.api import drift, inspect
+from kl.plan.unaccepted import track
 from tests.support import tools
 from tests.support.access import new_token
+from tests.support.plans import entry, plan_of
 from tests.support.processes import KL, wait_for
 from tests.support.providers import local_file, mirror_env, with_local_provider
 from tests.support.stack import resources
@@ -150,3 +152,31 @@ def test_stacks_are_checked_at_once_and_an_interrupt_stops_them_all(make_stack, 
         process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 130
     assert (len(os.listdir(started)), os.listdir(scratch)) == (2, [])
+
+
+@pytest.mark.parametrize("way", ["--accept", "refresh-only", "saved"])
+def test_a_change_that_an_apply_has_recorded_stays_until_it_is_accepted(make_stack, server, way):
+    """No provider that starts quickly has such changes, so this one is made up. The AWS test has a real one."""
+    stack = make_stack('resource "terraform_data" "a" {}\n' + resources(1))
+    stack.tf("apply", "-auto-approve")
+    now = stack.stored()["resources"][0]["instances"][0]["attributes"]
+    stored = {"address": "terraform_data.a", "mode": "managed", "type": "terraform_data", "values": now}
+    lost_a_tag = plan_of(
+        resource_drift=[entry("terraform_data.a", "update", before=now | {"tags": {"a": "b"}}, after=now)],
+        prior_state={"values": {"root_module": {"resources": [stored]}}},
+    )
+    changes = track(lost_a_tag, [], lambda *_: False).unaccepted
+    server.api.call(drift.UPDATE_UNACCEPTED, drift.UpdateUnaccepted(stack.state, changes=changes))
+
+    stack.kl("apply", "-auto-approve")
+    assert "nobody has accepted it" in stack.kl("drift", "--accept", input="no\n", expect=2).stdout
+    if way == "--accept":
+        (report,) = stack.kl("drift", "--accept", "--yes", "--json").json["stacks"]
+        assert found(report, "accepted") == {"terraform_data.a": "changed"}
+    elif way == "saved":
+        stack.kl("plan", "-refresh-only", "-out=saved")
+        stack.kl("apply", "saved")
+    else:
+        assert "Accepted" not in stack.kl("apply", "-refresh-only", "-auto-approve", "-target=terraform_data.r").stderr
+        assert "Accepted" in stack.kl("apply", "-refresh-only", "-auto-approve").stderr
+    stack.kl("drift")

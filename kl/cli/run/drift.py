@@ -16,9 +16,8 @@ from kl.cli.run.progress import Terminal
 from kl.cli.terminal import output
 from kl.client.context import Context
 from kl.core.durations import parse_duration
-from kl.drift.check import DeclinedError, Report, accept_drift, check_all
+from kl.drift.check import DeclinedError, Report, accept_drift, check_all, to_accept
 from kl.errors import KlError, UsageError
-from kl.plan.findings import changed_outside
 from kl.run import terragrunt_units
 from kl.run.job import Request
 from kl.run.results import Outcome
@@ -29,7 +28,10 @@ def drift(
     directories: Annotated[
         list[str] | None, typer.Argument(metavar="DIR...", help="Initialized stacks. Default: this directory.")
     ] = None,
-    accept: Annotated[bool, typer.Option("--accept", help="Write what changed outside into the state.")] = False,
+    accept: Annotated[
+        bool,
+        typer.Option("--accept", help="Keep what changed outside: write it into the state, and report it no more."),
+    ] = False,
     yes: options.Yes = False,
     jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Stacks to check at once.")] = 4,
     variables: options.Variables = None,
@@ -79,14 +81,18 @@ def drift(
 class _Preview(Terminal):
     def __init__(self, report: Report, yes: bool) -> None:
         super().__init__(Request())
+        self._report = report
         self._place, self._yes = report.state_name or report.directory, yes
 
     def judged(self, outcome: Outcome) -> None:
         output.note(f"\nAccepting writes this into {self._place}. Real infrastructure is untouched.", "bold")
-        for finding in changed_outside(outcome.plan):
+        for finding in to_accept(self._report, outcome.plan):
             output.note(drift_view.line(finding))
         if outcome.quota and outcome.quota.status != "ok":
             show_verdict(outcome.quota)
+        # A run asks only about a plan with changes, and one that an earlier apply has recorded is in no plan.
+        if not outcome.has_changes:
+            self.confirm(outcome)
 
     def confirm(self, outcome: Outcome) -> None:
         try:

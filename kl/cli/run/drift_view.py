@@ -65,19 +65,21 @@ def show_next_steps(reports: list[Report], accept: bool) -> None:
     drifted = [report for report in reports if report.status == "drifted"]
     if drifted and not accept:
         changes = [change for report in drifted for change in report.changed_outside]
-        output.note(f"{plural(len(drifted), 'stack')} drifted. {_advice(changes)}")
+        output.note(
+            f"{plural(len(drifted), 'stack')} drifted. {_advice(changes, all(report.state_name for report in drifted))}"
+        )
     if any(report.accepted and report.not_applied for report in reports):
         output.note("The next apply carries out what is now waiting, even where that undoes what was accepted.")
 
 
-def _advice(changes: list[OutsideChange]) -> str:
+def _advice(changes: list[OutsideChange], is_ours: bool) -> str:
     staying = sum(not change.undone for change in changes)
     if not staying:
         return "`kl apply` undoes these changes; `kl drift --accept` records them in the state."
-    return (
-        f"An apply does not undo {staying:,} of {plural(len(changes), 'change')}: it only records what it finds, and "
-        "the stack then counts as clean. Revert those by hand first, or keep them with `kl drift --accept`."
-    )
+    cause = f"An apply does not undo {staying:,} of {plural(len(changes), 'change')}."
+    if not is_ours:
+        cause += " On a backend that is not KiloLock's, no check finds those after the next apply."
+    return f"{cause} Revert those by hand, put them into the configuration, or keep them with `kl drift --accept`."
 
 
 def document(report: Report) -> dict[str, object]:

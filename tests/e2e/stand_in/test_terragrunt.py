@@ -95,3 +95,22 @@ def test_the_live_repositorys_settings_count_and_a_modules_never(tmp_path, serve
     words = ["terragrunt", "run", "--working-dir", unit.parent, "--", "apply", "-auto-approve"]
     assert "`false` refused the plan" in run(words, cwd=tmp_path / "home", env=env, expect=7).stderr
     assert len(list(tmp_path.rglob("network/.kl.toml"))) == 2
+
+
+@pytest.mark.parametrize("passed_as", ["input", "generated file"])
+def test_a_plan_with_a_mock_output_is_never_applied(tmp_path, server, tenant, passed_as):
+    tree, service = Tree(tmp_path, server, tenant, tools.TERRAFORM), Remote(server, f"{tenant}/prod/service")
+    if passed_as == "generated file":
+        contents = 'contents = "network_id = \\"${dependency.network.outputs.id}\\""'
+        tree.edit("  network_id = dependency.network.outputs.id\n", "")
+        tree.edit(
+            "inputs", f'generate "id" {{\npath = "id.auto.tfvars"\nif_exists = "overwrite"\n{contents}\n}}\ninputs'
+        )
+    pull_request = {"KL_SOFT_LOCK_ID": "pr-7"}
+    tree.run_all("plan", "-out=saved", env=pull_request)
+    assert "mock or earlier outputs" in tree.run_all("apply", "saved", expect=5).stderr
+    assert not service.head().exists
+    tree.run_all("plan", "-out=saved", env=pull_request)
+    tree.run_all("apply", "saved")
+    assert service.head().resources == 2
+    assert b'"mock"' not in service.get()
