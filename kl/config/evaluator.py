@@ -224,9 +224,11 @@ class _Scope:
             return names[name]
         if name != "each":
             return (Unknown(stored=name not in _NOT_STORED),)
-        if not (for_each := self._tree.body(self._unit).argument("for_each")):
+        # The aliases of a provider are one unit, so there may be several.
+        collections = [node for body in self._tree.code(self._unit) if (node := body.argument("for_each"))]
+        if not collections:
             return UNKNOWN
-        keys, values = entries([_as_set(value) for value in self.of(for_each, {"each": UNKNOWN})])
+        keys, values = entries([_as_set(each) for node in collections for each in self.of(node, {"each": UNKNOWN})])
         return (Collection({"key": keys, "value": values}),)
 
     def _attribute(self, node: Node, names: Names) -> Alternatives:

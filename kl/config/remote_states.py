@@ -11,6 +11,7 @@ from kl.config.syntax import Node, plain_string
 from kl.config.terraform_block import module_folders
 
 TYPE = "terraform_remote_state"
+_SETTINGS = ("backend", "config", "defaults", "workspace")
 
 
 class RemoteState(NamedTuple):
@@ -67,14 +68,14 @@ def used_outputs(address: str, references: Iterable[Reference]) -> set[str] | No
     for reference in references:
         if reference.name != address:
             continue
-        words = [_word(step) for step in reference.steps]
-        if reference.is_indexed and words[0] != "outputs":
-            del words[0]  # The key of an instance.
-        attribute, output, *_ = *words, None, None
-        if attribute is None or (attribute == "outputs" and output is None):
+        words = [*map(_word, reference.steps), None, None, None]
+        # An index is an instance's key or an attribute's name, and only what follows it tells which.
+        is_instance = reference.is_indexed and words[0] != "outputs"
+        attribute, output = words[is_instance : is_instance + 2]
+        if attribute == "outputs" and output not in (None, "outputs"):
+            names.add(str(output))
+        elif is_instance or attribute not in _SETTINGS:
             return None
-        if attribute == "outputs" and output is not None:
-            names.add(output)
     return names
 
 

@@ -396,3 +396,63 @@ def test_an_edit_while_the_binary_plans_is_noticed(tmp_path):
         assert code.is_as_read()
         write_files(tmp_path, edit)
         assert not code.is_as_read(), edit
+
+
+SECRET = "hunter2"
+SECRET_ROUTES = [
+    "try(file(var.s), var.s)",
+    'fileexists("${path.module}/${local.s}.pem")',
+    'fileset(".", var.s)',
+    'templatefile(format("%s/t", var.s), {})',
+    "[for each in [var.s] : file(each)]",
+    "file(module.m.o)",
+    "file(nonsensitive(var.s))",
+    "file(sensitive(var.plain))",
+    "file(module.m.hidden)",
+]
+
+
+@pytest.mark.parametrize(
+    "marking",
+    [
+        {"s.tf": block('variable "s"', sensitive="true")},
+        {"s.tf": block('variable "s"', ephemeral='"true"')},
+        {"s.tf": block('variable "s"'), "override.tf": block('variable "s"', ephemeral="true")},
+        {"s.tf.json": '{"variable": {"s": {"sensitive": true}}}'},
+    ],
+)
+def test_no_path_or_reason_holds_a_secret(tmp_path, marking):
+    main = variable("plain") + local(s="var.s") + call("m", p="var.s", q="var.plain")
+    main += "".join(r(f"r{number}", route) for number, route in enumerate(SECRET_ROUTES))
+    main += aws("thing", key_file="var.s") + aws("other", nested="{ filename = local.s }")
+    module = variable("p") + block('variable "q"', sensitive="true") + output("o", "var.p") + output("hidden", "var.q")
+    files = {"main.tf": main, "m/main.tf": module, SECRET: "exists"} | marking
+    found = keys(tmp_path, files, f"-var=s={SECRET}", f"-var=plain={SECRET}")
+    assert SECRET not in repr(found)
+    assert (found.always | found.if_stored).keys() == found.blocks.keys()
+
+
+@pytest.mark.parametrize(
+    ("code", "is_salted"),
+    [
+        (block('variable "v"', sensitive="true") + r("a", "var.v"), True),
+        (variable("v") + r("a", 'sensitive(trimspace(file("v")))'), True),
+        (variable("v") + r("a", None, block("connection", password='file("v")')), True),
+        (variable("v") + block('resource "x_y" "a"', password_wo='file("v")'), True),
+        (variable("v") + block('provider "x"', token='file("v")') + block('resource "x_y" "a"'), True),
+        (variable("v") + r("a", '[var.v, file("v")]'), False),
+    ],
+)
+def test_the_hash_of_a_secret_follows_its_value_and_is_of_no_use_for_another_state(tmp_path, code, is_salted):
+    def key(value, state):
+        (only,) = keys(tmp_path, {"main.tf": code, "v": value}, f"-var=v={value}", state=state).blocks.values()
+        return only.key
+
+    assert key("1", "t/e/a") == key("1", "t/e/a") != key("2", "t/e/a")
+    assert (key("1", "t/e/a") != key("1", "t/e/b")) == is_salted
+
+
+def test_instances_that_hold_a_secret_are_not_hashed_one_by_one(tmp_path):
+    config = block('variable "s"', sensitive="true") + r("a", for_each="{ k = var.s }") + r("b", for_each="{ k = 1 }")
+    config += r("c", for_each='{ k = sensitive(file("f")) }')
+    assert list(keys(tmp_path, config, "-var=s=1").repeated_by) == [expand("@b")]
