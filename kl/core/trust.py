@@ -32,7 +32,17 @@ _GITLAB_OWNERS = {
     **dict.fromkeys(("project_id", "namespace_id"), _EXACT),
 }
 _OWNERS = {GITHUB: [_GITHUB_OWNERS], GITLAB: [_GITLAB_OWNERS]}
-_ANY_OWNERS = [_GITHUB_OWNERS, _GITLAB_OWNERS, {"sub": _EXACT}]
+_BUILDKITE_OWNERS = {"sub": r"organization:[^*:]+:.*", "organization_id": _EXACT, "organization_slug": _EXACT}
+_CIRCLECI_OWNERS = {"sub": f"org/{_OWNER}", "oidc.circleci.com/project-id": _EXACT}
+_BITBUCKET_OWNERS = {"workspaceUuid": _EXACT, "repositoryUuid": _EXACT}
+_ANY_OWNERS = [_GITHUB_OWNERS, _GITLAB_OWNERS, _BUILDKITE_OWNERS, _CIRCLECI_OWNERS, _BITBUCKET_OWNERS, {"sub": _EXACT}]
+# The claims that name a project and one run of its pipeline: GitHub's, GitLab's, Buildkite's and Bitbucket's.
+_PIPELINE_CLAIMS = [
+    ("repository", "run_id"),
+    ("project_path", "pipeline_id"),
+    ("pipeline_slug", "build_number"),
+    ("repositoryUuid", "pipelineUuid"),
+]
 _EXAMPLES = {GITHUB: "repository=OWNER/NAME", GITLAB: "project_path=GROUP/NAME"}
 
 
@@ -48,16 +58,20 @@ def parse_issuer(text: str) -> str:
     return issuer
 
 
-def require_owner(issuer: str, claims: Mapping[str, str]) -> None:
-    """A rule must name the job's owner: anyone can get a token from a shared issuer, with any audience or branch."""
-    for owners in _OWNERS.get(issuer, _ANY_OWNERS):
+def require_owner(issuer: str, claims: Mapping[str, str], owner_claim: str | None = None) -> None:
+    """A rule must name the job's owner: anyone can get a token from a shared issuer, with any audience or branch.
+
+    For an issuer other than GitHub and GitLab, the admin may say which claim does, as `owner_claim`.
+    """
+    stated = [{owner_claim: _EXACT}] if owner_claim else []
+    for owners in _OWNERS.get(issuer, _ANY_OWNERS + stated):
         if any(re.fullmatch(shape, claims.get(name, "")) for name, shape in owners.items()):
             return
-    example = _EXAMPLES.get(issuer, f"{', '.join(_EXAMPLES.values())} or a whole sub")
-    raise InvalidInputError(
-        f"This rule names no owner, so other people's jobs on {issuer} would match it.",
-        f"Add a claim such as {example}. A * may stand only after the owner and its slash.",
-    )
+    if issuer in _EXAMPLES:
+        hint = f"Add a claim such as {_EXAMPLES[issuer]}. A * may stand only after the owner and its slash."
+    else:
+        hint = "Add the claim that names your organization or project, with no *, and give its name to --owner-claim."
+    raise InvalidInputError(f"This rule names no owner, so other people's jobs on {issuer} would match it.", hint)
 
 
 def texts(value: object) -> list[str]:
@@ -95,7 +109,7 @@ def _tenants(rule: Rule) -> frozenset[str]:
 
 def job_name(rule: Rule, claims: Mapping[str, object]) -> str:
     """The same for every command of one pipeline, as its locks and reservations are known by this name."""
-    for project, run in (("repository", "run_id"), ("project_path", "pipeline_id")):
+    for project, run in _PIPELINE_CLAIMS:
         if project in claims and run in claims:
             return f"{rule.name}:{one_line(str(claims[project]), 100)}#{one_line(str(claims[run]), 30)}"
     return f"{rule.name}:{one_line(str(claims.get('sub')), 130)}"

@@ -32,6 +32,10 @@ def claims_of(text):
         (GITLAB, "sub=project_path:acme/infra:ref_type:branch:ref:*"),
         (OWN, "project_id=7"),
         (OWN, "sub=system:serviceaccount:ci:deployer"),
+        (OWN, "organization_id=0184990a pipeline_slug=infra"),
+        (OWN, "sub=organization:acme:pipeline:infra:ref:refs/heads/main:commit:*:step:*"),
+        (OWN, "sub=org/12ab/project/*"),
+        (OWN, "repositoryUuid={9a8b}"),
     ],
 )
 def test_a_rule_that_names_an_owner_is_taken(issuer, claims):
@@ -58,6 +62,8 @@ def test_a_rule_that_names_an_owner_is_taken(issuer, claims):
         (GITLAB, "repository=acme/infra"),
         (OWN, "sub=*"),
         (OWN, "ref=main"),
+        (OWN, "sub=organization:*:pipeline:infra:*"),
+        (OWN, "pipeline_slug=infra"),
     ],
 )
 def test_a_rule_that_a_stranger_could_match_is_refused(issuer, claims):
@@ -114,3 +120,17 @@ def test_the_highest_role_that_covers_the_state_wins():
     assert trust.choose([plan, apply], None) is apply
     with pytest.raises(ForbiddenError, match="several tenants"):
         trust.choose([plan, foreign], None)
+
+
+def test_an_admin_may_say_which_claim_of_another_issuer_names_the_owner():
+    trust.require_owner(OWN, {"space": "acme", "sub": "*"}, "space")
+    for issuer, claims in [(OWN, {"space": "a*"}), (OWN, {"ref": "main"}), (GITHUB, {"space": "acme"})]:
+        with pytest.raises(InvalidInputError, match="names no owner"):
+            trust.require_owner(issuer, claims, "space")
+
+
+@pytest.mark.parametrize(
+    "claims", [{"pipeline_slug": "infra", "build_number": 7}, {"repositoryUuid": "infra", "pipelineUuid": "7"}]
+)
+def test_the_steps_of_one_pipeline_get_one_name(claims):
+    assert {trust.job_name(rule(), claims | {"sub": step}) for step in ("plan", "apply")} == {"plan acme:infra#7"}

@@ -31,6 +31,9 @@ def add(
     claim: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Must match; * is any text. Repeat for more.")
     ] = None,
+    owner_claim: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The claim that names the owner, if kl does not know the issuer.")
+    ] = None,
     scope: PrefixOption = None,
     grant: GrantOption = None,
     audience: Annotated[str | None, typer.Option(metavar="TEXT", help="By default, the server's address.")] = None,
@@ -45,7 +48,9 @@ def add(
     if not 1 <= seconds <= access.LONGEST_TTL:
         raise UsageError(f"--ttl {ttl} is not between 1s and 24h.", "An apply under way outlasts it anyway.")
     context = options.open_context(server=server)
-    request = access.AddRule(name, issuer, audience or context.server_url, claims, role, scope, seconds, grants)
+    request = access.AddRule(
+        name, issuer, audience or context.server_url, claims, role, scope, seconds, grants, owner_claim
+    )
     with context.api as api:
         rule = api.call(access.ADD_RULE, request)
     if json:

@@ -119,7 +119,8 @@ def prune(
         int | None, typer.Option(min=1, metavar="N", help="Remove all but the newest N versions of each state.")
     ] = None,
     older_than: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="Remove versions that were replaced this long ago.")
+        str | None,
+        typer.Option(metavar="DURATION", help="Remove replaced versions, closed reviews and ended tokens this old."),
     ] = None,
     deleted_older_than: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Remove for good the states deleted this long ago.")
@@ -135,7 +136,7 @@ def prune(
     database_url: DatabaseUrl = None,
     as_json: Json = False,
 ) -> None:
-    """Remove old versions, deleted states and old audit events, after a preview.
+    """Remove old versions, reviews, tokens, audit events and deleted states, after a preview.
 
     Given both --keep-versions and --older-than, a version goes only if both allow it.
     """
@@ -153,7 +154,7 @@ def prune(
         with meter("Looking for what to remove"):
             found, now = pruning.preview(db, policy)
         _show_removals(found, as_json=as_json)
-        applied = not dry_run and bool(found.versions or found.audit_events)
+        applied = not dry_run and bool(found.versions or found.audit_events or found.reviews or found.tokens)
         output.note(f"To remove from {shown(url)}: {_totals(found)}.")
         if applied:
             output.confirm("This cannot be undone.", yes=yes)
@@ -172,7 +173,8 @@ def prune(
 
 def _totals(found: Pruning) -> str:
     whole = plural(sum(removal.whole_state for removal in found.states), "deleted state")
-    return f"{plural(found.versions, 'version')}, {whole} and {plural(found.audit_events, 'audit event')}"
+    records = f"{plural(found.reviews, 'review')}, {plural(found.tokens, 'token')}"
+    return f"{plural(found.versions, 'version')}, {whole}, {records} and {plural(found.audit_events, 'audit event')}"
 
 
 def _show_removals(found: Pruning, *, as_json: bool) -> None:

@@ -78,7 +78,8 @@ class Revoked(Struct):
 class AddRule(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """An identity token must match every claim. `*` in a value stands for any text.
 
-    `role`, `scope` and `grants` are as for a token.
+    `role`, `scope` and `grants` are as for a token. `owner_claim` says which claim names the job's owner, for a CI
+    system that the server does not know.
     """
 
     name: Text
@@ -89,6 +90,7 @@ class AddRule(Struct, forbid_unknown_fields=True, omit_defaults=True):
     scope: Text | None = None
     ttl_seconds: Annotated[float, msgspec.Meta(ge=1, le=LONGEST_TTL)] = DEFAULT_TTL
     grants: Grants = []
+    owner_claim: Id | None = None
 
 
 class Rule(Struct):

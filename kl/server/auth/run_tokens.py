@@ -3,10 +3,9 @@
 import secrets
 
 import msgspec
-from sqlalchemy import bindparam, or_, select
 
 from kl.core.api.endpoint import Role
-from kl.core.api.run_tokens import LEASE_SECONDS, PREFIX, IssueRunToken, RunToken
+from kl.core.api.run_tokens import PREFIX, IssueRunToken, RunToken
 from kl.core.holds import Hold
 from kl.core.holds_text import lost
 from kl.core.names import StateName, parse_prefix
@@ -15,19 +14,11 @@ from kl.core.workspaces import misplaced, overrides_prefix, workspace_of
 from kl.errors import InvalidInputError
 from kl.server.auth.tokens import digest_of
 from kl.server.caller import Caller
-from kl.server.db import tables
 from kl.server.db.database import Database, Tx
-from kl.server.db.tables import run_tokens, tokens
-from kl.server.store import holds, workspaces
+from kl.server.store import holds, states, workspaces
+from kl.server.store import run_tokens as stored
 from kl.server.store.run_tokens import ended
 from kl.server.store.tokens import LONGEST_GRACE
-
-_BY_DIGEST = (
-    select(run_tokens, tokens.c.name, tokens.c.person, tokens.c.rule_id)
-    .join_from(run_tokens, tokens, tokens.c.id == run_tokens.c.token_id)
-    .where(tokens.c.revoked_at.is_(None))
-    .where(or_(run_tokens.c.digest == bindparam("digest"), run_tokens.c.outputs_digest == bindparam("digest")))
-)
 
 
 def issue(db: Database, caller: Caller, request: IssueRunToken) -> RunToken:
@@ -41,18 +32,7 @@ def issue(db: Database, caller: Caller, request: IssueRunToken) -> RunToken:
         _require_own_environments(tx, caller, request)
         sliced = request.run_id is not None and _own_run(tx, caller, request, request.run_id).scope is not None
         terms = Terms(request, list(caller.grants), list(caller.state_grants), sliced)
-        row = {
-            "id": issued.id,
-            "digest": digest_of(issued.token),
-            "outputs_digest": digest_of(issued.outputs_token),
-            "token_id": caller.token_id,
-            "expires_at": tx.now + LEASE_SECONDS,
-            "terms": msgspec.json.encode(terms).decode(),
-            "use": msgspec.json.encode(Use()).decode(),
-        }
-        tx.execute(run_tokens.insert(), row)
-        # A kl that is killed leaves its row behind.
-        tx.execute(run_tokens.delete().where(run_tokens.c.expires_at < tx.now - LONGEST_GRACE))
+        stored.add(tx, issued.id, caller.token_id, terms, digest_of(issued.token), digest_of(issued.outputs_token))
     return issued
 
 
@@ -70,25 +50,21 @@ def _own_run(tx: Tx, caller: Caller, request: IssueRunToken, run_id: str) -> Hol
     if len(request.states) != 1 or request.prefix is not None:
         raise InvalidInputError("A run is on one state.", "With run_id, name that state and no prefix.")
     caller.require(request.role, request.states[0])
-    hold = tables.holds.c
-    wanted = (tables.states.c.name == request.states[0], hold.kind == "run", hold.id == run_id)
-    for _, run in holds.live(tx, *wanted, hold.actor == caller.name):
-        return run
-    raise lost(run_id)
+    run = holds.live_run(tx, states.find(tx, StateName.parse(request.states[0])), run_id)
+    if run is None or run.actor != caller.name:
+        raise lost(run_id)
+    return run
 
 
 def renew(db: Database, caller: Caller, token_id: str) -> None:
     """Only the token that asked for it can renew it. So a host that was sent the run token cannot keep it alive."""
     with db.writing() as tx:
-        own = run_tokens.update().filter_by(id=token_id, token_id=caller.token_id)
-        tx.execute(own.values(expires_at=tx.now + LEASE_SECONDS))
+        stored.renew(tx, token_id, caller.token_id)
 
 
 def end(db: Database, caller: Caller, token_id: str) -> Use:
     with db.writing() as tx:
-        own = run_tokens.delete().filter_by(id=token_id, token_id=caller.token_id)
-        use = tx.execute(own.returning(run_tokens.c.use)).scalar()
-    return msgspec.json.decode(use, type=Use) if use else Use()
+        return stored.remove(tx, token_id, caller.token_id)
 
 
 def authenticate(db: Database, secret: str, request_id: str = "") -> Caller:
@@ -98,7 +74,7 @@ def authenticate(db: Database, secret: str, request_id: str = "") -> Caller:
     """
     digest = digest_of(secret)
     with db.reading() as tx:
-        row = tx.execute(_BY_DIGEST, {"digest": digest}).first()
+        row = stored.by_digest(tx, digest)
         now = tx.now
     if row is None:
         raise ended()

@@ -40,7 +40,7 @@ def add(db: Database, caller: Caller, request: AddRule) -> Rule:
             f"Only an admin of the whole server can trust the issuer {issuer}.",
             "Ask one to add the rule, or to allow the issuer with `kl serve --oidc-issuer`.",
         )
-    trust.require_owner(issuer, request.claims)
+    trust.require_owner(issuer, request.claims, request.owner_claim)
     terms = {
         "name": request.name,
         "issuer": issuer,

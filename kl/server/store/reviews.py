@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, and_, select
+from sqlalchemy import ColumnElement, and_, case, select
 
 from kl.core.api.endpoint import Role
 from kl.core.api.reviews import ListReviews, PlanSummary
@@ -19,6 +19,18 @@ from kl.server.store.states import StoredState
 
 # A review that was never applied is removed this long after it expires. An applied one is part of the history.
 _REMEMBERED_SECONDS = 30 * 86400
+# A rejection stops a plan even where no rule asks for approval, so it stays for as long as the plan could be applied.
+STILL_REFUSES = and_(
+    reviews.c.decision.is_not_distinct_from("rejected"),
+    select(tables.states.c.id)
+    .where(
+        tables.states.c.id == reviews.c.state_id,
+        reviews.c.base_version
+        >= case((reviews.c.scope.is_(None), tables.states.c.version), else_=tables.states.c.oldest_version - 1),
+    )
+    .correlate(reviews)
+    .exists(),
+)
 _FACTS = select(*(column for column in reviews.c if column.name != "changes"), tables.states.c.name.label("state_name"))
 _NEWEST_FIRST = _FACTS.join_from(reviews, tables.states).order_by(reviews.c.created_at.desc(), reviews.c.id)
 
@@ -54,7 +66,7 @@ def of_plan(tx: Tx, state: StoredState, digest: str) -> Any | None:
 
 def add(tx: Tx, state: StoredState, summary: PlanSummary, **values: object) -> None:
     forgotten = reviews.c.expires_at < tx.now - _REMEMBERED_SECONDS
-    tx.execute(reviews.delete().filter_by(state_id=state.id, run_id=None).where(forgotten))
+    tx.execute(reviews.delete().filter_by(state_id=state.id, run_id=None).where(forgotten, ~STILL_REFUSES))
     values |= {
         "state_id": state.id,
         "has_changes": summary.has_changes,

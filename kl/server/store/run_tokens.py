@@ -1,18 +1,57 @@
-"""The record of what a binary has done with its run token."""
+"""Stored run tokens, each with the record of what its binary has done. The parent is the token that asked for one."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import msgspec
-from sqlalchemy import select
+from sqlalchemy import bindparam, or_, select
 
-from kl.core.api.run_tokens import Refusal
-from kl.core.run_tokens import RunAccess, Use
+from kl.core.api.run_tokens import LEASE_SECONDS, Refusal
+from kl.core.run_tokens import RunAccess, Terms, Use
 from kl.errors import UnauthenticatedError
-from kl.server.db.database import Database
-from kl.server.db.tables import run_tokens
+from kl.server.db.database import Database, Tx
+from kl.server.db.tables import run_tokens, tokens
+from kl.server.store.tokens import LONGEST_GRACE
 
 _MOST_REFUSALS = 10
+_BY_DIGEST = (
+    select(run_tokens, tokens.c.name, tokens.c.person, tokens.c.rule_id)
+    .join_from(run_tokens, tokens, tokens.c.id == run_tokens.c.token_id)
+    .where(tokens.c.revoked_at.is_(None))
+    .where(or_(run_tokens.c.digest == bindparam("digest"), run_tokens.c.outputs_digest == bindparam("digest")))
+)
+
+
+def add(tx: Tx, token_id: str, parent_id: str, terms: Terms, digest: bytes, outputs_digest: bytes) -> None:
+    row = {
+        "id": token_id,
+        "digest": digest,
+        "outputs_digest": outputs_digest,
+        "token_id": parent_id,
+        "expires_at": tx.now + LEASE_SECONDS,
+        "terms": msgspec.json.encode(terms).decode(),
+        "use": msgspec.json.encode(Use()).decode(),
+    }
+    tx.execute(run_tokens.insert(), row)
+    # A kl that is killed leaves its row behind.
+    tx.execute(run_tokens.delete().where(run_tokens.c.expires_at < tx.now - LONGEST_GRACE))
+
+
+def by_digest(tx: Tx, digest: bytes) -> Any:
+    """Its row, with its parent's `name`, `person` and `rule_id`. None if the parent is revoked."""
+    return tx.execute(_BY_DIGEST, {"digest": digest}).first()
+
+
+def renew(tx: Tx, token_id: str, parent_id: str) -> None:
+    own = run_tokens.update().filter_by(id=token_id, token_id=parent_id)
+    tx.execute(own.values(expires_at=tx.now + LEASE_SECONDS))
+
+
+def remove(tx: Tx, token_id: str, parent_id: str) -> Use:
+    own = run_tokens.delete().filter_by(id=token_id, token_id=parent_id)
+    use = tx.execute(own.returning(run_tokens.c.use)).scalar()
+    return msgspec.json.decode(use, type=Use) if use else Use()
 
 
 @contextmanager

@@ -1,24 +1,27 @@
 """What is in use and what is reserved, read from counters and never from a state."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+import heapq
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 import msgspec
 
 from kl.core.api.endpoint import Role
 from kl.core.api.quota import QuotaReply, Reservation, TypeDimension
-from kl.core.holds import Hold, counted_reservations, moment, quota_group
+from kl.core.holds import Hold, moment
 from kl.core.names import StateName
 from kl.core.patterns import patterns_for_type
 from kl.core.quota import ALL_TYPES, Allowance, Level, dimension, judge, matching
 from kl.errors import PolicyError
 from kl.server.caller import Caller
-from kl.server.db import tables
 from kl.server.db.database import Tx
-from kl.server.store import counters, holds, limits
+from kl.server.store import counters, limits, reservations
 from kl.server.store.counters import Count
 from kl.server.store.states import StoredState
+
+# A verdict names only the largest reservations, so that its cost and size stay bounded.
+_MOST_LISTED = 100
 
 
 @dataclass(kw_only=True)
@@ -48,10 +51,15 @@ def assess(tx: Tx, caller: Caller, state: StoredState, demand: Demand | None) ->
             "Remove the `encryption` block, or ask an admin to lift the rule with `kl quota set`.",
         )
     patterns = tuple(sorted(in_force.patterns) if demand is None else _touched(in_force.patterns, demand.changes))
+    own, own_groups = str(name), demand.own_groups if demand else ()
     usage = _Usage(
         in_force=in_force,
         counts=_counts(tx, name, patterns),
-        rivals=_rival_reservations(tx, name, demand.own_groups if demand else ()),
+        rivals=[
+            each
+            for each in reservations.live(tx, name.tenant)
+            if each.state_name != own or each.group not in own_groups
+        ],
     )
     total = usage.levels(ALL_TYPES)
     reply = judge(str(name), (total["state"], total["environment"], total["tenant"]), *_asked(demand, ALL_TYPES))
@@ -64,7 +72,10 @@ def assess(tx: Tx, caller: Caller, state: StoredState, demand: Demand | None) ->
     # `judge` has settled the status by the totals alone.
     reply.status = None
     reply.unverified = state.encrypted
-    reply.reservations = [each for each in usage.counted.values() if caller.can(Role.READ, each.state_name)]
+    shown: Iterable[reservations.Live] = usage.counted.values()
+    if demand:
+        shown = heapq.nlargest(_MOST_LISTED, shown, key=attrgetter("total"))
+    reply.reservations = reservations.described(tx, (each for each in shown if caller.can(Role.READ, each.state_name)))
     reply.wants_details = bool(demand and in_force.patterns)
     return reply.settled()
 
@@ -74,22 +85,24 @@ class _Usage:
     in_force: limits.InForce
     # By path, and then by pattern.
     counts: Mapping[str, Mapping[str, Count]]
-    rivals: Mapping[StateName, list[Hold]]
+    rivals: list[reservations.Live]
     # The reservations that `levels` has counted so far, by their hold's number.
-    counted: dict[int, Reservation] = field(default_factory=dict)
+    counted: dict[int, reservations.Live] = field(default_factory=dict)
 
     def levels(self, pattern: str) -> dict[str, Level]:
-        reserved = Counter[str]()
-        for rival, held in self.rivals.items():
-            for hold in counted_reservations(held, pattern):
-                reserved.update(dict.fromkeys(counters.paths_of(rival).values(), hold.outstanding(pattern)))
-                if hold.number not in self.counted:
-                    self.counted[hold.number] = as_reservation(hold, str(rival))
+        counted = reservations.counted(self.rivals, pattern)
+        self.counted.update({each.number: each for _, each in counted})
+        state, environment = self.in_force.paths["state"], self.in_force.paths["environment"] + "/"
+        reserved = {
+            "state": sum(amount for amount, each in counted if each.state_name == state),
+            "environment": sum(amount for amount, each in counted if each.state_name.startswith(environment)),
+            "tenant": sum(amount for amount, _ in counted),
+        }
         found = {}
         for level, path in self.in_force.paths.items():
             bound = self.in_force.bound(level, pattern)
             count = self.counts[path].get(pattern, Count())
-            found[level] = Level(count.resources, reserved[path], bound.soft, bound.hard, count.unplanned)
+            found[level] = Level(count.resources, reserved[level], bound.soft, bound.hard, count.unplanned)
         return found
 
 
@@ -120,14 +133,6 @@ def _touched(patterns: tuple[str, ...], changes: Mapping[str, int]) -> list[str]
         return []
     changed = (name for name, change in changes.items() if change and name != ALL_TYPES)
     return sorted({pattern for name in changed for pattern in patterns_for_type(patterns, name)})
-
-
-def _rival_reservations(tx: Tx, name: StateName, own_groups: Collection[str | None]) -> dict[StateName, list[Hold]]:
-    by_state = defaultdict(list)
-    for state_name, hold in holds.live(tx, tables.states.c.tenant == name.tenant, tables.holds.c.growth.is_not(None)):
-        if state_name != str(name) or quota_group(hold) not in own_groups:
-            by_state[state_name].append(hold)
-    return {StateName.parse(state_name): held for state_name, held in by_state.items()}
 
 
 def as_reservation(hold: Hold, state_name: str) -> Reservation:

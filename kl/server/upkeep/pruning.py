@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, and_, func, select
+from sqlalchemy import ColumnElement, Table, and_, func, select
 
 from kl.core.api.slices import Scope
 from kl.core.names import StateName
@@ -16,7 +16,10 @@ from kl.server.db import tables
 from kl.server.db.database import Database, Tx
 from kl.server.db.tables import holds, kept_writes, rows, versions
 from kl.server.store import audit, states
+from kl.server.store.rows import batches
 from kl.server.store.states import StoredState
+from kl.server.store.tokens import LOCK_SUBJECT
+from kl.server.upkeep.ended_records import old_reviews, old_tokens
 
 # An apply whose lock expired or was forced open may still send a write. Merging it needs the version that it began at.
 _LOST_LOCK_SECONDS = 14 * 86400
@@ -26,7 +29,10 @@ _EVENTS_A_STEP = 5000
 
 @dataclass(frozen=True)
 class Policy:
-    """Ages are in seconds. A version goes only if both of the first two rules, where given, let it."""
+    """Ages are in seconds. A version goes only if both of the first two rules, where given, let it.
+
+    `older_than` also removes the reviews and tokens that are of no more use.
+    """
 
     keep_versions: int | None = None
     older_than: float | None = None
@@ -50,6 +56,8 @@ class Removal:
 class Pruning:
     states: list[Removal] = field(default_factory=list)
     audit_events: int = 0
+    reviews: int = 0
+    tokens: int = 0
 
     @property
     def versions(self) -> int:
@@ -65,6 +73,10 @@ def preview(db: Database, policy: Policy) -> tuple[Pruning, float]:
         found = Pruning([removal for removal in removals if removal.versions or removal.held_by])
         if policy.audit_older_than is not None:
             found.audit_events = tx.execute(select(func.count()).where(_old_events(policy, tx.now))).scalar_one()
+        if policy.older_than is not None:
+            oldest = {removal.state_name: removal.oldest_version for removal in found.states}
+            found.reviews = len(old_reviews(tx, policy.prefix, tx.now - policy.older_than, oldest))
+            found.tokens = len(old_tokens(tx, policy.prefix, tx.now - policy.older_than))
         return found, tx.now
 
 
@@ -144,7 +156,26 @@ def prune(
         done.audit_events += removed
         on_progress("audit events", done.audit_events, agreed.audit_events)
         db.pause_for_writers(began)
+    if policy.older_than is not None:
+        with db.reading() as tx:
+            reviews = old_reviews(tx, policy.prefix, now - policy.older_than, {})[: agreed.reviews]
+            tokens = old_tokens(tx, policy.prefix, now - policy.older_than)[: agreed.tokens]
+        done.reviews = _remove(db, caller, policy, "review.prune", tables.reviews, reviews)
+        done.tokens = _remove(db, caller, policy, "token.prune", tables.tokens, tokens)
     return done
+
+
+def _remove(db: Database, caller: Caller, policy: Policy, action: str, table: Table, ids: list[str]) -> int:
+    total = 0
+    for batch in batches(ids):
+        began = time.monotonic()
+        with db.writing() as tx:
+            tx.serialize(LOCK_SUBJECT)
+            removed = tx.execute(table.delete().where(table.c.id.in_(batch))).rowcount
+            audit.record(tx, caller, action, policy.prefix, removed=removed)
+        total += removed
+        db.pause_for_writers(began)
+    return total
 
 
 def _prune_state(db: Database, caller: Caller, policy: Policy, agreed: Removal, now: float) -> Removal:

@@ -1,7 +1,9 @@
 import pytest
 
 from kl.cli.terminal import output
+from kl.core.api import reviews
 from kl.server.upkeep import pruning
+from tests.support.access import new_token
 from tests.support.processes import KL, clean_env, run
 from tests.support.remote import block, document
 from tests.support.slices import Slices
@@ -151,3 +153,32 @@ def test_nothing_goes_without_a_rule_and_consent(user, store, monkeypatch):
     monkeypatch.setattr("sys.stdin", None)
     assert "--yes" in user.kl("server", "prune", "--keep-versions", 1, expect=1).stderr
     assert dump(store) == before
+
+
+def test_closed_reviews_and_ended_tokens_go_and_those_still_of_use_stay(app, tenant):
+    def register(number, base_version=5, has_changes=True):
+        summary = reviews.PlanSummary(has_changes=has_changes, headline="", counts={}, changes=[])
+        plan = reviews.Register(app.name, plan_digest=f"{number:064}", base_version=base_version, summary=summary)
+        return app.api.call(reviews.REGISTER, plan).id
+
+    pending, rejected, in_history, of_pruned_version = register(1), register(2), register(3, 4), register(4, 1)
+    register(5, has_changes=False)
+    app.api.call(reviews.REJECT, reviews.Decide(rejected))
+    app.sql(f"UPDATE reviews SET expires_at = 1 WHERE id = '{rejected}'")
+    for number, review_id in [(5, in_history), (2, of_pruned_version)]:
+        app.sql(f"UPDATE versions SET review_id = '{review_id}' WHERE number = {number} AND {app.here}")
+    for name in ("active", "revoked", "just revoked", "just expired"):
+        new_token(app.server, "read", tenant, name.replace(" ", "-"))
+    for name, ended in [
+        ("revoked", "revoked_at = 1"),
+        ("just-revoked", "revoked_at = created_at"),
+        ("just-expired", f"expires_at = created_at - {2 * DAY}"),
+    ]:
+        app.sql(f"UPDATE tokens SET {ended} WHERE name = '{name}' AND scope = '{tenant}'")
+    for table in ("reviews", "versions"):
+        app.sql(f"UPDATE {table} SET created_at = created_at - {2 * DAY} WHERE {app.here}")
+
+    done = app.prune("--older-than", "1d")
+    assert (done["versions"], done["reviews"], done["tokens"]) == (4, 2, 1)
+    assert {each for (each,) in app.sql(f"SELECT id FROM reviews WHERE {app.here}")} == {pending, rejected, in_history}
+    assert "revoked" not in {name for (name,) in app.sql(f"SELECT name FROM tokens WHERE scope = '{tenant}'")}
