@@ -25,7 +25,7 @@ from benchmarks.measure import Ratio, seconds
 from tests.support.postgres import Postgres
 from tests.support.server import Server
 
-PATH, CHECK = "/v1/states/bench/server/app", "/v1/admin/quota/check"
+PATH, CHECK = "/v1/states/bench/server/app", "/v1/api/quota/check"
 EDITS, MB = 200, 1e6
 
 

@@ -21,7 +21,7 @@ def test_the_reply_has_the_contracts_fields(remote, limit):
     limit("/prod/app", soft=3, hard=5)
     remote.post(document(1, 2))
     body = {"state_name": remote.name, "planned_resource_delta": 99, "projected_resources": 4}
-    reply = remote.server.http.post("/v1/admin/quota/check", json=body).json()
+    reply = remote.server.http.post("/v1/api/quota/check", json=body).json()
     assert (reply["state_name"], reply["status"], reply["tenant"]["unlimited"]) == (remote.name, "soft_exceeded", True)
     assert reply["state"] == {
         "current": 2,
