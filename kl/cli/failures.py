@@ -2,9 +2,8 @@
 
 import errno
 from collections.abc import Callable
-from importlib import import_module
-from types import ModuleType
 
+from kl.cli.terminal import output
 from kl.errors import InterruptedRunError, KlError
 
 
@@ -25,19 +24,10 @@ def reported(work: Callable[[], int]) -> int:
         if not (isinstance(error.__context__, OSError) and error.__context__.errno == errno.ELOOP):
             raise
         failure = _about_a_path(error.__context__)
-    _output().fail(failure)
+    output.fail(failure)
     return failure.exit_code
 
 
 def _about_a_path(error: OSError) -> KlError:
     place = f"{error.filename}: " if error.filename else ""
     return KlError(f"{place}{error.strerror or error}.", "Check the path, its permissions and the free space.")
-
-
-def warn(message: str) -> None:
-    _output().warn(message)
-
-
-def _output() -> ModuleType:
-    """Rich is loaded only if there is something to say, which a passed-through command seldom has."""
-    return import_module("kl.cli.terminal.output")

@@ -61,7 +61,9 @@ def _announce(job: Job, run: Run, outcome: Outcome) -> None:
 
 def _apply(job: Job, outcome: Outcome) -> None:
     binary, access, arguments = outcome.binary, outcome.access, job.arguments
-    flags = [*job.common_flags(lock=access.lock), *arguments.apply, *arguments.unknown]
+    flags = [*job.common_flags(lock=access.lock), *arguments.apply]
+    # A flag of a newer release has gone to the plan step, if there was one, and `apply PLAN` may refuse it.
+    flags += arguments.unknown if arguments.plan_file else []
     variables = {}
     # A plan holds neither ephemeral variables nor those that make its key. Older releases refuse -var with a plan.
     if binary.saved_plan_takes_variables:

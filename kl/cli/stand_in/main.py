@@ -34,16 +34,17 @@ def _dispatch(family: Family, args: list[str]) -> int:
     directory = command_line.working_directory(args)
     usable = directory if directory and os.path.isdir(directory) else None
     # With anything else before the command, or no such directory, the binary prints its usage, version or an error.
-    if len(global_flags) > (usable is not None):
-        return commands.execute(pass_through.open_context(family, usable or "."), args)
+    is_wrong = len(global_flags) > (usable is not None)
     command = words[0] if words else ""
-    if command not in ("init", *_GUARDED) or command_line.only_prints_usage(words):
-        context = pass_through.open_context(family, usable or ".")
-        return commands.execute(context, args)
-    if any(map(command_line.only_prints_usage, cli_args.implied(command, os.environ).values())):
+    if is_wrong or command not in ("init", *_GUARDED) or _only_prints_usage(words):
         return commands.execute(pass_through.open_context(family, usable or "."), args)
     if usable:
         workdir.enter(usable)
     if command == "init":
         return int(import_module("kl.project.init").execute(pass_through.open_context(family, "."), words))
     return int(import_module("kl.cli.stand_in.guarded").run(family, command, words[1:]))
+
+
+def _only_prints_usage(words: list[str]) -> bool:
+    implied = cli_args.implied(words[0], os.environ).values()
+    return command_line.only_prints_usage(words) or any(map(command_line.only_prints_usage, implied))

@@ -1,12 +1,13 @@
 """The binary's own commands, run with the right release and the token.
 
-People run these many times a minute, so this path loads neither Typer nor Rich.
+People run these many times a minute, so this path loads neither Typer nor the code of a run.
 """
 
 from functools import partial
 from pathlib import Path
 
 from kl.cli import chdir, failures
+from kl.cli.terminal import output
 from kl.client import commands
 from kl.client.context import Context
 from kl.errors import UsageError
@@ -42,7 +43,7 @@ def run(args: list[str]) -> int:
         Path(directory or "."),
         terraform_bin=chosen.get("terraform-bin"),
         iac_version=chosen.get("iac-version"),
-        warn=failures.warn,
+        warn=output.warn,
     )
     global_flags = [f"-chdir={directory}"] if directory else []
     return commands.execute(context, [*global_flags, *words])
@@ -69,10 +70,10 @@ def open_context(
     iac_version: str | None = None,
 ) -> Context:
     """The stand-in's name decides the family. A binary that the settings name is used only if it is of that family."""
-    opened = partial(Context, Path(directory), server=server, iac_version=iac_version, warn=failures.warn)
+    opened = partial(Context, Path(directory), server=server, iac_version=iac_version, warn=output.warn)
     context = opened(terraform_bin=terraform_bin)
     named = context.settings.bin
-    if named and Finder(context.directory, context.environ, failures.warn).family_of(named.value) == family:
+    if named and Finder(context.directory, context.environ, output.warn).family_of(named.value) == family:
         return context
     if terraform_bin:
         raise UsageError(f"--terraform-bin does not name a {family} binary.", "Use the other stand-in, or `kl`.")

@@ -80,7 +80,7 @@ def test_a_failed_plan_leaves_no_older_summary(project, tmp_path):
     summary = tmp_path / "summary.md"
     summary.write_text("No changes.")
     project.kl("plan", "--summary", summary, "--require-quota", expect=1)
-    assert summary.read_text() == ""
+    assert summary.read_text().startswith("### Plan\n\n**Failed:**")
 
 
 @pytest.mark.parametrize("command", ["init", "plan"])

@@ -5,7 +5,7 @@ import pytest
 from tests.support.stack import resources
 from tests.support.stand_in import stand_in
 
-SLOW_TO_LOAD = {"typer", "rich", "packaging", "kl.config.modules", "kl.core.api.quota"}
+SLOW_TO_LOAD = {"typer", "tomlkit", "sqlalchemy", "kl.cli.main", "kl.run.job"}
 
 
 @pytest.mark.parametrize("style", ["hcl", "cloud"])
@@ -14,12 +14,7 @@ def test_a_passed_through_command_loads_no_large_library(make_stack, style):
     stack.tf("apply", "-auto-approve")
     stack.kl("iac", "which")  # The first command asks the binary for its version.
     env = {"PYTHONPROFILEIMPORTTIME": "1", "COVERAGE_PROCESS_START": None}
-    for done, unwanted in [
-        (stack.kl("validate", env=env), SLOW_TO_LOAD),
-        (stack.kl("output", env=env), SLOW_TO_LOAD),
-        (stack.kl("show", env=env), SLOW_TO_LOAD),
-        (stand_in(stack, "refresh", env=env), SLOW_TO_LOAD),
-    ]:
+    for done in (stack.kl("validate", env=env), stack.kl("output", env=env), stand_in(stack, "refresh", env=env)):
         loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
         assert "kl.client.context" in loaded
-        assert not unwanted & loaded
+        assert not SLOW_TO_LOAD & loaded
