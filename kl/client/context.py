@@ -13,8 +13,9 @@ from kl.client import binaries, ci_identity, discovery
 from kl.client.api import Api
 from kl.client.settings import Setting, Settings, load_settings
 from kl.client.token_sources import FROM_BACKEND, inherited_run_token, stored_token
-from kl.core import urls
-from kl.core.api import access
+from kl.core import urls, workspaces
+from kl.core.api import access, states
+from kl.core.api.endpoint import OfState
 from kl.core.hosts import ConnectionOptions, is_loopback
 from kl.core.names import WORKSPACE, StateName, split_template
 from kl.errors import BinaryFailedError, BinaryNotFoundError, InvalidInputError, KlError, UnavailableError, UsageError
@@ -235,9 +236,25 @@ class Context:
         except InvalidInputError as error:
             raise InvalidInputError(f"In {given.source}, {error.message}", error.hint) from None
 
+    def _check_workspace_name(self, state_name: str) -> None:
+        """A workspace such as `fix--prod` would choose its own environment. One that has a state stays in use."""
+        backend = self.our_backend
+        cloud = backend.cloud if backend and backend.state_name == state_name else None
+        if not (cloud and cloud.prefix and workspaces.overrides_prefix(cloud.workspace, cloud.prefix)):
+            return
+        name = StateName.parse(state_name)
+        if not self.api.call(states.HEAD, OfState(state_name)).exists:
+            raise workspaces.misplaced(cloud.workspace, name)
+        self.warn(
+            f"The workspace {self.workspace} is stored as {name}, under the rules of {name.environment_path}. "
+            "To change that, move it to a name with no '--' by `kl state export` and `kl state import`."
+        )
+
     @property
     def state_name(self) -> str:
         if setting := self.state_setting:
+            if setting.source == FROM_BACKEND:
+                self._check_workspace_name(setting.value)
             return setting.value
         if (backend := self.our_backend) and backend.cloud and backend.initialized:
             raise KlError(

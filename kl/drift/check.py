@@ -78,7 +78,7 @@ def check(directory: str, open_: Opener, variables: Variables) -> Report:
         version = None
         if context.our_backend:
             report.state_name = context.state_name
-            # The binary would retry for seconds, and then not say whether the server or the stack is at fault.
+            # Terraform would retry for seconds, and then not say whether the server or the stack is at fault.
             version = context.api.call(states.HEAD, OfState(context.state_name)).version
         with _failure_into(report), variables.repeatable(context.directory) as flags:
             _compare(context, flags, report, version)

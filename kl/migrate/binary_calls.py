@@ -1,4 +1,4 @@
-"""The commands of the binary that a migration runs. Every backend is read through them, so kl needs no cloud's SDK."""
+"""The Terraform commands that a migration runs. Every backend is read through them, so kl needs no cloud's SDK."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -13,7 +13,7 @@ from kl.migrate import snapshots
 from kl.migrate.model import Migration, Stack
 from kl.plan.model import Plan
 from kl.project import backend_blocks
-from kl.terraform import planfile, scratch
+from kl.terraform import arguments, planfile, scratch
 from kl.terraform.diagnostics import excerpt
 from kl.terraform.driver import Terraform, without_cli_args
 from kl.terraform.plan_reader import PlanSource
@@ -60,7 +60,7 @@ class Directory:
             words = ["state", "rm", "-dry-run", "-no-color", *keys, "terraform_data.kilolock_lock_check"]
             done = terraform.run(words)
         if b"releasing the state lock" in done.stderr:
-            context.warn(f"The binary could not release a lock:\n{excerpt(done.stderr)}")
+            context.warn(f"{self._binary.title} could not release a lock:\n{excerpt(done.stderr)}")
         if b"acquiring the state lock" in done.stderr:
             raise LockedError(
                 f"The old backend gives no lock on the workspace {workspace}:\n{excerpt(done.stderr)}",
@@ -144,7 +144,8 @@ class Directory:
         """A file whose name has `{workspace}` in it is left out where it does not exist."""
         directory = self._stack.context.directory
         with self._migration.variables.repeatable(directory) as flags:
-            filled = []
+            # Every command here runs without TF_CLI_ARGS, so its variables are given as flags.
+            filled = arguments.parse("plan", [], self._stack.context.environ).variables
             for flag in flags:
                 own = flag.replace(WORKSPACE, workspace)
                 if own == flag or not own.startswith(_VAR_FILE) or (directory / own.removeprefix(_VAR_FILE)).exists():

@@ -210,7 +210,7 @@ class Estate:
         return [Reader(directory, 0, each, "", sorted(names), None, reason=reason) for each, names in sources.items()]
 
     def _needs_http_password(self, stack: Stack) -> bool:
-        """The binary has one TF_HTTP_PASSWORD for every `http` address. A stack that stays on GitLab needs it there."""
+        """Terraform has one TF_HTTP_PASSWORD for every `http` address. A stack that stays on GitLab needs it there."""
         if stack.backend == "http":
             return stack.status == "staying"
         password = stack.context.environ.get("TF_HTTP_PASSWORD")

@@ -17,7 +17,7 @@ from kl.core.workspaces import ENVIRONMENT_SEPARATOR, stack_of
 from kl.migrate import locations
 from kl.terraform.cli_config import hostname_of
 
-# In a setting's text, an expression that only the binary can compute is replaced by its number between these.
+# In a setting's text, an expression that only Terraform can compute is replaced by its number between these.
 _UNKNOWN = re.compile("\ue000([0-9]+)\ue001")
 # Terraform runs in the root module, so there these are all the same folder.
 _THIS_FOLDER = [Node("attribute", name, (Node("name", "path"),)) for name in ("module", "root", "cwd")]

@@ -15,7 +15,7 @@ EMPTY = "empty"
 class Snapshot(NamedTuple):
     """`content` covers the resources and outputs, and `fingerprint` the serial and lineage too.
 
-    The bytes cannot be compared instead: the binary lists check results in another order each time.
+    The bytes cannot be compared instead: Terraform lists check results in another order each time.
     """
 
     data: bytes
@@ -27,7 +27,7 @@ class Snapshot(NamedTuple):
 def read(data: bytes) -> Snapshot:
     document: Any = decode(data) if data.strip() else {}
     if not isinstance(document, dict) or (document and "lineage" not in document):
-        raise InvalidInputError("The binary printed something that is not a state.", "Try `state pull` by hand.")
+        raise InvalidInputError("`state pull` printed something that is not a state.", "Try it by hand.")
     blocks, outputs = document.get("resources") or [], document.get("outputs") or {}
     if "encrypted_data" in document:
         digest = hashlib.sha256(data).hexdigest()

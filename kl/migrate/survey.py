@@ -32,7 +32,9 @@ def examine(migration: Migration, stack: Stack, *, dry_run: bool) -> None:
         backend = context.backend
         stack.backend = backend.type if backend else "local"
         if backend and not backend.initialized:
-            raise InvalidInputError("The directory is not initialized.", "Run the binary's `init` there first.")
+            raise InvalidInputError(
+                "The directory is not initialized.", "Run `terraform init` or `tofu init` there first."
+            )
         if is_on(context, migration):
             stack.status = "already_moved"
             return

@@ -66,7 +66,7 @@ class Edits:
         return all(_content(self._directory / name) != file.before for name, file in sources.items())
 
     def _is_record(self, name: str) -> bool:
-        """The binary's own records change with any `init` or `workspace select`, and hold nobody's work."""
+        """Terraform's own records change with any `init` or `workspace select`, and hold nobody's work."""
         return os.path.dirname(os.path.normpath(self._directory / name)) == os.path.normpath(self._data_dir)
 
     def apply(self) -> None:

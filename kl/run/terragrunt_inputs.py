@@ -17,7 +17,7 @@ from kl.core.text import one_line
 from kl.errors import StalePlanError
 from kl.terraform.binaries.binary import Binary
 from kl.terraform.planfile import Inputs, SavedPlan
-from kl.terraform.terragrunt_cache import UNIT_FILES, copy_root
+from kl.terraform.terragrunt_cache import UNIT_FILES, is_copy
 
 _LISTED = 5
 
@@ -25,7 +25,7 @@ _LISTED = 5
 def of_plan(context: Context, binary: Binary, *, encrypted: bool, salt: bytes | None = None) -> Inputs | None:
     """None unless Terragrunt has started this run."""
     directory = context.directory
-    if not (copy_root(directory) or any((directory / name).is_file() for name in UNIT_FILES)):
+    if not (is_copy(directory) or any((directory / name).is_file() for name in UNIT_FILES)):
         return None
     salt = salt or os.urandom(16)
     values = _values(directory, context.environ, tofu=binary.family == "tofu")

@@ -1,10 +1,9 @@
-"""Terragrunt units. A unit's folder holds no backend: Terragrunt generates one in a copy, and runs the binary there."""
+"""Terragrunt units. A unit's folder holds no backend: Terragrunt generates one in a copy, and runs Terraform there."""
 
 import os
 import re
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,17 +12,16 @@ import msgspec
 
 from kl.errors import BinaryFailedError, BinaryNotFoundError
 from kl.terraform import backend as backends
-from kl.terraform import runner
+from kl.terraform import runner, scratch
 from kl.terraform.backend import Backend
 from kl.terraform.binaries.resolve import Finder
 from kl.terraform.binaries.versions import Family
 from kl.terraform.streams import CAPTURED
-from kl.terraform.terragrunt_cache import UNIT_FILES
+from kl.terraform.terragrunt_cache import DEFAULT_CACHE, UNIT_FILES, is_copy
 
 # With this set, a stand-in does not plan. It prints an `Invocation` after the marker instead.
 DESCRIBE_VARIABLE = "KL_DESCRIBE_PLAN"
 _MARKER = b"kl-invocation:"
-_CACHE = ".terragrunt-cache"
 _BINARY_SETTING = re.compile(r'^\s*terraform_binary\s*=\s*"([^"]*)"', re.MULTILINE)
 
 
@@ -54,10 +52,9 @@ class _Rendered(msgspec.Struct):
 
 
 def is_unit(directory: Path, environ: Mapping[str, str]) -> bool:
-    """A folder where the binary itself has been initialized is an ordinary stack, as is Terragrunt's own copy."""
+    """A folder where Terraform itself has been initialized is an ordinary stack, as is Terragrunt's own copy."""
     has_config = any((directory / name).is_file() for name in UNIT_FILES)
-    is_copy = _CACHE in directory.parts or (directory / ".terragrunt-module-manifest").exists()
-    return has_config and not is_copy and not backends.data_directory(directory, environ).exists()
+    return has_config and not is_copy(directory) and not backends.data_directory(directory, environ).exists()
 
 
 def unit_backend(directory: Path, environ: Mapping[str, str]) -> Backend | None:
@@ -70,15 +67,15 @@ def unit_backend(directory: Path, environ: Mapping[str, str]) -> Backend | None:
     if rendered.remote_state and rendered.remote_state.backend:
         return backends.describe(rendered.remote_state.backend, rendered.remote_state.config or {}, data_dir, environ)
 
-    with tempfile.TemporaryDirectory(prefix="kl-generated-") as folder:
+    with scratch.folder("kl-generated-") as folder:
         for number, file in enumerate((rendered.generate or {}).values()):
             if not file.disable:
-                Path(folder, f"{number}.tf").write_text(file.contents, encoding="utf-8")
-        return backends.declared(Path(folder), environ)
+                (folder / f"{number}.tf").write_text(file.contents, encoding="utf-8")
+        return backends.declared(folder, environ)
 
 
 def _copies(directory: Path) -> Iterator[Path]:
-    for folder, folders, _ in os.walk(directory / _CACHE):
+    for folder, folders, _ in os.walk(directory / DEFAULT_CACHE):
         if ".terraform" in folders:
             yield Path(folder)
         folders[:] = [name for name in folders if name not in (".terraform", ".git")]
@@ -126,6 +123,7 @@ def _run(directory: Path, environ: Mapping[str, str], words: list[str], enough: 
     name = f"kl-{family_of(directory, environ)}"
     stand_in = shutil.which(name, path=os.pathsep.join([os.path.dirname(sys.argv[0]), os.path.dirname(sys.executable)]))
     env = {**environ, "TG_TF_PATH": stand_in or name, "TG_NON_INTERACTIVE": "true", "TG_NO_COLOR": "true"}
+    env["PWD"] = str(directory)  # The stand-in looks for the unit from there.
     done = runner.run([terragrunt, *words], cwd=directory, env=env, output=CAPTURED)
     if done.returncode and not (enough and enough in done.stdout):
         raise BinaryFailedError(

@@ -16,6 +16,7 @@ from pathlib import Path
 from kl.errors import InvalidInputError
 
 UNIT_FILES = ("terragrunt.hcl", "terragrunt.hcl.json")
+DEFAULT_CACHE = ".terragrunt-cache"
 UNIT_VARIABLE = "KL_TERRAGRUNT_DIR"
 _SOURCE_MARKER = ".terragrunt-source-version"
 # A terragrunt.stack.hcl fetches its units into this folder.
@@ -28,12 +29,16 @@ _PROJECT_MARKERS = (".git", ".kl.toml", "root.hcl", *UNIT_FILES)
 
 def settings_folders(directory: Path, environ: Mapping[str, str]) -> list[Path]:
     """The folders whose `.kl.toml` and version files count for a run in `directory`, nearest first."""
-    copy = copy_root(directory)
+    copy = _copy_root(directory)
     start = _unit_of(copy, environ) if copy else directory
     return [folder for folder in (start, *start.parents) if _GENERATED_UNITS not in folder.parts]
 
 
-def copy_root(directory: Path) -> Path | None:
+def is_copy(directory: Path) -> bool:
+    return DEFAULT_CACHE in directory.parts or _copy_root(directory) is not None
+
+
+def _copy_root(directory: Path) -> Path | None:
     """The top of the copy that `directory` lies in. It is the outermost, since a module can hold any file."""
     for folder in reversed((directory, *directory.parents)):
         is_hashed = _HASH.fullmatch(folder.name) and _HASH.fullmatch(folder.parent.name)
@@ -48,7 +53,8 @@ def _unit_of(copy: Path, environ: Mapping[str, str]) -> Path:
             raise InvalidInputError(f"{UNIT_VARIABLE} is not a folder's full path.", "Set it to get_terragrunt_dir().")
         return Path(named)
     wanted, note = copy.parent.name, copy.parent / _UNIT_NOTE
-    likely = [copy.parent.parent.parent]
+    download_folder = copy.parent.parent
+    likely = [download_folder.parent]
     with suppress(OSError):
         likely.append(Path(os.fsdecode(note.read_bytes())))
     if unit := next((folder for folder in likely if _hash_of(folder) == wanted), None):
@@ -58,6 +64,9 @@ def _unit_of(copy: Path, environ: Mapping[str, str]) -> Path:
             with suppress(OSError):
                 note.write_bytes(os.fsencode(folder))
             return folder
+    # The unit may have been named through a link, which gives another hash.
+    if download_folder.name == DEFAULT_CACHE and any((download_folder.parent / name).is_file() for name in UNIT_FILES):
+        return download_folder.parent
     raise InvalidInputError(
         f"kl cannot tell which Terragrunt unit {copy} is a copy of, so it cannot find that unit's .kl.toml.",
         f"Start Terragrunt inside the repository, or set {UNIT_VARIABLE} to get_terragrunt_dir() in the env_vars of "
@@ -84,7 +93,7 @@ def _folders_near_terragrunt(environ: Mapping[str, str]) -> Iterator[Path]:
     small = [start for start in starts if start != Path.home() and start != start.parent]
     for top in dict.fromkeys([*small, *projects]):
         for folder, folders, _ in os.walk(top):
-            folders[:] = [name for name in folders if name not in (".git", ".terraform", ".terragrunt-cache")]
+            folders[:] = [name for name in folders if name not in (".git", ".terraform", DEFAULT_CACHE)]
             # Terragrunt hashes the path as it was typed, so a link counts though it is not followed here.
             yield from (Path(folder, name) for name in ["", *folders])
 

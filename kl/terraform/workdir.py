@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kl.errors import KlError
-from kl.terraform import command_line
+from kl.terraform import command_line, terragrunt_cache
 
 
 class Launch(NamedTuple):
@@ -44,7 +44,7 @@ def named(directory: Path) -> None:
 
 def is_users_own(directory: Path) -> bool:
     """Whether the user's shell is in this directory, as far as kl can tell. Terragrunt runs kl in a copy."""
-    return directory == Path.cwd() and directory not in _origins and ".terragrunt-cache" not in directory.parts
+    return directory == Path.cwd() and directory not in _origins and not terragrunt_cache.is_copy(directory)
 
 
 def launch(words: Sequence[str], directory: Path, env: Mapping[str, str]) -> Launch:

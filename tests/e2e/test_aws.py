@@ -104,6 +104,11 @@ def a_move_is_a_move_in_the_state_diff(stack, blocks):
     }
 
 
+def the_open_port_is_still_reported_after_that_apply(stack):
+    (report,) = stack.kl("drift", "--json", expect=2).json["stacks"]
+    assert outside(report) == {FIREWALL: ["ingress"]}
+
+
 @pytest.mark.timeout(1200)
 def test_the_life_of_an_aws_stack(make_stack, moto):
     stack = with_aws_stack(make_stack(), moto)
@@ -112,3 +117,4 @@ def test_the_life_of_an_aws_stack(make_stack, moto):
     scoped_applies_run_side_by_side(stack)
     changes_by_hand_are_found_with_what_an_apply_does_about_them(stack, moto)
     a_move_is_a_move_in_the_state_diff(stack, only_true_renames_are_advised(stack))
+    the_open_port_is_still_reported_after_that_apply(stack)

@@ -70,6 +70,7 @@ def verify(db: Database, prefix: str = "", on_progress: OnProgress = unreported)
         with db.reading() as tx:
             if state := tx.execute(select(tables.states).filter_by(name=name)).first():
                 problems = [*_history(tx, state, verdict), *_kept_writes(tx, state, verdict), *_baseline(tx, state)]
+                problems += _unaccepted_drift(tx, state)
                 if len(problems) > _PROBLEMS_PER_STATE:
                     problems[_PROBLEMS_PER_STATE:] = [f"and {len(problems) - _PROBLEMS_PER_STATE:,} more"]
                 verdict.states += state.version > 0
@@ -201,6 +202,14 @@ def _webhooks(tx: Tx, prefix: str) -> Iterator[Problem]:
             tx.db.sealer.open(webhook.target)
         except SealError as error:
             yield Problem(None, f"The webhook {webhook.name} ({webhook.id}) cannot be read. {error.message}")
+
+
+def _unaccepted_drift(tx: Tx, state: Any) -> Iterator[str]:
+    for body in tx.execute(select(tables.unaccepted_drift.c.body).filter_by(state_id=state.id)).scalars():
+        try:
+            tx.db.sealer.open(body)
+        except SealError as error:
+            yield f"its unaccepted outside changes cannot be read. {error.message}"
 
 
 def _baseline(tx: Tx, state: Any) -> Iterator[str]:

@@ -172,11 +172,13 @@ def test_a_workspace_cannot_choose_another_environment(fresh, server, tenant):
     for name in ("fix--prod", "prod--eu", "-prod", "fix--default"):
         assert "last '--'" in stack.kl("apply", "-auto-approve", env={"TF_WORKSPACE": name}, expect=1).stderr
     assert "last '--'" in " ".join(stack.kl("workspace", "new", "-no-color", "fix--prod", expect=1).stderr.split())
+    stack.write("old.tfstate", document(1, 1).decode())
+    assert "last '--'" in stack.kl("state", "import", "old.tfstate", env={"TF_WORKSPACE": "a--prod"}, expect=1).stderr
     assert stack.kl("state", "list", tenant, "--json").stdout.count(tenant) == 0
 
     stored = Remote(server, f"{tenant}/prod/app--fix")
     stored.post(document(1, 0))
-    stack.kl("apply", "-auto-approve", env={"TF_WORKSPACE": "fix--prod"})
+    assert f"stored as {stored.name}" in stack.kl("apply", "-auto-approve", env={"TF_WORKSPACE": "fix--prod"}).stderr
     assert workspace_in(server, stored.name) == "fix--prod"
 
 

@@ -18,6 +18,7 @@ _HEADLINES = {
     "quota.soft_exceeded": "A soft limit was passed",
     "quota.overrun": "An apply ended over a hard limit",
     "quota.override": "An admin accepted a write over a hard limit",
+    "drift.accept": "Outside changes were accepted",
     "drift.check": "A drift check has ended",
     "lock.force_unlock": "A lock was forced open",
     "run.force_unlock": "A run's lock was forced open",
