@@ -92,6 +92,13 @@ UNTOUCHED = {
     "all traffic, with ports -1": (GROUP, {}, {"ingress": [ALL_TRAFFIC]}, rule(-1, protocol="-1")),
     "all traffic, with every port": (GROUP, {}, {"ingress": [ALL_TRAFFIC]}, rule(0, 65535, protocol="all")),
     "a protocol with no ports": (GROUP, {}, {"ingress": [listed(0, protocol="50")]}, rule(-1, protocol="50")),
+    "a rule's own ports, read back": ("aws_security_group_rule", listed(-1, protocol="-1"), ALL_TRAFFIC),
+    "a rule with `self`": (
+        GROUP,
+        {},
+        {"ingress": [listed(0, cidrs=(), protocol="-1", itself=True)]},
+        ("aws_security_group_rule", listed(-1, cidrs=(), protocol="-1", itself=True) | {"security_group_id": "p-1"}),
+    ),
     "a protocol by number": (GROUP, {}, {"ingress": [listed(80)]}, rule(80, protocol="6")),
     "a rule for the group itself": (
         GROUP,

@@ -66,8 +66,9 @@ class _Child:
             self.by_name[_last_name(path)].add(comparable(value))
         parent_id = parent.attributes.get("id")
         self.values = set[Any]().union(*self.by_name.values())
-        # The first mention of the parent's id only says whose child this is. A second one is a value.
-        if sum(parent_id in values for values in self.by_name.values()) < 2:
+        # The first mention of the parent's id only says whose child this is. A second one is a value, and so is `self`.
+        mentions = sum(parent_id in values for values in self.by_name.values())
+        if mentions < 2 and stored.attributes.get("self") is not True:
             self.values.discard(parent_id)
 
     def holds(self, part: Part) -> bool:

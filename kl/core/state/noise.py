@@ -81,7 +81,8 @@ def _unordered(node: Any) -> Any:
 
 
 def differing_attributes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    """The names of the attributes that differ by more than blanks."""
+    """The names of the attributes that differ by more than blanks and spelling."""
+    old, new = with_canonical_rule(old), with_canonical_rule(new)
     return sorted(
         name
         for name in old | new
