@@ -1,34 +1,28 @@
-"""Write docs/cli.md, the index of commands, from their own help."""
+"""Write docs/cli.md, the index of commands, from the table that `kl --help` prints."""
 
-import re
 from pathlib import Path
 
-import typer
-
-from kl.cli.commands import COMMANDS, GROUPS
-from kl.cli.main import build_app
+from kl.cli.commands import COMMANDS, SECTIONS
 
 DOCS = Path(__file__).parents[2] / "docs"
 OPENING = """# Commands
 
-`kl COMMAND --help` lists a command's options, and every command takes `--chdir DIR`. `make reference` writes this page.
-
-| Command | Job |
-|---|---|
+`kl COMMAND --help` gives a command's options and examples. Every command takes `--chdir DIR`, and every flag takes one
+dash or two. `make reference` writes this page.
 """
 
 
-def _row(name):
-    if name in GROUPS:
-        members = [f"`{command.split()[1]}`" for command in COMMANDS if command.startswith(f"{name} ")]
-        return f"| `kl {name}` | {GROUPS[name].removesuffix('.')}: {', '.join(members)} |\n"
-    summary = typer.main.get_command(build_app([name])).commands[name].help
-    first_sentence = re.split(r"\.(?: |$)", " ".join(summary.split()))[0]
-    return f"| `kl {name}` | {first_sentence} |\n"
+def _entry(name, summary):
+    members = [f"`{command.split()[1]}`" for command in COMMANDS if command.startswith(f"{name} ")]
+    return f"- `kl {name}`: {summary}" + (f"\n  Subcommands: {', '.join(members)}.\n" if members else "\n")
 
 
 def render():
-    return OPENING + "".join(map(_row, dict.fromkeys(command.split()[0] for command in COMMANDS)))
+    sections = [
+        f"## {heading}\n\n" + "".join(_entry(name, summary) for name, summary in commands.items())
+        for heading, commands in SECTIONS.items()
+    ]
+    return "\n".join([OPENING, *sections])
 
 
 if __name__ == "__main__":
