@@ -33,6 +33,8 @@ def _prepare_process() -> None:
     # and makes it a third slower.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    # httpx would load its own command line, and with it Click, Rich and Pygments: a fifth of a short command's time.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     # If kl is started with a standard stream closed, the next file that it opens gets that number, and the binary
     # would print into a socket or a state file. Opened in this order, each replacement takes the free number.
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):

@@ -5,6 +5,8 @@ import os
 import re
 from pathlib import Path
 
+from kl.core.files import MAX_TEXT, require_size
+
 _OVERRIDE = re.compile(r"(^|_)override\.(tf|tofu)(\.json)?\Z")
 
 
@@ -43,6 +45,7 @@ def automatic_variable_files(directory: Path) -> list[Path]:
 def read_source(directory: Path | str, name: str) -> bytes:
     # For a thousand small files, Path.read_bytes takes three times as long.
     with open(f"{directory}/{name}", "rb", buffering=0) as file:
+        require_size(os.fstat(file.fileno()).st_size, name, MAX_TEXT)
         return file.read()
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from kl.changed import recording
 from kl.changed.report import changed_blocks
+from kl.config.encryption import key_variables
 from kl.config.variables import as_environment
 from kl.core.api import unfinished
 from kl.core.text import one_line
@@ -69,7 +70,8 @@ def _apply(job: Job, outcome: Outcome) -> None:
     if binary.saved_plan_takes_variables:
         flags += arguments.variables
     elif binary.can_encrypt and (outcome.encrypted or job.writes_encrypted(binary)):
-        variables = as_environment(job.context.directory, arguments.variables)
+        keys = key_variables(job.context.directory, job.context.environ)
+        variables = as_environment(job.context.directory, arguments.variables, keys)
     sink = WithoutTargetWarnings() if outcome.scope and not job.request.stand_in else None
     try:
         with (

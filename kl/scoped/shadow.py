@@ -6,7 +6,6 @@ import os
 import secrets
 import shlex
 import shutil
-import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -21,6 +20,7 @@ from kl.core.hcl_strings import quote
 from kl.core.slicing.units import Unit
 from kl.plan.model import Plan
 from kl.scoped.instances import Narrowed
+from kl.terraform import scratch
 
 # Part of the shadow's path. It is random for each process, so that no text of the user's, and no value from an earlier
 # run, can be taken for that path.
@@ -74,8 +74,8 @@ def shows_in(plan: Plan) -> str | None:
 @contextmanager
 def shadow(tree: Tree, contents: Contents, environ: Mapping[str, str]) -> Iterator[Shadow]:
     """Ancestors are mirrored too, so that `../` holds. What a run creates is copied to its real place."""
-    with tempfile.TemporaryDirectory(prefix=_MARK) as name:
-        base = Path(name).resolve() / "root"
+    with scratch.folder(_MARK) as folder:
+        base = folder.resolve() / "root"
         files = _changed_files(tree, contents, base)
         folders = _folders(files)
         for real, below in folders.items():

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from kl.config.backend_block import backend_block
 from kl.core import urls, workspaces
+from kl.core.files import read_bytes
 from kl.core.hosts import ConnectionOptions
 from kl.core.names import DEFAULT
 from kl.core.text import to_utf8
@@ -125,7 +126,7 @@ def selected_workspace(data_dir: Path, environ: Mapping[str, str]) -> str:
 def recorded(directory: Path, environ: Mapping[str, str]) -> Backend | None:
     path = data_directory(directory, environ) / RECORD
     try:
-        data = to_utf8(path.read_bytes(), str(path))
+        data = to_utf8(read_bytes(path), str(path))
         record = (json.loads(data).get("backend") or {}) if data.strip() else {}
         kind, config = record.get("type") or "", record.get("config") or {}
         if not (isinstance(kind, str) and isinstance(config, dict)):

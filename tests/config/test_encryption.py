@@ -30,5 +30,5 @@ def test_only_a_state_method_means_an_encrypted_state(tmp_path, in_file, in_envi
 def test_later_variables_win_and_only_strings_are_passed(tmp_path):
     (tmp_path / "a.tfvars").write_text('a = "file"\nb = "file"\nlist = ["x"]\n')
     (tmp_path / "c.json").write_text('{"c": "json", "map": {}}')
-    found = as_environment(tmp_path, ["-var=a=1", "-var-file=a.tfvars", "-var=b=x=y", "-var-file=c.json"])
+    found = as_environment(tmp_path, ["-var=a=1", "-var-file=a.tfvars", "-var=b=x=y", "-var-file=c.json"], ())
     assert found == {"TF_VAR_a": "file", "TF_VAR_b": "x=y", "TF_VAR_c": "json"}

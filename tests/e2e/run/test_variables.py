@@ -90,6 +90,18 @@ def test_a_passphrase_may_be_piped_or_typed(make_stack, binary):
     assert "encrypted_data" in stack.stored()
 
 
+@pytest.mark.every_release
+def test_a_key_that_an_automatic_file_would_replace_is_refused_before_the_apply(make_stack):
+    stack, flag = make_stack(binary="tofu-1.9.1"), "-var=phrase=the passphrase of the flag"
+    block = encryption("state", passphrase="var.phrase")
+    stack.write(
+        "main.tf", f'variable "phrase" {{}}\nterraform {{\nencryption {{{block}}}\n}}\noutput "o" {{ value = 1 }}\n'
+    )
+    stack.write("terraform.tfvars", 'phrase = "the passphrase of the file"')
+    stack.init(flag)
+    assert "var.phrase makes the encryption key" in stack.kl("apply", "-auto-approve", flag, expect=1).stderr
+
+
 def test_a_const_variable_reaches_show_and_drift_reads_a_pipe_once_for_all_stacks(make_stack):
     stacks = [make_stack(name=name) for name in ("one", "two")]
     piped = """-var-file=<(echo 'flavour = "blue"')"""
