@@ -1,6 +1,7 @@
 """What a real binary sends, and to whom, as seen by loopback backends that note each request's password."""
 
 import base64
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -15,10 +16,16 @@ OURS = "/v1/states/app"
 
 class EmptyBackend(BaseHTTPRequestHandler):
     def do_GET(self):
-        scheme, _, value = self.headers.get("Authorization", "").partition(" ")
-        self.server.seen.add(base64.b64decode(value).decode().partition(":")[2] if scheme == "Basic" else value)
+        value = self.headers.get("Authorization", "").partition(" ")[2]
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        body = b'{"versions": []}' if "iac-versions" in self.path else b""
+        if "/v1/states/" not in self.path and self.path.startswith(
+            "/v1/"
+        ):  # kl's own call. One reply suits every route that these tests use.
+            reply = {"id": "1", "token": f"run for {value}", "outputs_token": "out", "refusals": [], "versions": []}
+            body = json.dumps(reply).encode()
+        else:
+            self.server.seen.add(base64.b64decode(value).decode().partition(":")[2])
+            body = b""
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -62,7 +69,7 @@ def test_a_saved_token_goes_to_its_own_origin_only(dev, listen):
     for server in (home, other):
         dev.backend(address=server.url + OURS)
         dev.kl("init", "-reconfigure")
-    assert (home.seen, other.seen) == ({"saved"}, {""})
+    assert (home.seen, other.seen) == ({"run for saved"}, {""})
 
 
 @pytest.mark.parametrize("way", ["flag", "file", "variable", "exec"])
@@ -96,8 +103,8 @@ def test_exec_follows_chdir_and_a_saved_plans_backend(dev, listen):
     dev.kl("exec", "--", "-chdir=away", "plan", "-out=../away.plan")
     assert foreign.seen == {""}
     foreign.seen.clear()
-    dev.kl("exec", "--", "apply", "away.plan")
-    assert (home.seen, foreign.seen) == ({"ours"}, {""})
+    dev.kl("exec", "--", "apply", "-no-color", "away.plan")
+    assert (home.seen, foreign.seen) == ({"run for ours"}, {""})
 
 
 def test_another_services_remote_state_gets_no_token(dev, listen):
@@ -105,12 +112,24 @@ def test_another_services_remote_state_gets_no_token(dev, listen):
     dev.backend(address=home.url + OURS)
     dev.kl("init")
     remote = 'data "terraform_remote_state" "a" {{\n backend = "http"\n config = {{ retry_max = 0, {} }}\n}}\n'
-    for password, at_home in [("", ""), (', password = ""', "ours")]:
+    for password, at_home in [("", ""), (', password = ""', "run for ours")]:
         home.seen.clear()
         dev.write("main.tf", remote.format(f'address = "{foreign.url}/state"{password}'))
         result = dev.kl("exec", "--", "plan", expect=1)  # The remote state is empty.
         assert (home.seen, foreign.seen) == ({at_home}, {""})
         assert ("not given kl's token" in result.stderr) == (not password)
+
+
+def test_the_users_own_token_reaches_no_command(dev, listen):
+    home, log = listen(), dev.root / "environments"
+    spy = dev.write("spy", f'#!/bin/sh\n[ "$1" = version ] || env >>{log}\nexec {dev.context().binary.path} "$@"\n')
+    spy.chmod(0o700)
+    dev.set(KL_IAC_BIN=spy, KL_TOKEN="kl_mine", TF_HTTP_PASSWORD="kl_mine", TF_TOKEN_kl_example="kl_mine")
+    dev.backend(address=home.url + OURS)
+    for command in ("init", "validate", "fmt", "output", "state pull"):
+        dev.kl(*command.split())
+    assert log.read_text().count("KL_IAC_BIN=") == 5
+    assert ("=kl_mine" in log.read_text(), home.seen) == (False, {"run for kl_mine"})
 
 
 @pytest.mark.parametrize("copies", [1, 400])
@@ -121,7 +140,7 @@ def test_a_ca_bundle_of_any_size_serves_kl_and_the_binary(dev, listen, copies):
     assert "KL_CA_BUNDLE" in dev.kl("iac", "versions", expect=6).stderr
     dev.set(KL_CA_BUNDLE=dev.write("bundle.pem", pem * copies))
     dev.kl("init")
-    assert server.seen == {"ours"}
+    assert server.seen == {"run for ours"}
     assert dev.kl("iac", "versions", "--json").json == {"versions": []}
 
 
