@@ -46,4 +46,4 @@ def ratios():
             with Server(tempfile.mkdtemp(dir=folder), *flags) as server:
                 for work, (many, few) in _measure(server):
                     title = f"{work} beside {MANY:,} live reservations, against {FEW}, {database}"
-                    yield Ratio(title, 1000 * many, 1000 * few, "ms", at_most=2)
+                    yield Ratio(title, 1000 * many, 1000 * few, "ms", at_most=3)

@@ -58,10 +58,11 @@ class Recoverer:
     def accept(self, source: KeptWrite | ClientFile, approved: Recovery) -> Recovery:
         common: dict[str, Any] = {"expected_version": approved.version, "prefer": self.prefer}
         common |= {"who": identity.who(), "soft_lock_id": self.soft_lock_id}
+        # After a lost reply, a retry would be told that nothing was changed.
         if isinstance(source, KeptWrite):
-            return self.api.call(recovery.ACCEPT, Accept(self.name, id=source.id, **common), timeout=_LONG)
+            return self.api.call(recovery.ACCEPT, Accept(self.name, id=source.id, **common), timeout=_LONG, retry=False)
         request = AcceptFile(self.name, force=source.force, **common)
-        return self.api.call(recovery.ACCEPT_FILE, request, source.data, timeout=_LONG)
+        return self.api.call(recovery.ACCEPT_FILE, request, source.data, timeout=_LONG, retry=False)
 
     def unfinished_applies(self) -> list[UnfinishedApply]:
         return self.api.call(states.HEAD, OfState(self.name)).unfinished_applies

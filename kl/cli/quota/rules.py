@@ -79,7 +79,9 @@ def unset(
     path = path_of(state, environment, tenant)
     everything = not (max_destroy or protect or require_approval)
     with options.open_context(server=server).api as api:
-        reply = api.call(UNSET_RULES, UnsetRules(path, max_destroy, protect or [], require_approval, all=everything))
+        reply = api.call(
+            UNSET_RULES, UnsetRules(path, max_destroy, protect or [], require_approval, all=everything), retry=False
+        )
         _show(
             api,
             reply,
