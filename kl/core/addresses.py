@@ -112,5 +112,5 @@ def _steps(text: str) -> list[Step]:
 def _invalid(text: str) -> InvalidInputError:
     return InvalidInputError(
         f"{json.dumps(text[:200])} is not a resource or module address.",
-        """Write it like aws_instance.web or 'module.app["a"].aws_instance.web[0]', quoted for the shell.""",
+        """Write it like aws_instance.web or module.app["a"].aws_instance.web[0]. A shell needs that in quotes.""",
     )

@@ -27,7 +27,7 @@ def require_type_pattern(pattern: str) -> None:
             "Write a type like aws_vpc, or one with * like 'aws_db_*'.",
         )
     if not pattern.strip("*"):
-        raise InvalidInputError("That pattern matches every type.", "Leave out --type to limit all resources.")
+        raise InvalidInputError("That pattern matches every type.", "Give no type to limit all resources.")
 
 
 def require_address_pattern(pattern: str) -> None:

@@ -1,7 +1,7 @@
 """Which rules a plan or a write breaks, and how to say so."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -77,7 +77,15 @@ def as_flag(rule: Rule) -> str:
     return f"--max-destroy {rule.limit}" if rule.kind == "max_destroy" else "--require-approval"
 
 
-def describe(broken: BrokenRule) -> str:
+def in_words(rule: Rule) -> str:
+    if rule.kind == "protect":
+        return f"Protect {rule.pattern}"
+    if rule.kind == "max_destroy":
+        return f"Destroy or replace at most {plural(rule.limit or 0, 'object')} in one plan"
+    return "Every plan needs someone else's approval"
+
+
+def describe(broken: BrokenRule, name: Callable[[Rule], str] = as_flag) -> str:
     """One line of plain text, which holds users' names: escape it for any markup."""
     rule = broken.rule
     named = [_describe_removal(removal) for removal in broken.removals[:_NAMED]]
@@ -86,7 +94,7 @@ def describe(broken: BrokenRule) -> str:
     listed = ", ".join(named)
     if rule.kind == "max_destroy":
         listed = f"{plural(broken.count, 'object')} destroyed or replaced: {listed}"
-    return f"{one_line(as_flag(rule), 600)}, set on {rule.path} by {one_line(rule.set_by)}: {listed}"
+    return f"{one_line(name(rule), 600)}, set on {rule.path} by {one_line(rule.set_by)}: {listed}"
 
 
 def _describe_removal(removal: Removal) -> str:

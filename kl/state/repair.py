@@ -6,61 +6,41 @@ from kl.client.api import Api
 from kl.client.identity import who
 from kl.core.addresses import Address
 from kl.core.api import states
+from kl.core.api.changes import PREVIEW_ROLLBACK, ROLL_BACK, Change, PreviewRollback, RollBack
 from kl.core.api.states import Head, Replace, Written
-from kl.core.state import edits
-from kl.core.state.diff import Change, compare
+from kl.core.state import change_text, edits
+from kl.core.state.diff import compare
 from kl.core.state.model import State
 from kl.core.text import one_line, plural
-from kl.errors import ConflictError, UsageError
+from kl.errors import ConflictError
 from kl.state.stored import masked_changes, read_document, read_head, read_state, version_number
 
 
 @dataclass
 class Repair:
-    """`changes` is None when encryption hides them."""
+    """`changes` is None when encryption hides them. A rollback has no `document`, as the server makes it."""
 
     request: Replace
-    document: bytes
+    document: bytes | None
     changes: list[Change] | None
     warnings: list[str] = field(default_factory=list)
     needed: bool = True
 
     def store(self, api: Api, soft_lock_id: str | None, *, dry_run: bool) -> Written:
         self.request.who, self.request.soft_lock_id, self.request.dry_run = who(), soft_lock_id, dry_run
+        if isinstance(self.request, RollBack):
+            return api.call(ROLL_BACK, self.request, timeout=600)
         return api.call(states.REPLACE, self.request, self.document, timeout=600)
 
     def next_plan(self) -> list[str]:
         if self.request.operation == "undelete":
             return ["The next plan compares the configuration with this content again, instead of creating it all."]
-        if self.changes is None:
-            return ["The next plan refreshes that version's objects, and does not know of any that were made since."]
-        seen = {
-            change.action
-            for change in self.changes
-            if change.kind == "managed"
-            and (change.action != "changed" or any(not item.path.startswith("(") for item in change.attributes))
-        }
-        lines = [line for action, line in _NEXT_PLAN.items() if action in seen]
-        return lines or ["The next plan reads data sources and works out outputs afresh, as always."]
-
-
-_NEXT_PLAN = {
-    "removed": "Removed objects live on, untracked. "
-    "The next plan creates a second one of each that is still configured.",
-    "added": "Added objects are tracked again. The next plan destroys any that is not configured, "
-    "and creates any that no longer exists.",
-    "moved": "Change the configuration to match the new addresses. "
-    "Otherwise the next plan destroys the moved objects and creates the old ones.",
-    "changed": "The next plan refreshes the changed objects and proposes whatever differs from the configuration.",
-}
+        return change_text.next_plan(self.changes)
 
 
 def _edit(api: Api, request: Replace, before: State, after: State) -> Repair:
     changes = masked_changes(api, before, after)
-    warnings = [
-        f"{added} has the same id as {other}. If they are one object, destroying either destroys both."
-        for added, other in edits.tracked_twice(before, after)
-    ]
+    warnings = edits.double_tracking_warnings(before, after)
     needed = bool(changes) or not after.holds_the_same_as(before)
     return Repair(request, after.following(before.serial, before.lineage), changes, warnings, needed)
 
@@ -83,39 +63,9 @@ def move(api: Api, name: str, source: Address, target: Address) -> Repair:
 
 
 def roll_back(api: Api, name: str, to: str, addresses: list[Address], *, force: bool) -> Repair:
-    head = read_head(api, name)
-    version = version_number(to, head)
-    note = f"to version {version}" + (f": {_listed(addresses)}" if addresses else "")
-    request = Replace(name, head.version, "rollback", note)
-    if addresses:
-        current, old = read_state(api, name, head.version), read_state(api, name, version)
-        repair = _edit(api, request, current, edits.restore(current, old, addresses))
-    else:
-        old = State.parse(document := read_document(api, name, version))
-        if old.encrypted or head.encrypted:
-            return _roll_back_encrypted(request, head, old, document, needed=version != head.version, force=force)
-        repair = _edit(api, request, read_state(api, name, head.version), old)
-    if old.lineage != head.lineage:
-        repair.warnings.append(f"Version {version} has another lineage, so it may describe other infrastructure.")
-    return repair
-
-
-def _roll_back_encrypted(
-    request: Replace, head: Head, old: State, document: bytes, *, needed: bool, force: bool
-) -> Repair:
-    warnings = ["OpenTofu encrypted this state, so counts and diffs are unavailable."]
-    if not old.encrypted:
-        warnings.append("That version is in clear text. OpenTofu reads it only with an `unencrypted` fallback method.")
-        return Repair(request, old.following(head.serial, head.lineage), None, warnings)
-    if needed and not force:
-        raise UsageError(
-            f"That version is encrypted, so its serial cannot be raised and would go from {head.serial} to "
-            f"{old.serial}. A plan saved earlier could then pass for fresh.",
-            "Discard this state's saved plans, check that you still have that version's key, and add --force.",
-        )
-    request.force = True
-    warnings.append(f"The serial goes from {head.serial} to {old.serial}. Discard every saved plan of this state.")
-    return Repair(request, document, None, warnings, needed)
+    asked = PreviewRollback(name, version_number(to, read_head(api, name)), list(map(str, addresses)), force)
+    found = api.call(PREVIEW_ROLLBACK, asked, timeout=600)
+    return Repair(found.request, None, found.changes, found.warnings, found.needed)
 
 
 def undelete(api: Api, name: str) -> Repair:

@@ -8,18 +8,19 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from kl.client.api import Api
-from kl.core.addresses import Address
 from kl.core.api import states
+from kl.core.api.changes import Change
 from kl.core.api.endpoint import Empty, Endpoint, OfState, Role
-from kl.core.api.inspect import HISTORY, OUTPUTS_PATH, ItemT, ListVersions, Page, Paged, bad_cursor
+from kl.core.api.inspect import OUTPUTS_PATH, ItemT, Page, Paged, bad_cursor
 from kl.core.api.links import PUBLIC_OUTPUTS
 from kl.core.api.states import Head
-from kl.core.state.diff import Change, compare
+from kl.core.state.diff import compare
 from kl.core.state.model import State, decode
 from kl.core.state.sensitive import Secrets
 from kl.errors import ForbiddenError, KlError, NotFoundError, UsageError
 
 PagedT = TypeVar("PagedT", bound=Paged)
+PageT = TypeVar("PageT", bound=Page[Any])
 _LARGEST_PAGE = 1000
 
 
@@ -67,20 +68,8 @@ def read_state(api: Api, name: str, version: int) -> State:
     return state
 
 
-def differences(
-    api: Api, name: str, first: str | None, second: str, cursor: str | None, address: str | None, *, full: bool
-) -> tuple[int, int, list[Change]]:
-    """Two version numbers and the changes between them. Before version 1, and at a deletion, the state is empty."""
-    within = Address.parse(address) if address else None
-    head = read_head(api, name, deleted_too=True)
-    new = place_in(cursor, version_number(second, head))[0]
-    old = new - 1 if first is None else 0 if first == "0" else version_number(first, head)
-    changes = masked_changes(api, _content(api, name, old), _content(api, name, new), full=full)
-    return old, new, [change for change in changes if within is None or change.concerns(within)]
-
-
-def masked_changes(api: Api, before: State, after: State, *, full: bool = False) -> list[Change]:
-    """The server tells which of the values read from other states are sensitive there."""
+def masked_changes(api: Api, before: State, after: State) -> list[Change]:
+    """For an edit of the newest version. The server tells which values read from other states are sensitive."""
 
     @cache
     def public_outputs(source: str) -> list[str] | None:
@@ -89,37 +78,30 @@ def masked_changes(api: Api, before: State, after: State, *, full: bool = False)
         except (ForbiddenError, NotFoundError):
             return None
 
-    return compare(before, after, full=full, secrets=Secrets.of(before, after, public_outputs=public_outputs))
-
-
-def _content(api: Api, name: str, version: int) -> State:
-    try:
-        return read_state(api, name, version) if version else State.empty()
-    except NotFoundError:
-        entry = api.call(HISTORY, ListVersions(state_name=name, limit=1, cursor=str(version + 1))).items
-        if entry and entry[0].version == version and entry[0].deleted:
-            return State.empty()
-        raise
+    return compare(before, after, secrets=Secrets.of(before, after, public_outputs=public_outputs))
 
 
 def read_pages(
     api: Api,
-    endpoint: Endpoint[PagedT, Page[ItemT]],
+    endpoint: Endpoint[PagedT, PageT],
     request: PagedT,
     limit: int,
     progress: Callable[[int], None] = lambda _: None,
-) -> Page[ItemT]:
+) -> PageT:
     """Up to `limit` items, or all of them for 0, over as many requests as that takes."""
-    found: Page[ItemT] = Page([], request.cursor)
-    while True:
-        size = min(limit - len(found.items), _LARGEST_PAGE) if limit else _LARGEST_PAGE
-        page = api.call(endpoint, replace(request, limit=size, cursor=found.next_cursor))
+
+    def read(cursor: str | None, have: int) -> PageT:
+        size = min(limit - have, _LARGEST_PAGE) if limit else _LARGEST_PAGE
+        return api.call(endpoint, replace(request, limit=size, cursor=cursor), timeout=600)
+
+    found = read(request.cursor, 0)
+    while found.next_cursor is not None and not 0 < limit <= len(found.items):
+        progress(len(found.items))
+        page = read(found.next_cursor, len(found.items))
         found.items += page.items
         found.notes += [note for note in page.notes if note not in found.notes]
         found.next_cursor = page.next_cursor
-        if page.next_cursor is None or 0 < limit <= len(found.items):
-            return found
-        progress(len(found.items))
+    return found
 
 
 def place_in(cursor: str | None, version: int) -> tuple[int, int]:

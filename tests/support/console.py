@@ -17,6 +17,12 @@ class Console(httpx.Client):
         if token:
             self.get(link_for(server, token)).raise_for_status()
 
+    def send(self, request, **options):
+        """Without the places where a long name may break, so that a test finds the name whole."""
+        reply = super().send(request, **options)
+        reply._text = reply.text.replace("<wbr>", "")
+        return reply
+
     def __enter__(self):
         return self
 

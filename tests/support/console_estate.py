@@ -6,7 +6,9 @@ from types import SimpleNamespace
 
 from kl.core.api import drift, quota, reviews, rules
 from tests.support.access import call_as, new_token
+from tests.support.documents import output, thing
 from tests.support.remote import Remote, block, document
+from tests.support.stored import put
 
 SECRET = "correct-horse-battery"
 # Text that becomes a script, or breaks the page, wherever it is not escaped.
@@ -63,4 +65,28 @@ def make_estate(server, tenant):
     review = call_as(server, author, reviews.REGISTER, request)
     return SimpleNamespace(
         server=server, tenant=tenant, app=app, locked=locked, full=full, gated=gated, review=review, author=author
+    )
+
+
+def link_stacks(server, tenant, network="prod/network", shop="prod/shop"):
+    """A network built from a public module, and a shop that reads its VPC. Returns their names."""
+    network, shop, vpc = f"{tenant}/{network}", f"{tenant}/{shop}", "module.net.module.vpc.aws_vpc.this"
+    subnets = [thing(f"module.net.module.vpc.aws_subnet.this[{n}]", needs=[vpc]) for n in range(3)]
+    put(server, network, thing(vpc, id="vpc-0123abcd"), *subnets, outputs={"vpc": output("vpc-0123abcd")})
+    config, outputs = {"value": {"address": server.address(network)}}, {"value": {"vpc": "vpc-0123abcd"}}
+    reads = thing("data.terraform_remote_state.net", backend="http", config=config, outputs=outputs)
+    put(server, shop, reads, thing("aws_instance.web", needs=["data.terraform_remote_state.net"]))
+    return network, shop
+
+
+def store_tagged(server, name):
+    """Only the bare VPC lacks an Owner, and only the group a cost:center."""
+    put(
+        server,
+        name,
+        thing("aws_vpc.defaults", tags=None, tags_all={"Owner": "ann", "cost:center": "7"}),
+        thing("aws_vpc.bare", tags={"cost:center": "7"}, tags_all={"cost:center": "7"}),
+        thing("aws_autoscaling_group.web", tag=[{"key": "Owner", "value": "ann"}]),
+        thing("aws_route.out"),
+        thing("data.aws_ami.base", tags={}),
     )

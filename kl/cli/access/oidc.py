@@ -10,18 +10,8 @@ from kl.cli.terminal import output
 from kl.core.api import access
 from kl.core.api.endpoint import Empty
 from kl.core.durations import format_duration, parse_duration
+from kl.core.trust import parse_claims
 from kl.errors import UsageError
-
-
-def _claims(given: list[str]) -> dict[str, str]:
-    claims: dict[str, str] = {}
-    for text in given:
-        name, _, value = (part.strip() for part in text.partition("="))
-        if not (name and value):
-            raise UsageError(f"--claim {text!r} is not NAME=VALUE.", "Write it like repository=acme/infra.")
-        if claims.setdefault(name, value) != value:
-            raise UsageError(f"The claim {name} is given twice.", "Add one rule for each value.")
-    return claims
 
 
 def add(
@@ -42,7 +32,7 @@ def add(
     json: options.Json = False,
 ) -> None:
     """Trust the CI jobs whose identity tokens have these claims."""
-    claims = _claims(claim or [])
+    claims = parse_claims(claim or [])
     grants = parse_access(role, scope, grant)
     seconds = parse_duration(ttl, "--ttl")
     if not 1 <= seconds <= access.LONGEST_TTL:

@@ -1,14 +1,13 @@
 """Changes between two states, drawn like a plan."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 from rich.text import Text
 
 from kl.cli.terminal import output
+from kl.core.api.changes import AttributeChange, Change
 from kl.core.api.inspect import Touched
-from kl.core.state.diff import AttributeChange, Change
 from kl.core.state.sensitive import MASK
 
 SIGNS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow"), "moved": (">", "cyan")}
@@ -27,17 +26,13 @@ def heading(change: Change | Touched) -> Text:
 
 
 def _attribute(item: AttributeChange) -> Text:
-    sides = [MASK if item.sensitive else _json(side) for side in (item.before, item.after) if side is not msgspec.UNSET]
+    sides = [
+        MASK if item.sensitive else bytes(side).decode()
+        for side in (item.before, item.after)
+        if side is not msgspec.UNSET
+    ]
     if len(sides) == 2:
         sign, style = SIGNS["changed"]
     else:
         sign, style = SIGNS["added" if item.before is msgspec.UNSET else "removed"]
     return Text.assemble((f"    {sign} ", style), output.text(f"{item.path or '(all)'} = {' -> '.join(sides)}"))
-
-
-def _json(value: Any) -> str:
-    return msgspec.json.encode(value).decode()
-
-
-def totals(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {action}" for action, count in counts.items() if count) or "no differences"

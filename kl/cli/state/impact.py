@@ -9,10 +9,9 @@ from kl.cli.options import Json, Server, State, open_context
 from kl.cli.terminal import output
 from kl.cli.terminal.paging import PAGE, Cursor, Limit, show_page, working
 from kl.core.addresses import Address
-from kl.core.state.impact import Dependent
-from kl.core.text import plural
-from kl.state import readers, stored
-from kl.state.readers import Reader
+from kl.core.api.changes import IMPACT, Dependent, OfAddress, Reader
+from kl.core.state.change_text import dependent_totals, how_affected
+from kl.state import stored
 
 # A long chain would run off the screen, and its indents would grow with the square of its length.
 _DEEPEST_INDENT = 12
@@ -31,14 +30,14 @@ def impact(
     api, name = context.api, context.state_name
     with working(f"Reading {name}"):
         version, offset = stored.place_in(cursor, stored.read_head(api, name).version)
-        here = readers.affected_in(stored.read_state(api, name, version), parsed)
-        found = here.dependents
-        page = stored.page_of(found, version, offset, limit)
-        stacks = readers.readers_of(api, name, here) if page.next_cursor is None else []
+        affected = api.call(IMPACT, OfAddress(name, str(parsed), version), timeout=600)
+    found = affected.dependents
+    page = stored.page_of(found, version, offset, limit)
+    stacks = affected.stacks if page.next_cursor is None else []
     instances = sum(item.instances for item in found)
 
     def view() -> None:
-        output.show(output.text(f"{parsed}: {_totals(found)}{' in this state' if stacks else ''}", "bold"))
+        output.show(output.text(f"{parsed}: {dependent_totals(found)}{' in this state' if stacks else ''}", "bold"))
         for line in _branches(found)[offset : offset + len(page.items)]:
             output.show(line)
         for reader in stacks:
@@ -48,19 +47,10 @@ def impact(
     show_page(page, "dependents", as_json, view, **facts)
 
 
-def _totals(found: list[Dependent]) -> str:
-    instances = sum(item.instances for item in found)
-    return f"{plural(len(found), 'dependent')}, {plural(instances, 'instance')}" if found else "no dependents"
-
-
 def _show_reader(reader: Reader, limit: int) -> None:
-    if reader.outputs:
-        how = f"reads {', '.join(reader.outputs)} from {reader.source}"
-    else:
-        how = f"may be affected: it reads {reader.source}, where no output plainly comes from this"
     output.show()
-    output.show(Text.assemble(output.text(reader.state_name, "bold"), output.text(f" {how}")))
-    output.show(output.text(f"{reader.address}: {_totals(reader.dependents)}"))
+    output.show(Text.assemble(output.text(reader.state_name, "bold"), output.text(f" {how_affected(reader)}")))
+    output.show(output.text(f"{reader.address}: {dependent_totals(reader.dependents)}"))
     lines = _branches(reader.dependents)
     for line in lines[: limit or None]:
         output.show(line)

@@ -12,10 +12,11 @@ from kl.cli.terminal import output
 from kl.cli.terminal.paging import PAGE, Cursor, Limit, show_page, working
 from kl.core import unfinished_text, urls
 from kl.core.api import inspect
+from kl.core.api.changes import DIFF, Compare
 from kl.core.api.endpoint import OfState
 from kl.core.api.inspect import StateSummary, Status, Version
 from kl.core.durations import format_duration
-from kl.core.state.diff import tally
+from kl.core.state.change_text import totals
 from kl.core.text import plural
 from kl.state import stored
 
@@ -180,8 +181,11 @@ def _changes(version: Version) -> list[Text]:
     if version.counts is None:
         return [Text("Changes are unavailable: this version or the one before is encrypted or pruned.", "dim")]
     lines = [diff_view.heading(change) for change in version.changes[:_CHANGES_SHOWN]]
-    if sum(version.counts.values()) > len(lines) or not lines:
-        lines.append(Text(f"In all: {diff_view.totals(version.counts)}.", "dim"))
+    if sum((version.object_counts or version.counts).values()) > len(lines) or not lines:
+        in_all = (
+            totals(version.object_counts) if version.object_counts else f"{totals(version.counts)}, counted in blocks"
+        )
+        lines.append(Text(f"In all: {in_all}.", "dim"))
     return lines
 
 
@@ -199,13 +203,18 @@ def diff(
     """Compare two versions, attribute by attribute. Sensitive values are masked."""
     context = open_context(server=server, state=state)
     name = context.state_name
+    head = stored.read_head(context.api, name, deleted_too=True)
+    new, offset = stored.place_in(cursor, stored.version_number(second, head))
+    old = new - 1 if first is None else 0 if first == "0" else stored.version_number(first, head)
+    addresses = [address] if address else []
+    request = Compare(state_name=name, before=old, after=new, addresses=addresses, full=full, cursor=str(offset))
     with working(f"Comparing versions of {name}"):
-        old, new, changes = stored.differences(context.api, name, first, second, cursor, address, full=full)
-    page = stored.page_of(changes, *stored.place_in(cursor, new), limit)
+        page = stored.read_pages(context.api, DIFF, request, limit)
+    page.next_cursor = page.next_cursor and f"{new}-{page.next_cursor}"
 
     def view() -> None:
-        output.show(output.text(f"{name}, version {old} to {new}: {diff_view.totals(tally(changes))}", "bold"))
+        output.show(output.text(f"{name}, version {old} to {new}: {totals(page.counts)}", "bold"))
         for line in diff_view.change_lines(page.items):
             output.show(line)
 
-    show_page(page, "changes", as_json, view, state_name=name, before=old, after=new, counts=tally(changes))
+    show_page(page, "changes", as_json, view, state_name=name, before=old, after=new, counts=page.counts)

@@ -20,13 +20,6 @@ from kl.core.text import plural
 from kl.errors import UsageError
 from kl.state.recovery import Recoverer
 
-_OUTCOMES = {
-    "exact": "It would become the newest version as it is.",
-    "merged": "It would be merged with the newer work in the state.",
-    "nothing": "The state needs nothing from it.",
-    "clash": "It clashes with newer work.",
-}
-
 
 class Prefer(StrEnum):
     KEPT = "kept"
@@ -108,8 +101,10 @@ class _View:
             self.say(line)
         if 0 < self.limit < len(lines):
             self.say(f"  {output.left_out(len(lines) - self.limit)}")
-        for note in [*report.notes, _OUTCOMES[report.outcome]]:
+        for note in [*report.notes, report.summary]:
             self.say(f"  {note}")
+        for loss in report.losses:
+            output.warn(loss)
         if report.quota and report.quota.status != "ok":
             show_verdict(report.quota)
 

@@ -15,6 +15,7 @@ from kl.client.context import Context
 from kl.core.addresses import Address
 from kl.core.api.states import Written
 from kl.core.rules import override_reason
+from kl.core.state.change_text import totals
 from kl.core.state.diff import tally
 from kl.core.text import plural
 from kl.state.repair import Repair, move, remove, roll_back
@@ -160,7 +161,7 @@ class RepairCommand:
         if len(shown) < len(changes):
             self.say(output.left_out(len(changes) - len(shown)))
         if changes:
-            self.say(f"In all: {diff_view.totals(tally(changes))}.")
+            self.say(f"In all: {totals(tally(changes))}.")
         if unlinked:
             self.say(f"The next apply records the dependencies of {plural(unlinked, 'other object')} afresh.")
         for sentence in ["Real infrastructure is untouched.", *repair.next_plan()]:

@@ -91,7 +91,7 @@ def _show_resources(found: list[Resource], columns: list[str], as_csv: bool) -> 
     values = [[item.values.get(column, "") for column in columns] for item in found]
     pairs = list(zip(found, values, strict=True))
     if as_csv:
-        _write_csv(query_csv.header(columns) + query_csv.rows(found, columns))
+        _write_csv(query_csv.table(found, columns))
     elif found:
         rows = [
             [r.state_name, r.address, r.provider.partition("/")[2] or r.provider, *map(single_line, more)]

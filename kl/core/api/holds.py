@@ -99,9 +99,13 @@ class TakeSoftLock(OfState):
 
 
 class ReleaseSoftLock(OfHold):
-    """With `for_plan`, a soft lock taken by hand stays and only its reservation goes."""
+    """With `for_plan`, a soft lock taken by hand stays and only its reservation goes.
+
+    With `expires_at`, it is refused if the soft lock has been taken again or renewed since it was seen to end then.
+    """
 
     for_plan: bool = False
+    expires_at: datetime | None = None
 
 
 class Released(Struct):

@@ -107,7 +107,9 @@ class Touched(Struct, omit_defaults=True):
 class Version(Struct):
     """`counts` and `changes` are of blocks, or of objects when an address was asked for. `changes` is the first few.
 
-    `counts` is null where this version or the one before is encrypted or pruned.
+    `counts` is null where this version or the one before is encrypted or pruned. `object_counts` are those of a diff,
+    and null for a very large change too. `growth` is in resources. `addresses` are what the address that was asked
+    for was called in this version, as the history follows moves.
     """
 
     version: int
@@ -128,6 +130,9 @@ class Version(Struct):
     link: str = ""
     commit: str = ""
     review_id: str = ""
+    object_counts: dict[str, int] | None = None
+    growth: int | None = None
+    addresses: list[str] = []
 
 
 class Search(Paged, kw_only=True):

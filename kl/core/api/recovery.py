@@ -12,6 +12,12 @@ from kl.core.api.quota import QuotaReply
 Side = Literal["kept", "current"]
 # exact: stored byte for byte. merged: combined with newer work. nothing: the state has it all. clash: needs `prefer`.
 Outcome = Literal["exact", "merged", "nothing", "clash"]
+_SUMMARIES = {
+    "exact": "It would become the newest version as it is.",
+    "merged": "It would be merged with the newer work in the state.",
+    "nothing": "The state needs nothing from it.",
+    "clash": "It clashes with newer work.",
+}
 
 
 class KeptWrite(Struct):
@@ -63,7 +69,10 @@ class AcceptFile(Accepting, kw_only=True):
 
 
 class Recovery(Struct):
-    """What accepting does to `version`, or once `applied`, did to make it. It names addresses and no values."""
+    """What accepting does to `version`, or once `applied`, did to make it. It names addresses and no values.
+
+    `losses` say what no state would record any longer.
+    """
 
     state_name: str
     version: int
@@ -73,6 +82,13 @@ class Recovery(Struct):
     notes: list[str]
     quota: QuotaReply | None = None
     applied: bool = False
+    losses: list[str] = []
+
+    @property
+    def summary(self) -> str:
+        if self.outcome == "nothing" and self.clashes:
+            return "The state would stay as it is, and the kept write would be dropped."
+        return _SUMMARIES[self.outcome]
 
 
 _BASE = "/v1/api/kept"

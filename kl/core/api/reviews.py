@@ -77,6 +77,10 @@ class Review(Struct, kw_only=True):
     comment: str
     summary: PlanSummary
 
+    @property
+    def is_waiting(self) -> bool:
+        return self.required and self.status == "pending"
+
 
 class OfReview(Struct):
     id: Id
@@ -89,7 +93,8 @@ class Decide(OfReview):
 class ListReviews(Struct, omit_defaults=True):
     """Newest first. Without `all`, only those that can still be applied.
 
-    With `waiting`, only those that a rule holds back until someone approves them.
+    With `waiting`, only those that a rule holds back until someone approves them. `after` is the id of the last
+    review of the page before.
     """
 
     prefix: str = ""
@@ -97,6 +102,7 @@ class ListReviews(Struct, omit_defaults=True):
     all: bool = False
     limit: PageSize = 100
     waiting: bool = False
+    after: Id | None = None
 
 
 class Reviews(Struct):

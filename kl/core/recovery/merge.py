@@ -1,7 +1,7 @@
 """Merging a refused write into a state that has moved on, object by object."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -38,10 +38,13 @@ Items = dict[str, Item]
 
 
 class Merged(NamedTuple):
+    """`untracked` are the clashes where the losing side built an object that the merged state lacks."""
+
     state: State
     changes: list[Touched]
     clashes: list[str]
     doubles: list[tuple[str, str]]
+    untracked: list[str]
 
 
 class Evidence(NamedTuple):
@@ -107,7 +110,18 @@ def merge(
         for address, item in taken.items()
     ]
     state = _with(current if current.fields else replace(kept, blocks=[]), theirs, taken)
-    return Merged(state, changes, clashes, _doubles(taken, ours, theirs))
+    untracked = _untracked(clashes, old, theirs if prefer == "kept" else ours, theirs | taken) if prefer else []
+    return Merged(state, changes, clashes, _doubles(taken, ours, theirs), untracked)
+
+
+def _untracked(clashes: list[str], old: Items, loser: Items, result: Mapping[str, Item | None]) -> list[str]:
+    """An object that both sides started with is no loss: the winner has kept, replaced or destroyed it."""
+    recorded = {_identity(item) for item in result.values()} if clashes else set()
+    return [
+        address
+        for address in clashes
+        if (built := _identity(loser.get(address))) and built != _identity(old.get(address)) and built not in recorded
+    ]
 
 
 def _settle_deposed(

@@ -1,44 +1,22 @@
 """What differs between two states, by object and by attribute. No masked value leaves this module."""
 
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Raw, json
 
-from kl.core.addresses import Address
+from kl.core.api.changes import AttributeChange, Change
 from kl.core.state import noise
 from kl.core.state.mirrors import Mirrors, StoredObject, plain, stored_objects
 from kl.core.state.model import Block, Instance, State, bounded_depth, canonical
 from kl.core.state.sensitive import MASK, Path, Secrets, Values, hidden_paths, leaves, path_text
 
-Action = Literal["added", "removed", "changed", "moved"]
-_DEPOSED = re.compile(r" \(deposed [^\]]*\)\Z")
 _RECORDED = ("status", "dependencies", "create_before_destroy", "schema_version")
 # Providers keep what they like in these, so they are compared and never shown.
 _OPAQUE = ("private", "identity")
 _IDENTITY = ("id", "arn", "unique_id", "region", "project")
-
-
-class AttributeChange(Struct, omit_defaults=True):
-    """A side that lacks the path is left out. A path in brackets is a record about the object, not an attribute."""
-
-    path: str
-    before: Any = UNSET
-    after: Any = UNSET
-    sensitive: bool = False
-
-
-class Change(Struct):
-    address: str
-    action: Action
-    kind: str
-    previous_address: str | None = None
-    attributes: list[AttributeChange] = []
-
-    def concerns(self, address: Address) -> bool:
-        ends = (_DEPOSED.sub("", end) for end in (self.address, self.previous_address) if end)
-        return any(address.contains(Address.parse(end)) for end in ends)
 
 
 class _Side(NamedTuple):
@@ -49,10 +27,17 @@ class _Side(NamedTuple):
 
 
 @bounded_depth()
-def compare(before: State, after: State, *, full: bool = False, secrets: Secrets | None = None) -> list[Change]:
+def compare(
+    before: State,
+    after: State,
+    *,
+    full: bool = False,
+    secrets: Secrets | None = None,
+    dependents: Callable[[], Iterable[Block]] = tuple,
+) -> list[Change]:
     """With `full`, objects that came or went list their attributes, and nothing is left out as a provider's noise.
 
-    Parts of states need the whole's `secrets`.
+    Parts of states need the whole's `secrets`, and the other blocks that depend on them, which can explain noise.
     """
     same = {block.raw for block in before.blocks} & {block.raw for block in after.blocks}
     old, new = dict(_sides(before, same)), dict(_sides(after, same))
@@ -62,7 +47,7 @@ def compare(before: State, after: State, *, full: bool = False, secrets: Secrets
     left = set(origins.values())
     # A child never has its parent's type, which spares decoding a large state of one type.
     types = {side.values.type for side in new.values() if side.kind == "managed"}
-    mirrors = Mirrors(lambda: stored_objects(block for block in after.blocks if types != {block.type}))
+    mirrors = Mirrors(lambda: stored_objects(b for b in chain(after.blocks, dependents()) if types != {b.type}))
     changes = []
     for address, side in (old | new).items():
         if address in left:
@@ -93,7 +78,7 @@ def _sides(state: State, same: set[bytes]) -> Iterator[tuple[str, _Side]]:
             values = Values.of_instance(block, instance)
             yield block.address_of(instance), _Side(instance.fields, block.mode, values, _records(block, instance))
     for name, raw in state.outputs.items():
-        yield f"output.{name}", _Side(raw, "output", Values.of_output(raw), {})
+        yield f"output.{name}", _Side(raw, "output", Values.of_output(name, raw), {})
 
 
 def _records(block: Block, instance: Instance) -> dict[str, Any]:
@@ -180,7 +165,7 @@ def _attributes(
             if before != after:
                 changes.append(_change(f"({name})", before, after, sensitive=name in _OPAQUE))
         if was.values.marks != now.values.marks:
-            changes.append(AttributeChange("(sensitive paths)", len(was.values.marks), len(now.values.marks)))
+            changes.append(_change("(sensitive paths)", len(was.values.marks), len(now.values.marks), sensitive=False))
     return changes
 
 
@@ -189,9 +174,13 @@ def _equal(before: Any, after: Any) -> bool:
 
 
 def _change(path: str, before: Any, after: Any, *, sensitive: bool) -> AttributeChange:
-    if sensitive:
-        before, after = (value if value is UNSET else MASK for value in (before, after))
-    return AttributeChange(path, before, after, sensitive)
+    sides = (side if side is UNSET else Raw(json.encode(MASK if sensitive else side)) for side in (before, after))
+    return AttributeChange(path, next(sides), next(sides), sensitive)
+
+
+def removals_first(changes: list[Change]) -> list[Change]:
+    """For a preview, whose first page may be all that is read."""
+    return sorted(changes, key=lambda change: (change.action != "removed", change.action == "changed"))
 
 
 def tally(changes: list[Change]) -> dict[str, int]:

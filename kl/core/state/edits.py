@@ -22,7 +22,7 @@ def not_found(state: State, address: object, where: str = "the state") -> NotFou
     known = [block.address_of(instance) for block, instance in state.objects()]
     close = get_close_matches(str(address), known[:5000], n=1)
     hint = f"Did you mean {close[0]}?" if close else "`kl state query --state NAME` lists the addresses."
-    return NotFoundError(f"Nothing in {where} matches {address}.", hint)
+    return NotFoundError(f"Nothing in {where} matches {address}.", hint, {"suggestion": close[0]} if close else None)
 
 
 def remove(state: State, addresses: list[Address]) -> State:
@@ -143,6 +143,13 @@ def restore(current: State, old: State, addresses: list[Address]) -> State:
                 f"Roll back all of {block.address}.",
             )
     return replace(current.holding(by_address.values()), outputs=dict(sorted(outputs.items())))
+
+
+def double_tracking_warnings(before: State, after: State) -> list[str]:
+    return [
+        f"{added} has the same id as {other}. If they are one object, destroying either destroys both."
+        for added, other in tracked_twice(before, after)
+    ]
 
 
 def tracked_twice(before: State, after: State) -> list[tuple[str, str]]:

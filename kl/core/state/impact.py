@@ -3,25 +3,20 @@
 from collections import Counter, defaultdict
 from graphlib import CycleError, TopologicalSorter
 
-from msgspec import Struct
-
 from kl.core.addresses import Address, without_keys
+from kl.core.api.changes import Dependent
 from kl.core.state.edits import not_found, selected
-from kl.core.state.model import State
+from kl.core.state.model import Block, State
 
 
-class Dependent(Struct):
-    """A resource block across its module's instances. `via` is the nearest block through which it is affected."""
-
-    address: str
-    instances: int
-    via: str
-    depth: int
+def is_at(block: Block, address: Address) -> bool:
+    """A dependent is named without its modules' keys, and that name must work as an address too."""
+    return without_keys(block.address) == str(address) or bool(selected(block, [address]))
 
 
 def impact(state: State, address: Address) -> list[Dependent]:
     """In the order of a tree drawn from the top. Dependencies name blocks, so one instance stands for its block."""
-    roots = {without_keys(block.address) for block in state.blocks if selected(block, [address])}
+    roots = {without_keys(block.address) for block in state.blocks if is_at(block, address)}
     users: dict[str, set[str]] = defaultdict(set)
     needs: list[tuple[str, list[str]]] = []
     for block, instance in state.objects():

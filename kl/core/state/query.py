@@ -2,18 +2,48 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from kl.core.addresses import Address, without_keys
 from kl.core.state.model import Block, Instance
-from kl.core.state.sensitive import MASK, Path, Secrets, Values, as_text, hidden_paths, leaves, masked, path_text
+from kl.core.state.sensitive import (
+    MASK,
+    Path,
+    Secrets,
+    Values,
+    as_text,
+    hidden_paths,
+    leaves,
+    masked,
+    path_text,
+    value_at,
+)
 from kl.errors import UsageError
 
 Test = Callable[[str], object]
 _CONDITION = re.compile(r'((?:[^=!"]|"(?:[^"\\]|\\.)*")+)(?:(!?=)(.*))?', re.DOTALL)
 # JSON may spell a letter or a digit as an escape, though neither binary does.
 _ESCAPED_WORD = re.compile(rb"\\u00(3[0-9]|[4-7])")
+
+
+# Where else a provider records an object's tags or labels: with its defaults added, or as key and value blocks.
+_SAME_AS = {"tags_all": "tags", "tag": "tags", "effective_labels": "labels"}
+
+
+def _spellings(tree: Any, path: Path, hidden: Container[Path]) -> set[str]:
+    """Every way to write a path: `tags.cost:center` finds `tags["cost:center"]`, and such a default tag."""
+    paths = [path]
+    match path:
+        case ("tag" | "tags", int(), "value") if (*path[:2], "key") not in hidden:
+            if isinstance(key := value_at(tree, path[:2]).get("key"), str):
+                paths.append(("tags", key))
+        case ("tag" | "tags", int()) | ("tag" | "tags", int(), "key") if path in hidden:
+            paths.append(("tags",))  # It may be any tag.
+        case (str(attribute), str(), *_) | (str(attribute),) if attribute in _SAME_AS:
+            paths.append((_SAME_AS[attribute], *path[1:]))
+    dotted = ("".join(f".{step}" if isinstance(step, str) else f"[{step}]" for step in each)[1:] for each in paths)
+    return {*map(path_text, paths), *dotted}
 
 
 def pattern(text: str) -> Test:
@@ -41,13 +71,13 @@ class Condition(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Condition":
         if not (match := _CONDITION.fullmatch(text)):
-            raise UsageError("A condition of --attr is not PATH, PATH=PATTERN or PATH!=PATTERN.", "Try tags.team=web.")
+            raise UsageError("A condition is not PATH, PATH=PATTERN or PATH!=PATTERN.", "Try tags.team=web.")
         path, operator, value = match.groups()
         words = [word.encode() for word in re.findall("[A-Za-z0-9]+", value)] if operator == "=" else []
         return cls(_path_pattern(path.strip()), pattern(value) if operator else None, operator == "!=", words)
 
-    def holds(self, visible: list[tuple[str, Any]]) -> bool:
-        values = (value for path, value in visible if self.path(path))
+    def holds(self, visible: list[tuple[set[str], Any]]) -> bool:
+        values = (value for spellings, value in visible if any(map(self.path, spellings)))
         if self.value is None:
             return any(value not in (None, "", [], {}) for value in values)
         return any(bool(self.value(as_text(value))) != self.negated for value in values)
@@ -59,20 +89,22 @@ class Absence:
     def __init__(self, text: str) -> None:
         self._text = text.strip()
         if not self._text or not (match := _CONDITION.fullmatch(self._text)) or match[2]:
-            raise UsageError("--missing takes the path of an attribute, with no value.", "Try tags.team.")
+            raise UsageError("What is missing must be the path of an attribute, with no value.", "Try tags.team.")
         self._path = _path_pattern(self._text)
         # A route has no tags and never can have, so it does not lack `tags.team`.
         attribute, *below = re.split(r"[.\[]", self._text, maxsplit=1)
         self._attribute = pattern(attribute) if below else None
 
     def holds(self, tree: Any, hidden: dict[Path, Any]) -> bool:
-        if self._attribute and not (isinstance(tree, dict) and any(map(self._attribute, tree))):
+        attributes = {*tree, *(_SAME_AS[name] for name in tree if name in _SAME_AS)} if isinstance(tree, dict) else ()
+        if self._attribute and not any(map(self._attribute, attributes)):
             return False
         for path, value in leaves(tree, hidden):
-            text = path_text(path)
-            if path in hidden and (not path or self._path(text) or _path_pattern(text)(self._text)):
-                return False
-            if value not in (None, "", [], {}) and self._path(text):
+            texts = _spellings(tree, path, hidden)
+            if path in hidden:
+                if not path or any(self._path(text) or _path_pattern(text)(self._text) for text in texts):
+                    return False
+            elif value not in (None, "", [], {}) and any(map(self._path, texts)):
                 return False
         return True
 
@@ -96,9 +128,10 @@ class Query:
         self._provider = None if provider is None else pattern(provider)
         self._address = None if address is None else pattern(address)
         self._address_start = re.split("[*?]", address or "")[0]
-        self._mode = mode
         self._conditions = [Condition.parse(text) for text in conditions if not text.startswith("!")]
         self._absences = [Absence(text[1:]) for text in conditions if text.startswith("!")]
+        # A data source only looks at an object, and it is the object that lacks something.
+        self._mode = mode or ("managed" if self._absences else None)
         self._show = {text: pattern(text) for text in show}
 
     def admits(self, row: str) -> bool:
@@ -141,13 +174,19 @@ class Query:
     def _holds(self, tree: Any, hidden: dict[Path, Any]) -> bool:
         if not self._conditions:
             return True
-        visible = [(path_text(path), value) for path, value in leaves(tree, hidden) if path not in hidden]
+        visible = [
+            (_spellings(tree, path, hidden), value) for path, value in leaves(tree, hidden) if path not in hidden
+        ]
         return all(condition.holds(visible) for condition in self._conditions)
 
     def _shown(self, tree: Any, hidden: dict[Path, Any]) -> dict[str, str]:
         shown = {}
         for column, test in self._show.items():
             found = list(_outermost(tree, (), test))
+            # The same tag may be stored in several places.
+            found = (
+                found or [value for path, value in leaves(tree) if any(map(test, _spellings(tree, path, hidden)))][:1]
+            )
             if found:
                 shown[column] = as_text(found[0] if len(found) == 1 else found)
             elif any(not path or _path_pattern(path_text(path))(column) for path in hidden):

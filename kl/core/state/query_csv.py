@@ -8,16 +8,17 @@ from kl.core.api.inspect import Resource
 from kl.core.text import printable
 
 
-def header(columns: Sequence[str]) -> bytes:
-    return as_csv([["state", "address", "mode", "type", "module", "provider", *columns]])
-
-
-def rows(found: Iterable[Resource], columns: Sequence[str]) -> bytes:
-    return as_csv(
+def table(found: Iterable[Resource], columns: Sequence[str], notes: Sequence[str] = ()) -> bytes:
+    """`notes` are for a download, which has no other place for them. Each gets a row, and they a last column."""
+    header = ["state", "address", "mode", "type", "module", "provider", *columns]
+    rows = (
         [each.state_name, each.address, each.mode, each.type, each.module, each.provider]
         + [each.values.get(column, "") for column in columns]
         for each in found
     )
+    if not notes:
+        return as_csv([header, *rows])
+    return as_csv([[*header, "note"], *([""] * len(header) + [note] for note in notes), *([*row, ""] for row in rows)])
 
 
 def as_csv(table: Iterable[list[str]]) -> bytes:

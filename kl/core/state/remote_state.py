@@ -17,7 +17,7 @@ TYPE = "terraform_remote_state"
 PublicOutputs = Callable[[str], list[str] | None]
 
 _HCP_HOSTS = (None, "", "app.terraform.io", "app.eu.terraform.io")
-_IDENTIFIER = re.compile(
+IDENTIFIER = re.compile(
     r"arn:aws\S*|[a-z]+(-[a-z]+)*-[0-9a-f]{8}([0-9a-f]{9})?|/subscriptions/\S+|projects/\S+"
     r"|\d{1,3}(\.\d{1,3}){3}(/\d+)?|[a-z]{2}(-[a-z]+)+-\d[a-z]?"
 )
@@ -101,6 +101,6 @@ def secret_values(
         value
         for path, value in scalars(read.outputs)
         if isinstance(value, str)
-        and not _IDENTIFIER.fullmatch(value)
+        and not IDENTIFIER.fullmatch(value)
         and (read.source or _CREDENTIAL.search(value) or any(is_secret_name(str(step)) for step in path))
     ]

@@ -1,13 +1,14 @@
-"""Which values of a state must not be shown.
+"""Which values of a state must not be shown. Every view asks `hidden_paths`.
 
-marked: the state says so. copy: it holds the text of a marked value, here or in another state's outputs.
+marked: the state says so, in this version or a later one.
+copy: it holds the text of a marked value, here or in another state's outputs.
 likely: its name says so. Older releases do not record what a provider's schema calls sensitive.
 """
 
 import base64
 import json
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, quote_plus
 
@@ -16,7 +17,7 @@ import msgspec
 from kl.core.addresses import key_suffix
 from kl.core.state import remote_state
 from kl.core.state.model import Block, Instance, State, decode
-from kl.core.state.remote_state import PublicOutputs
+from kl.core.state.remote_state import PublicOutputs, RemoteRead
 
 Path = tuple[str | int, ...]
 Reason = Literal["marked", "copy", "likely"]
@@ -25,6 +26,8 @@ MASK = "(sensitive)"
 # A very short secret also occurs by chance in ordinary values. Masking a known word would then give the secret away.
 _MIN_EQUAL, _MIN_INSIDE = 4, 6
 _FEW_NEEDLES = 100
+# In place of a type. A provider could name a resource type `output`, but not this.
+_OUTPUT = "(output)"
 _NAME = re.compile(r"[A-Za-z_][\w-]*")
 _MARKS = re.compile(rb'"sensitive_attributes"\s*:\s*(?!\s|\[\s*\]|null)')
 _REMOTE_STATE = f'"{remote_state.TYPE}"'.encode()
@@ -55,6 +58,7 @@ class Values(NamedTuple):
     tree: Any
     marks: frozenset[Path]
     type: str = ""
+    address: str = ""
 
     @classmethod
     def of_instance(cls, block: Block, instance: Instance) -> "Values":
@@ -64,13 +68,14 @@ class Values(NamedTuple):
         steps = [_steps(path) for path in paths] if isinstance(paths, list) else [()]
         if block.type == "terraform_data":
             steps += [("output", *path[1:]) for path in steps if path[:1] == ("input",)]
-        return cls(tree, frozenset(_reachable(tree, path) for path in steps), block.type)
+        return cls(tree, frozenset(_reachable(tree, path) for path in steps), block.type, block.address_of(instance))
 
     @classmethod
-    def of_output(cls, raw: bytes | msgspec.Raw) -> "Values":
+    def of_output(cls, name: str, raw: bytes | msgspec.Raw) -> "Values":
         output = decode(raw)
         value = output.get("value") if isinstance(output, dict) else output
-        return cls({"value": value}, frozenset([("value",)] if is_sensitive_output(output) else []))
+        marks: list[Path] = [("value",)] if is_sensitive_output(output) else []
+        return cls({"value": value}, frozenset(marks), _OUTPUT, f"output.{name}")
 
 
 def is_sensitive_output(output: Any) -> bool:
@@ -154,17 +159,41 @@ def path_text(path: Path) -> str:
     return "".join(parts).removeprefix(".")
 
 
-class Secrets:
-    """The text of marked values, by which their unmarked copies are known."""
+def marked_values(state: State) -> Iterator[Values]:
+    """The objects and outputs that may mark something."""
+    yield from (Values.of_output(name, raw) for name, raw in state.outputs.items())
+    for block in state.blocks:
+        if has_marks(block.raw):
+            yield from (Values.of_instance(block, instance) for instance in block.instances)
 
-    def __init__(self, sources: Iterable[Values] = ()) -> None:
-        self._whole = {
-            text
-            for values in sources
-            for path in values.marks
-            for _, value in leaves(value_at(values.tree, path))
-            if len(text := as_text(value).strip()) >= _MIN_EQUAL and text not in ("true", "false", "null")
-        }
+
+def secret_inputs(read: RemoteRead, public_outputs: PublicOutputs) -> Values:
+    """What a state has read from another's outputs, unless it is among `public_outputs`."""
+    return Values(remote_state.secret_values(read, public_outputs, _SECRET_NAME.search), marks=frozenset([()]))
+
+
+def secret_sources(state: State, public_outputs: PublicOutputs) -> Iterator[Values]:
+    yield from marked_values(state)
+    yield from (secret_inputs(read, public_outputs) for read in remote_state.remote_reads(state.blocks))
+
+
+class Secrets:
+    """The text of marked values, by which their unmarked copies are known, and the paths where they are marked.
+
+    A text that is `harmless` is masked only where it is marked.
+    """
+
+    def __init__(self, sources: Iterable[Values] = (), *, harmless: Callable[[str], object] = lambda _: False) -> None:
+        self._whole = set[str]()
+        self._marks: dict[str, frozenset[Path]] = {}
+        for values in sources:
+            if values.marks and values.address:
+                self._marks[values.address] = self.marks_of(values)
+            texts = (
+                as_text(value).strip() for path in values.marks for _, value in leaves(value_at(values.tree, path))
+            )
+            self._whole.update(text for text in texts if len(text) >= _MIN_EQUAL and not harmless(text))
+        self._whole -= {"true", "false", "null"}
         self._needles = {form for text in self._whole if len(text) >= _MIN_INSIDE for form in _forms(text)}
         self._by_start: dict[str, list[str]] = {}
         for needle in self._needles:
@@ -173,15 +202,11 @@ class Secrets:
 
     @classmethod
     def of(cls, *states: State, public_outputs: PublicOutputs = lambda _: None) -> "Secrets":
-        """What these states mark, and what they read from other states' outputs unless it is among `public_outputs`."""
-        blocks = {block.raw: block for state in states for block in state.blocks if has_marks(block.raw)}
-        outputs = [Values.of_output(raw) for state in states for raw in state.outputs.values()]
-        resources = [Values.of_instance(block, instance) for block in blocks.values() for instance in block.instances]
-        inputs = [
-            Values(remote_state.secret_values(read, public_outputs, _SECRET_NAME.search), marks=frozenset([()]))
-            for read in remote_state.remote_reads(blocks.values())
-        ]
-        return cls([*outputs, *resources, *inputs])
+        return cls(values for state in states for values in secret_sources(state, public_outputs))
+
+    def marks_of(self, values: Values) -> frozenset[Path]:
+        """A path that one version marks held a secret in the versions before it too."""
+        return values.marks.union(self._marks.get(values.address, ()))
 
     def __bool__(self) -> bool:
         return bool(self._whole)
@@ -212,9 +237,10 @@ def hidden_paths(values: Values, secrets: Secrets) -> dict[Path, Reason]:
     """The outermost paths to mask, and why."""
     hidden: dict[Path, Reason] = {}
     known = _SECRET_ATTRIBUTES.get(values.type, ())
+    marks = secrets.marks_of(values)
 
     def visit(node: Any, path: Path, name: str) -> None:
-        if path in values.marks:
+        if path in marks:
             hidden[path] = "marked"
         elif secrets and _is_copy(node, secrets, is_root=not path):
             hidden[path] = "copy"
@@ -224,8 +250,21 @@ def hidden_paths(values: Values, secrets: Secrets) -> dict[Path, Reason]:
             for step, child in _children(node):
                 visit(child, (*path, step), step if isinstance(step, str) else name)
 
-    visit(values.tree, (), "")
+    if values.type == _OUTPUT:
+        # An output called db_password is masked like an attribute of that name.
+        visit(values.tree["value"], ("value",), values.address.removeprefix("output."))
+    else:
+        visit(values.tree, (), "")
     return hidden
+
+
+def holds_secret(values: Values, secrets: Secrets) -> bool:
+    """Whether any part is marked or is a copy, whatever its name."""
+
+    def has_copy(node: Any) -> bool:
+        return _is_copy(node, secrets, is_root=False) or any(has_copy(child) for _, child in _children(node))
+
+    return bool(values.marks) or any(has_copy(child) for _, child in _children(values.tree))
 
 
 def _is_copy(node: Any, secrets: Secrets, *, is_root: bool) -> bool:

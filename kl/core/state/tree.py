@@ -109,15 +109,26 @@ class StateTree:
             self._levels[module] = dict(level)
         return self._levels[module]
 
-    def affected_by(self, address: str) -> list[str]:
-        """Every block that depends on this one, those with the fewest dependencies first, as they are the nearest."""
-        found, seen = [address], {address}
+    def affected_by(self, addresses: Iterable[str]) -> set[str]:
+        """These blocks, and every block that depends on one of them."""
+        found = list(addresses)
+        seen = set(found)
         for name in found:
             for user in self._users.get(name, ()):
                 if user not in seen:
                     seen.add(user)
                     found.append(user)
-        return sorted(found[1:], key=lambda name: len(self.needs[name]))
+        return seen
+
+
+def items_within(listing: dict[str, list[Item]], module: str, text: str) -> list[Item]:
+    """A module's own items. Given a text, those at any depth whose address below the module has it, in any case."""
+    if not text:
+        return listing.get(module, [])
+    start = f"{module}." if module else ""
+    below = (item for items in listing.values() for item in items if item.address.startswith(start))
+    renamed = (item._replace(name=item.address.removeprefix(start)) for item in below)
+    return sorted((item for item in renamed if text.lower() in item.name.lower()), key=_listing_order)
 
 
 def _seen_from(start: str, address: str) -> str:

@@ -21,8 +21,3 @@ def page_of(
         characters += length(items[end])
         end += 1
     return Page(list(items[first:end]), str(end) if end < len(items) else None)
-
-
-def matching(items: list[T], text: str, name: Callable[[T], str]) -> list[T]:
-    """The items whose name contains `text`, in any case."""
-    return [item for item in items if text.lower() in name(item).lower()] if text else items

@@ -11,6 +11,8 @@ from markupsafe import Markup, escape
 
 from kl.core.addresses import Address
 from kl.core.api.grants import describe
+from kl.core.rules import in_words
+from kl.core.state import change_text
 from kl.core.state.sensitive import as_text
 from kl.core.text import plural, printable
 from kl.errors import InvalidInputError, NotFoundError
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 _FOLDER = Path(__file__).parent
 _STATIC = {"console.css": "text/css", "console.js": "text/javascript", "logo.svg": "image/svg+xml"}
+_LONGEST_WORD = 28
 _TIME_UNITS = [("day", 86400), ("hour", 3600), ("minute", 60)]
 
 
@@ -68,6 +71,18 @@ def code_spans(text: str) -> Markup:
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
+def breakable(name: object) -> Markup:
+    """A long name breaks after a slash or a dot. A long part of one breaks after an underscore, or else anywhere."""
+    parts = []
+    for part in re.findall(r"[^/.@]*[/.@]?", str(name)):
+        parts += (
+            re.findall(rf"[^_]{{1,{_LONGEST_WORD}}}_*|_+", part)
+            if re.search(rf"[^\s-]{{{_LONGEST_WORD}}}", part)
+            else [part]
+        )
+    return Markup("<wbr>").join(filter(None, parts))
+
+
 def operation(name: str) -> str:
     """The binaries call an apply OperationTypeApply, and an import OperationTypeInvalid."""
     return clip(name.removeprefix("OperationType").lower().replace("invalid", "import"), 40)
@@ -95,7 +110,13 @@ def _environment() -> "Environment":
     environment.filters |= {
         "as_text": as_text,
         "block_of": block_of,
+        "breakable": breakable,
         "clip": clip,
+        "dependent_totals": change_text.dependent_totals,
+        "how_affected": change_text.how_affected,
+        "in_words": in_words,
+        "totals": change_text.totals,
+        "date": "{:%Y-%m-%d %H:%M} UTC".format,
         "code_spans": code_spans,
         "grants": describe,
         "number": "{:,}".format,
@@ -103,7 +124,7 @@ def _environment() -> "Environment":
         "plural": plural,
         "relative": relative,
         "size": size,
-        "status_style": {"ok": "good", "near": "warn", "over": "bad"}.get,
+        "status_style": {"ok": "good", "near": "warn", "full": "bad"}.get,
         "utc": "{:%Y-%m-%d %H:%M:%S} UTC".format,
     }
     environment.tests["web_address"] = lambda text: str(text).lower().startswith(("https://", "http://"))

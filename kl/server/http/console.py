@@ -1,8 +1,8 @@
 """Answering a request to the console: find the sign-in, check a form against CSRF, and run the page."""
 
-import hmac
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from urllib.parse import parse_qsl
 
 from anyio import CapacityLimiter, to_thread
@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from kl.errors import ForbiddenError, InvalidInputError, KlError, NotFoundError
 from kl.server.auth import sign_ins
-from kl.server.console import rendering
+from kl.server.console import forms, rendering
 from kl.server.console.pages.sign_in import CSRF_COOKIE, SIGN_IN_COOKIE, to_sign_in
 from kl.server.console.site import PAGES
 from kl.server.console.visit import MOUNT, PageRoute, Visit, redirect
@@ -23,8 +23,8 @@ from kl.server.http.recording import record_of
 
 _LARGEST_FORM = 64 * 2**10
 # The console has a few threads of its own, so that it never keeps one from a write. The sign-in pages have theirs
-# apart, because strangers can call them and they may wait for the OIDC provider.
-_THREADS = {needs_sign_in: CapacityLimiter(4) for needs_sign_in in (True, False)}
+# apart, because strangers can call them, and so have the pages that wait for another server.
+_PAGE_THREADS, _SIGN_IN_THREADS, _WAITING_THREADS = (CapacityLimiter(4) for _ in range(3))
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -74,12 +74,16 @@ class _Path:
         visit = Visit(self._db, request, scope["path"].removeprefix(f"{MOUNT}/"), record.caller)
         try:
             form = await read_body(request, _LARGEST_FORM, "form") if request.method == "POST" else None
-            response = await to_thread.run_sync(_answer, visit, page, form, limiter=_THREADS[bool(page and page.role)])
+            response = await to_thread.run_sync(_answer, visit, page, form, limiter=_threads_for(page))
         except Exception as error:
-            response = _error_page(visit, record.fail(error))
+            response = await to_thread.run_sync(_refusal, visit, page, record.fail(error), limiter=_threads_for(page))
         record.caller = visit.caller
         response.headers.update(_HEADERS)
         await response(scope, receive, send)
+
+
+def _threads_for(page: PageRoute | None) -> CapacityLimiter:
+    return _SIGN_IN_THREADS if not (page and page.role) else _WAITING_THREADS if page.waits else _PAGE_THREADS
 
 
 def _answer(visit: Visit, page: PageRoute | None, form: bytearray | None) -> Response:
@@ -100,24 +104,30 @@ def _answer(visit: Visit, page: PageRoute | None, form: bytearray | None) -> Res
     if page.role:
         if visit.sign_in is None:
             return to_sign_in(visit)
-        visit.caller.require_somewhere(page.role, "This page")
+        visit.require(page.role)
     if form is not None:
-        _require_own_form(visit)
-    return page.handle(visit)
+        _require_own_form(visit, page)
+    visit.is_admitted = True
+    return forms.answer_once(visit, page.handle) if form is not None and page.role else page.handle(visit)
 
 
-def _require_own_form(visit: Visit) -> None:
+def _require_own_form(visit: Visit, page: PageRoute) -> None:
+    # The sign-in form comes a second time, after a double click, with the cookie that the first time got.
+    known = [visit.csrf_secret, *([] if page.role else [visit.request.cookies.get(CSRF_COOKIE, "")])]
     # The header also stops a sibling host, which could plant a cookie whose token it knows.
     from_elsewhere = visit.request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none")
-    if from_elsewhere or not hmac.compare_digest(visit.text("csrf").encode(), visit.csrf_token.encode()):
+    if from_elsewhere or not any(map(visit.is_own_form, known)):
         raise ForbiddenError(
             "This form did not come from the console, or is older than your sign-in. Nothing was changed.",
             "Reload the page, and try again.",
         )
 
 
-def _error_page(visit: Visit, error: KlError) -> Response:
+def _refusal(visit: Visit, page: PageRoute | None, error: KlError) -> Response:
+    """The error on the form that it is about, if that can still be shown, and otherwise on a page of its own."""
+    visit.problem = error
+    if page and page.form and visit.is_admitted and error.status < 500:
+        with suppress(KlError):
+            return page.form(visit)
     heading = _HEADINGS.get(error.status, "Something went wrong" if error.status >= 500 else "Nothing was changed")
-    response = visit.page("error.html", error=error, heading=heading)
-    response.status_code = error.status
-    return response
+    return visit.page("error.html", heading=heading)

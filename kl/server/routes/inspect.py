@@ -20,7 +20,7 @@ from kl.core.api.inspect import (
 )
 from kl.core.api.links import PUBLIC_OUTPUTS, READERS, Links, OutputNames
 from kl.server.routes.routing import Call, api
-from kl.server.services.views import catalog, history, links, search
+from kl.server.services.views import catalog, history, links, masking, search
 
 
 @api(STATES)
@@ -50,13 +50,14 @@ def secrets(call: Call, request: Search) -> Page[Secret]:
 
 @api(READERS)
 def readers(call: Call, _: OfState) -> Links:
-    return Links(links.downstream(call.db, call.caller, call.name))
+    with call.db.reading() as tx:
+        return Links(links.downstream(tx, call.caller, call.name))
 
 
 @api(PUBLIC_OUTPUTS)
 def public_outputs(call: Call, _: OfState) -> OutputNames:
     with call.db.reading() as tx:
-        return OutputNames(links.public_outputs(tx, call.caller)(str(call.name)))
+        return OutputNames(masking.public_outputs(tx, call.caller)(str(call.name)))
 
 
 ROUTES = [list_states, status, list_versions, query, secrets, readers, public_outputs]

@@ -91,7 +91,7 @@ def listed(db: Database, caller: Caller, request: ListReviews) -> list[Review]:
 
     def is_wanted(review: Review) -> bool:
         if request.waiting:
-            return review.required and review.status == "pending"
+            return review.is_waiting
         return request.all or (review.status in _OPEN and review.summary.has_changes)
 
     with db.reading() as tx:
@@ -132,11 +132,17 @@ def _decide(db: Database, caller: Caller, request: Decide, decision: Status) -> 
         row = _find(tx, caller, request.id)
         review = as_review(tx, row)
         _require_decidable(caller, row, review, decision)
+        by, comment = str(identity_of(caller)), one_line(request.comment, 1000)
+        # The first decision stands. Someone who comes second with the same one is added to its comment.
+        addition = f"{by} also {decision} it" + (f": {comment}" if comment else "")
         if review.status != decision:
-            by, comment = str(_identity(caller)), one_line(request.comment, 1000)
             reviews.update(tx, row.id, decision=decision, decided_by=by, decided_at=tx.now, comment=comment)
-            action = "review.approve" if decision == "approved" else "review.reject"
-            stx.audit(action, id=row.id, author=review.author, by=by, comment=comment)
+        elif addition in row.comment or (by == row.decided_by and comment in row.comment):
+            return as_review(tx, row, with_changes=True)
+        else:
+            reviews.update(tx, row.id, comment=" · ".join(filter(None, [row.comment, addition])))
+        action = "review.approve" if decision == "approved" else "review.reject"
+        stx.audit(action, id=row.id, author=review.author, by=by, comment=comment)
         return as_review(tx, reviews.find(tx, row.id), with_changes=True)
 
 
@@ -147,7 +153,7 @@ def _require_decidable(caller: Caller, row: Any, review: Review, decision: Statu
     if review.status not in (*_OPEN, decision):
         closed = approval.obstacle(msgspec.structs.replace(review, required=True))
         raise closed or ConflictError(f"Review {review.id} is {review.status}.")
-    if decision == "approved" and approval.is_same(_identity(caller), _author(row)):
+    if decision == "approved" and approval.is_same(identity_of(caller), _author(row)):
         raise ForbiddenError(
             f"{review.author} made this plan, and so cannot approve it.", approval.how_to_approve(review)
         )
@@ -161,7 +167,7 @@ def _find(tx: Tx, caller: Caller, review_id: str) -> Any:
     return row
 
 
-def _identity(caller: Caller) -> Identity:
+def identity_of(caller: Caller) -> Identity:
     return Identity(caller.token_id, caller.name, caller.person)
 
 

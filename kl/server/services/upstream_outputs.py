@@ -8,6 +8,7 @@ from kl.core.state.model import canonical, decode
 from kl.errors import InvalidInputError
 from kl.server.caller import Caller
 from kl.server.db.database import Tx
+from kl.server.services.views import masking
 from kl.server.store import rows, states
 
 
@@ -29,7 +30,8 @@ def _is_current(tx: Tx, caller: Caller, server_url: str, attributes: dict[str, A
     stored = rows.outputs(tx, state.id, state.version)
     outputs = {key.removeprefix("output."): decode(body) for key, body in stored.items()}
     if not caller.can(Role.READ, str(name)):
-        outputs = {key: output for key, output in outputs.items() if not output.get("sensitive")}
+        withheld = masking.secret_outputs(tx, state)
+        outputs = {key: output for key, output in outputs.items() if key not in withheld}
     now = {key: [output["value"], output["type"]] for key, output in outputs.items()}
     values, (_, types) = attributes["outputs"]["value"], attributes["outputs"]["type"]
     return canonical(now) == canonical({key: [value, types[key]] for key, value in values.items()})

@@ -145,7 +145,7 @@ def set_limit(db: Database, caller: Caller, request: SetLimit) -> Limit:
         if limit.soft is not None and limit.hard is not None and limit.soft > limit.hard:
             raise InvalidInputError(
                 f"The soft limit of {limit.soft:,} would be above the hard limit of {limit.hard:,}.",
-                "Give both together, or remove one with `kl quota unset`.",
+                "Give both together, or remove the stored limit first.",
             )
         return limit
 

@@ -44,6 +44,10 @@ def candidates(tx: Tx, caller: Caller, request: ListReviews, name: StateName | N
     """Newest first, without most of the unwanted ones. Whether a scoped plan is stale takes a look at its rows."""
     column = reviews.c
     conditions = [states.visible(caller, Role.READ, parse_prefix(request.prefix), name)]
+    if request.after and (last := find(tx, request.after)):
+        conditions.append(
+            (column.created_at < last.created_at) | ((column.created_at == last.created_at) & (column.id > last.id))
+        )
     if request.waiting:
         conditions += [column.decision.is_(None), rules.may_require_approval()]
     if request.waiting or not request.all:

@@ -80,8 +80,8 @@ def unset_rules(db: Database, caller: Caller, request: UnsetRules) -> list[Rule]
         for pattern in dict.fromkeys(request.protect):
             if stored.pop(("protect", pattern), None) is None:
                 raise InvalidInputError(
-                    f"{request.path} has no rule --protect {one_line(pattern)}. Nothing was changed.",
-                    "`kl rule list` shows each rule and where it is set.",
+                    f"{request.path} has no rule that protects {one_line(pattern)}. Nothing was changed.",
+                    "The list of rules shows where each is set.",
                 )
         if request.max_destroy:
             stored.pop(("max_destroy", None), None)

@@ -1,5 +1,5 @@
 from kl.cli.state.impact import _branches
-from kl.core.state.impact import Dependent
+from kl.core.api.changes import Dependent
 
 
 def test_a_long_chain_stops_indenting_and_says_where_each_block_hangs():

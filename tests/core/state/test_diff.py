@@ -80,5 +80,7 @@ def test_what_a_refresh_adds_for_a_managed_child_shows_only_in_full():
     built, refreshed = with_policies(tags=None), with_policies("arn:logs", tags={})
     assert compare(built, refreshed) == []
     assert [item.path for item in compare(built, refreshed, full=True)[0].attributes] == ["nested[0].tags", "arns[0]"]
-    assert compare(refreshed, built)[0].attributes[0].before == "arn:logs"
-    assert compare(refreshed, with_policies("arn:logs", "arn:admin", tags={}))[0].attributes[0].after == "arn:admin"
+    assert compare(refreshed, built)[0].attributes[0].before == msgspec.Raw(b'"arn:logs"')
+    assert compare(refreshed, with_policies("arn:logs", "arn:admin", tags={}))[0].attributes[0].after == msgspec.Raw(
+        b'"arn:admin"'
+    )

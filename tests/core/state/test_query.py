@@ -76,13 +76,13 @@ def test_a_condition_needs_a_path():
     [
         (["!tags.team"], [WEB1]),
         (["!tags.owner", "size=small"], [WEB0]),
-        (["!ports"], [WEB1, DB, DATA]),
-        (["!ports", "!on"], [WEB1, DATA]),
-        (["!auth"], [WEB0, WEB1, DATA]),
+        (["!ports"], [WEB1, DB]),
+        (["!ports", "!on"], [WEB1]),
+        (["!auth"], [WEB0, WEB1]),
         # Whether a masked value has a key must not show.
         (["!auth.key"], []),
         (["!auth.other"], []),
-        (["!*.key"], [WEB0, WEB1, DB, DATA]),
+        (["!*.key"], [WEB0, WEB1, DB]),
     ],
 )
 def test_objects_that_lack_an_attribute(conditions, expected):
@@ -91,5 +91,33 @@ def test_objects_that_lack_an_attribute(conditions, expected):
 
 @pytest.mark.parametrize("condition", ["!", "!tags.team=web"])
 def test_what_is_missing_has_a_path_and_no_value(condition):
-    with pytest.raises(UsageError, match="--missing"):
+    with pytest.raises(UsageError, match="with no value"):
         Query(conditions=[condition])
+
+
+@pytest.mark.parametrize(
+    ("attributes", "marks", "has_owner"),
+    [
+        ({"tags": None, "tags_all": {"cost:owner": "ann"}}, [], True),
+        ({"tags": {"cost:owner": "ann"}}, [], True),
+        ({"tag": [{"key": "Name", "value": "web"}, {"key": "cost:owner", "value": "ann"}]}, [], True),
+        ({"tags": [{"key": "cost:owner", "value": "ann"}]}, [], True),
+        ({"tags": {"Name": "ann"}, "tags_all": {"Name": "ann"}}, [], False),
+        ({"tag": [{"key": "Name", "value": "cost:owner"}]}, [], False),
+        ({"tag": []}, [], False),
+        # Neither search may tell what a masked key is.
+        ({"tag": [{"key": "cost:owner", "value": "ann"}]}, [mark("tag", 0, "key")], None),
+        ({"tag": [{"key": "Name", "value": "ann"}]}, [mark("tag", 0, "key")], None),
+        ({"tag": [{"key": "Name", "value": "ann"}]}, [mark("tag")], None),
+        ({"tags": None, "tags_all": {"Name": "ann"}}, [mark("tags_all")], None),
+    ],
+)
+def test_a_tag_is_found_wherever_the_provider_records_it(attributes, marks, has_owner):
+    whole = state(thing("t.a", *marks, **attributes))
+
+    def shown(**filters):
+        return [values for _, values in Query(**filters).matches(whole.blocks[0], lambda: Secrets.of(whole))]
+
+    for path in ("tags.cost:owner", 'tags["cost:owner"]'):
+        assert shown(conditions=[f"{path}=ann"], show=[path]) == ([{path: "ann"}] if has_owner else [])
+        assert bool(shown(conditions=[f"!{path}"])) == (has_owner is False)

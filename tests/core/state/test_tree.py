@@ -40,7 +40,7 @@ def test_dependencies_are_seen_from_one_module():
         "module.a.module.b": {"module.a.t.one", "t.base"},
         "module.a.data.t.read": {"module.ab"},
     }
-    assert TREE.affected_by("t.base") == ["module.a.t.one", "module.a.module.b.t.deep"]
+    assert TREE.affected_by(["t.base"]) == {"t.base", "module.a.t.one", "module.a.module.b.t.deep"}
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from kl.core.api import platform, reviews, rules
 from kl.core.api.endpoint import Empty
 from kl.errors import UnauthenticatedError
 from tests.support.access import call_as, new_token
+from tests.support.browsing import downloaded, follow, press, text_of
 from tests.support.console_estate import MARKUP, SECRET, make_estate
 from tests.support.gateway import prefix_proxy
 from tests.support.remote import Remote, document
@@ -28,27 +29,6 @@ def serious_findings(page):
     found = Axe().run(page, options={"resultTypes": ["violations"]}).response["violations"]
     serious = [each for each in found if each["impact"] in ("serious", "critical")]
     return [(page.url, each["id"], each["nodes"][0]["html"]) for each in serious]
-
-
-def follow(page, *names):
-    for name in names:
-        with page.expect_navigation():
-            page.get_by_role("link", name=name, exact=isinstance(name, str)).first.click()
-
-
-def press(page, name):
-    with page.expect_navigation():
-        page.get_by_role("button", name=name, exact=True).click()
-
-
-def text_of(page):
-    return page.locator("main").inner_text()
-
-
-def downloaded(page, name):
-    with page.expect_download() as download:
-        page.get_by_role("link", name=name, exact=True).first.click()
-    return download.value.path().read_text()
 
 
 def test_a_reader_finds_their_way_through_a_state(estate, open_browser):
@@ -148,6 +128,7 @@ def test_an_applier_unlocks_recovers_rolls_back_and_approves(estate, open_browse
     press(page, "Approve")
     review = estate.server.api.call(reviews.SHOW, reviews.OfReview(estate.review.id))
     assert (review.status, review.decided_by, review.comment) == ("approved", "ann", MARKUP)
+    press(page, "Reject")
     press(page, "Reject")
     assert estate.server.api.call(reviews.SHOW, reviews.OfReview(review.id)).status == "rejected"
     assert not findings

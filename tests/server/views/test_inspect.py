@@ -78,7 +78,7 @@ def test_history_by_block_and_by_address(remote):
         1: ["added t.a", "added t.ab"],
     }
     assert changes(remote, address="t.a[0]") == {3: ["moved t.a[0] module.m.t.b"], 1: ["added t.a[0]"]}
-    assert changes(remote, address="module.m") == {3: ["moved t.a[0] module.m.t.b"]}
+    assert changes(remote, address="module.m") == {3: ["moved t.a[0] module.m.t.b"], 1: ["added t.a[0]"]}
     assert changes(remote, address="output.o") == {3: ["removed output.o"], 2: ["added output.o"]}
     page = history(remote, address="t.a", limit=1)
     assert list(changes(remote, address="t.a", cursor=page.next_cursor)) == [2, 1]

@@ -1,14 +1,15 @@
 import json
 
+import msgspec
 import pytest
 
 from kl.client.api import Api
 from kl.core.api import inspect
+from kl.core.api.changes import DIFF, Compare
 from kl.core.api.endpoint import OfState
 from kl.core.api.links import READERS, Link
 from kl.core.state.remote_state import remote_reads
 from kl.core.state.sensitive import Secrets
-from kl.state.stored import differences
 from tests.support.access import call_as, token_with
 from tests.support.documents import output, state, thing
 from tests.support.stored import put
@@ -111,7 +112,7 @@ def test_a_secret_from_another_state_is_masked_in_diffs_and_searches(server, ten
     put(server, app, reading_from(net, phrase=SECRET, env="production"), uses)
     for grant, knows_what_is_public in ((f"read:{tenant}", True), (f"read:{app}", False)):
         with Api(server.url, token_with(server, grant)) as api:
-            diff = str(differences(api, app, None, "latest", None, None, full=True))
+            diff = msgspec.json.encode(api.call(DIFF, Compare(state_name=app, before=0, after=1, full=True))).decode()
             found = str(api.call(inspect.QUERY, inspect.FindResources(state=app, show=["motd", "stage"])))
             probe = api.call(inspect.QUERY, inspect.FindResources(state=app, conditions=["motd=*horse"]))
         assert (SECRET in diff + found, probe.items) == (False, [])

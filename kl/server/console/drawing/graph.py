@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-NODE_WIDTH, NODE_HEIGHT = 200, 48
+NODE_HEIGHT = 48
 _COLUMN_GAP, _ROW_GAP, _MARGIN = 56, 14, 20
-_LONGEST_LABEL = 25
-# Nodes with no link at all are packed this many to a row, below the rest.
-_UNLINKED_COLUMNS = 4
+# Boxes are as wide as the longest name, within these bounds in characters.
+_SHORTEST_LABEL, _LONGEST_LABEL = 16, 44
+_CHARACTER_WIDTH, _PADDING = 7.6, 24
+# Nodes with no link at all are packed in rows of this width, below the rest.
+_UNLINKED_WIDTH = 1100
 
 Edge = tuple[str, str]
 
@@ -28,6 +30,7 @@ class Box(NamedTuple):
     node: Node
     x: int
     y: int
+    width: int
 
     @property
     def name(self) -> str:
@@ -49,7 +52,6 @@ class Picture(NamedTuple):
     height: int
     boxes: list[Box]
     links: list[Link]
-    box_width: int = NODE_WIDTH
     box_height: int = NODE_HEIGHT
 
 
@@ -60,14 +62,20 @@ def lay_out(nodes: Sequence[Node], edges: Iterable[Edge]) -> Picture:
     linked = {end for edge in drawn for end in edge}
     places = _places([node.id for node in nodes if node.id in linked], drawn)
     first_free_row = max((row + 1 for _, row in places.values()), default=0)
+    # A caption is set smaller than a name.
+    longest = max((max(len(node.name), len(node.caption) * 7 // 8) for node in nodes), default=0)
+    width = round(min(max(longest, _SHORTEST_LABEL), _LONGEST_LABEL) * _CHARACTER_WIDTH) + _PADDING
+    columns = _UNLINKED_WIDTH // (width + _COLUMN_GAP)
     for count, node in enumerate(node for node in nodes if node.id not in linked):
-        places[node.id] = (count % _UNLINKED_COLUMNS, first_free_row + count // _UNLINKED_COLUMNS)
+        places[node.id] = (count % columns, first_free_row + count // columns)
     boxes = {
-        name: Box(by_id[name], _MARGIN + column * (NODE_WIDTH + _COLUMN_GAP), _MARGIN + row * (NODE_HEIGHT + _ROW_GAP))
+        name: Box(
+            by_id[name], _MARGIN + column * (width + _COLUMN_GAP), _MARGIN + row * (NODE_HEIGHT + _ROW_GAP), width
+        )
         for name, (column, row) in places.items()
     }
     return Picture(
-        width=max((box.x for box in boxes.values()), default=0) + NODE_WIDTH + _MARGIN,
+        width=max((box.x for box in boxes.values()), default=0) + width + _MARGIN,
         height=max((box.y for box in boxes.values()), default=0) + NODE_HEIGHT + _MARGIN,
         boxes=list(boxes.values()),
         links=[Link(a, b, _curve(boxes[a], boxes[b])) for a, b in drawn],
@@ -94,7 +102,7 @@ def _places(names: list[str], edges: list[Edge]) -> dict[str, tuple[int, int]]:
 
 
 def _curve(source: Box, target: Box) -> str:
-    x1, y1 = source.x + NODE_WIDTH, source.y + NODE_HEIGHT // 2
+    x1, y1 = source.x + source.width, source.y + NODE_HEIGHT // 2
     x2, y2 = target.x, target.y + NODE_HEIGHT // 2
     bend = _COLUMN_GAP // 2
     if 0 < x2 - x1 <= _COLUMN_GAP:

@@ -8,9 +8,10 @@ from kl.core.api import access, platform
 from kl.core.api.endpoint import Empty, Role
 from kl.core.api.grants import Grant, parse_grant
 from kl.core.durations import parse_duration
-from kl.errors import InvalidInputError, KlError, NotFoundError
+from kl.core.trust import parse_claims
+from kl.errors import InvalidInputError, NotFoundError
 from kl.server.console.paging import PAGE_ITEMS, page_of
-from kl.server.console.visit import PageRoute, Question, Visit, redirect
+from kl.server.console.visit import PageRoute, Question, Visit
 
 
 def _day(visit: Visit, name: str, days_later: int = 0) -> datetime | None:
@@ -18,7 +19,7 @@ def _day(visit: Visit, name: str, days_later: int = 0) -> datetime | None:
         text = visit.text(name)
         return datetime.strptime(text, "%Y-%m-%d").replace(tzinfo=UTC) + timedelta(days_later) if text else None
     except (ValueError, OverflowError):
-        raise InvalidInputError(f"The field {name} is not a day.", "Write it like 2026-03-31.") from None
+        raise InvalidInputError(f"{visit.text(name)[:40]!r} is not a day.", "Write it like 2026-03-31.") from None
 
 
 def audit(visit: Visit) -> Response:
@@ -34,6 +35,10 @@ def audit(visit: Visit) -> Response:
     return visit.page("admin/audit.html", tab="admin", page=visit.ask(access.AUDIT, request))
 
 
+def audit_form(visit: Visit) -> Response:
+    return visit.page("admin/audit.html", tab="admin")
+
+
 def _grants(visit: Visit) -> list[Grant]:
     return [parse_grant(text) for text in visit.text("grants").replace(",", " ").split()]
 
@@ -44,13 +49,10 @@ def tokens(visit: Visit, **result: object) -> Response:
 
 
 def create_token(visit: Visit) -> Response:
-    try:
-        seconds = parse_duration(visit.text("expires"), "The lifetime") if visit.text("expires") else None
-        request = access.CreateToken(visit.text("name"), expires_in_seconds=seconds, grants=_grants(visit))
-        created = visit.ask(access.CREATE_TOKEN, request)
-    except KlError as error:
-        return tokens(visit, problem=error)
-    visit.fields = {}
+    seconds = parse_duration(visit.text("expires"), "The lifetime") if visit.text("expires") else None
+    request = access.CreateToken(visit.text("name"), expires_in_seconds=seconds, grants=_grants(visit))
+    created = visit.ask(access.CREATE_TOKEN, request)
+    visit.fields = {"page": visit.text("page")}
     return tokens(visit, created=created)
 
 
@@ -72,31 +74,39 @@ def revoke_question(visit: Visit) -> Response:
 
 
 def revoke(visit: Visit) -> Response:
-    visit.ask(access.REVOKE_TOKEN, access.Named(visit.text("id")))
-    return redirect(visit.url("admin/tokens", done="revoked"))
+    token = visit.ask(access.REVOKE_TOKEN, access.Named(visit.text("id")))
+    return visit.done(f"The token {token.name} is revoked.", "admin/tokens")
 
 
-def trust_rules(visit: Visit, **result: object) -> Response:
+def end_access_question(visit: Visit) -> Response:
+    visit.require(Role.ADMIN, "", "Ending a person's access")
+    question = Question(
+        title=f"End all access of {visit.text('person')}?",
+        facts={"Person": visit.text("person")},
+        consequence="Their sign-ins and every token that stands for them stop working at once. They can sign in again "
+        "unless you also remove them at your identity provider.",
+        button="End all access",
+        fields={"person": visit.text("person")},
+        back=visit.url("admin/tokens"),
+    )
+    return visit.page("confirm.html", question=question)
+
+
+def end_access(visit: Visit) -> Response:
+    visit.ask(access.REVOKE_PERSON, access.OfPerson(visit.text("person")))
+    return visit.done(f"{visit.text('person')} has no sign-in or token any longer.", "admin/tokens")
+
+
+def trust_rules(visit: Visit) -> Response:
     page = page_of(visit.ask(access.RULES, Empty()).rules, visit.number("cursor"), length=lambda rule: len(repr(rule)))
-    return visit.page("admin/trust_rules.html", tab="admin/trust-rules", page=page, **result)
+    return visit.page("admin/trust_rules.html", tab="admin/trust-rules", page=page)
 
 
 def add_trust_rule(visit: Visit) -> Response:
-    try:
-        claims = dict(_claim(text) for text in visit.words("claims"))
-        audience = visit.text("audience") or visit.server_url
-        request = access.AddRule(visit.text("name"), visit.text("issuer"), audience, claims, grants=_grants(visit))
-        visit.ask(access.ADD_RULE, request)
-    except KlError as error:
-        return trust_rules(visit, problem=error)
-    return redirect(visit.url("admin/trust-rules", done="saved"))
-
-
-def _claim(text: str) -> tuple[str, str]:
-    name, _, value = (part.strip() for part in text.partition("="))
-    if not (name and value):
-        raise InvalidInputError(f"The claim {text} is not NAME=VALUE.", "Write it like repository=acme/infra.")
-    return name, value
+    claims, audience = parse_claims(visit.words("claims")), visit.text("audience") or visit.server_url
+    request = access.AddRule(visit.text("name"), visit.text("issuer"), audience, claims, grants=_grants(visit))
+    visit.ask(access.ADD_RULE, request)
+    return visit.done(f"The trust rule {request.name} is added.", "admin/trust-rules")
 
 
 def remove_trust_rule_question(visit: Visit) -> Response:
@@ -116,7 +126,7 @@ def remove_trust_rule_question(visit: Visit) -> Response:
 
 def remove_trust_rule(visit: Visit) -> Response:
     visit.ask(access.REMOVE_RULE, access.Named(visit.text("id")))
-    return redirect(visit.url("admin/trust-rules", done="removed"))
+    return visit.done("The trust rule is removed.", "admin/trust-rules")
 
 
 def binaries(visit: Visit) -> Response:
@@ -125,14 +135,16 @@ def binaries(visit: Visit) -> Response:
 
 
 PAGES = [
-    PageRoute("GET", "admin", Role.ADMIN, audit),
+    PageRoute("GET", "admin", Role.ADMIN, audit, audit_form),
     PageRoute("GET", "admin/tokens", Role.ADMIN, tokens),
-    PageRoute("POST", "admin/tokens", Role.ADMIN, create_token),
+    PageRoute("POST", "admin/tokens", Role.ADMIN, create_token, tokens),
     PageRoute("GET", "admin/tokens/revoke", Role.ADMIN, revoke_question),
-    PageRoute("POST", "admin/tokens/revoke", Role.ADMIN, revoke),
+    PageRoute("POST", "admin/tokens/revoke", Role.ADMIN, revoke, revoke_question),
+    PageRoute("GET", "admin/tokens/end-access", Role.ADMIN, end_access_question),
+    PageRoute("POST", "admin/tokens/end-access", Role.ADMIN, end_access, end_access_question),
     PageRoute("GET", "admin/trust-rules", Role.ADMIN, trust_rules),
-    PageRoute("POST", "admin/trust-rules", Role.ADMIN, add_trust_rule),
+    PageRoute("POST", "admin/trust-rules", Role.ADMIN, add_trust_rule, trust_rules),
     PageRoute("GET", "admin/trust-rules/remove", Role.ADMIN, remove_trust_rule_question),
-    PageRoute("POST", "admin/trust-rules/remove", Role.ADMIN, remove_trust_rule),
+    PageRoute("POST", "admin/trust-rules/remove", Role.ADMIN, remove_trust_rule, remove_trust_rule_question),
     PageRoute("GET", "admin/binaries", Role.ADMIN, binaries),
 ]

@@ -1,23 +1,23 @@
 """A state's timeline, the difference between two versions, and rollback."""
 
-import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from msgspec import UNSET
+from msgspec import UNSET, Raw, UnsetType
 from starlette.responses import Response
 
-from kl.core.api import inspect, states
+from kl.core.api import changes, inspect
+from kl.core.api.changes import Change
 from kl.core.api.endpoint import OfState, Role
-from kl.core.api.inspect import Page, bad_cursor
-from kl.core.state.diff import Change
-from kl.core.state.model import State
+from kl.core.api.inspect import Page
+from kl.core.state.change_text import next_plan
+from kl.core.state.diff import tally
+from kl.core.state.model import decode
 from kl.core.state.sensitive import as_text
-from kl.errors import InvalidInputError, PolicyError
-from kl.server.console.paging import page_of
+from kl.errors import InvalidInputError, KlError, PolicyError
+from kl.server.console.paging import PAGE_ITEMS, page_of
 from kl.server.console.rendering import clip
 from kl.server.console.state_page import StatePage
-from kl.server.console.visit import PageRoute, Visit, redirect
-from kl.server.services.views import browsing
+from kl.server.console.visit import PageRoute, Visit
 
 _VERSIONS_A_PAGE = 20
 _ATTRIBUTES_A_CHANGE = 40
@@ -55,8 +55,8 @@ def timeline(page: StatePage) -> Response:
     return page.show("history", "history", page=visit.ask(inspect.HISTORY, request))
 
 
-def _text(value: Any) -> str:
-    return "" if value is UNSET else as_text(value)
+def _text(value: Raw | UnsetType) -> str:
+    return "" if value is UNSET else as_text(decode(value))
 
 
 def _shown(change: Change) -> _ShownChange:
@@ -78,59 +78,85 @@ def _from_first_difference(before: str, after: str) -> tuple[str, str]:
     return clip(before, _LONGEST_VALUE), clip(after, _LONGEST_VALUE)
 
 
-def _difference(page: StatePage, first: int, last: int, **more: object) -> Response:
-    """The cursor is the first row to compare, and the first of those rows' changes to show."""
-    visit = page.visit
-    if not (cursor := re.fullmatch(r"([0-9]{1,9})-([0-9]{1,9})", visit.text("cursor") or "0-0")):
-        raise bad_cursor()
-    row, start = map(int, cursor.groups())
-    found = browsing.difference(visit.db, visit.caller, page.name, first, last, row)
-    shown = page_of([_shown(change) for change in found.changes], start, length=_ShownChange.characters)
-    following = f"{row}-{shown.next_cursor}" if shown.next_cursor else f"{found.next_row}-0" if found.next_row else None
-    values = {"first": first, "last": last, "differing": found.rows, "page": Page(shown.items, following)}
-    return page.show("compare", "history", **values, **more)
+def _page(found: list[Change], start: int, total: int) -> Page[_ShownChange]:
+    """`found` are the changes from `start` on. Long values can end the page early."""
+    shown = page_of([_shown(change) for change in found[:PAGE_ITEMS]], 0, length=_ShownChange.characters).items
+    return Page(shown, str(start + len(shown)) if start + len(shown) < total else None)
+
+
+def _version(page: StatePage, number: int) -> inspect.Version | None:
+    request = inspect.ListVersions(state_name=str(page.name), cursor=str(number + 1), limit=1)
+    return next((each for each in page.visit.ask(inspect.HISTORY, request).items if each.version == number), None)
 
 
 def comparison(page: StatePage) -> Response:
-    last = page.visit.required_number("to")
-    first = page.visit.number("from")
+    visit = page.visit
+    last, first, start = visit.required_number("to"), visit.number("from"), visit.number("cursor") or 0
+    request = changes.Compare(
+        state_name=str(page.name),
+        before=max(0, last - 1) if first is None else first,
+        after=last,
+        addresses=visit.lines("address"),
+        full=bool(visit.text("full")),
+        limit=PAGE_ITEMS,
+        cursor=str(start),
+    )
     try:
-        return _difference(page, max(0, last - 1) if first is None else first, last)
+        found = visit.ask(changes.DIFF, request)
     except PolicyError:
         return page.show("unreadable", "history", encrypted=True)
+    shown = _page(found.items, start, sum(found.counts.values()))
+    return page.show("compare", "history", asked=request, version=_version(page, last), counts=found.counts, page=shown)
+
+
+def _preview(visit: Visit) -> changes.RollbackPreview:
+    visit.require(Role.APPLY, visit.state(), "A rollback")
+    # `force` only lets an encrypted version be previewed, so that it can be refused in the page's own words.
+    request = changes.PreviewRollback(
+        str(visit.state()), visit.required_number("to"), visit.lines("address"), force=True
+    )
+    found = visit.ask(changes.PREVIEW_ROLLBACK, request)
+    if found.changes is None:
+        raise InvalidInputError("The console cannot roll back a state that is encrypted.", "Use `kl state rollback`.")
+    found.request.who = "console"
+    return found
 
 
 def rollback_preview(page: StatePage) -> Response:
-    visit, status = page.visit, page.status
-    assert status
-    visit.caller.require(Role.APPLY, str(page.name), "A rollback")
-    version = visit.required_number("to")
-    request = inspect.ListVersions(state_name=str(page.name), cursor=str(version + 1), limit=1)
-    warnings = [
-        f"Version {version} has another lineage, so it may describe other infrastructure."
-        for found in visit.ask(inspect.HISTORY, request).items
-        if found.lineage != status.lineage
-    ]
-    if status.held_by:
-        warnings.append("Someone holds this state, and a rollback is refused while they do.")
-    return _difference(page, status.version, version, rollback=warnings)
+    """As in `kl state rollback`, the server judges locks, quota and rules before the question."""
+    visit = page.visit
+    found, refusal = _preview(visit), None
+    try:
+        found.request.dry_run = True
+        visit.ask(changes.ROLL_BACK, found.request)
+    except KlError as error:
+        refusal = error
+    listed, start = found.changes or [], visit.number("cursor") or 0
+    return page.show(
+        "rollback",
+        "history",
+        preview=found,
+        version=_version(page, found.request.version),
+        refusal=refusal,
+        counts=tally(listed),
+        next_plan=next_plan(listed),
+        page=_page(listed[start:], start, len(listed)),
+    )
+
+
+def rollback_form(visit: Visit) -> Response:
+    name = visit.state()
+    return rollback_preview(StatePage(visit, name, visit.ask(inspect.STATUS, OfState(str(name)))))
 
 
 def roll_back(visit: Visit) -> Response:
-    name, version = str(visit.state()), visit.required_number("to")
-    head = visit.ask(states.HEAD, OfState(name))
-    old = State.parse(visit.ask(states.DOCUMENT, states.AtVersion(name, version)))
-    if old.encrypted or head.encrypted or not head.exists:
-        raise InvalidInputError(
-            "The console cannot roll back a state that is encrypted or deleted.",
-            "Use `kl state rollback` or `kl state undelete`.",
-        )
+    request = _preview(visit).request
     # The version that was previewed: the write is refused if the state has moved on since.
-    request = states.Replace(
-        name, visit.required_number("expected_version"), "rollback", f"to version {version}", "console"
-    )
-    visit.ask(states.REPLACE, request, old.following(head.serial, head.lineage))
-    return redirect(visit.state_url(name, view="history", done="rolled-back"))
+    request.expected_version = visit.required_number("expected_version")
+    written = visit.ask(changes.ROLL_BACK, request)
+    what = ", ".join(request.addresses) or "The whole state"
+    message = f"{what} is rolled back to version {request.version}, which is stored as version {written.version}."
+    return visit.done(message, f"states/{request.state_name}", view="history")
 
 
-PAGES = [PageRoute("POST", "rollback", Role.APPLY, roll_back)]
+PAGES = [PageRoute("POST", "rollback", Role.APPLY, roll_back, rollback_form)]

@@ -8,19 +8,13 @@ from kl.core.api import holds, quota, recovery
 from kl.core.api.endpoint import OfState, Role
 from kl.core.api.holds import Holder
 from kl.core.api.recovery import KeptWrite
-from kl.errors import NotFoundError
+from kl.errors import NotFoundError, WrongLockError
 from kl.server.console.paging import page_of
 from kl.server.console.rendering import operation, relative
-from kl.server.console.visit import PageRoute, Question, Visit, redirect
+from kl.server.console.visit import PageRoute, Question, Style, Visit, download
 from kl.server.services.views import estate
 
 _KEPT_LISTED = 30
-_OUTCOMES = {
-    "exact": "stores it exactly as it was sent.",
-    "merged": "combines it with the work that was stored since.",
-    "nothing": "changes nothing: the state already has all of it.",
-    "clash": "needs a choice, because some objects were changed on both sides.",
-}
 _CONSEQUENCES = {
     "lock": "If its holder is still applying, their next write is refused and kept for recovery, and someone else may "
     "build the same objects meanwhile. Make sure that the holder is gone.",
@@ -41,11 +35,16 @@ def listing(visit: Visit) -> Response:
 
 def _holder(visit: Visit) -> Holder:
     name = str(visit.state())
-    visit.caller.require(Role.APPLY, name, "Ending a hold")
+    visit.require(Role.APPLY, name, "Ending a hold")
     for holder in visit.ask(holds.HOLDERS, holds.ListHolders(state_name=name)).holders:
         if holder.id == visit.fields.get("id") and holder.kind in _CONSEQUENCES:
             return holder
     raise NotFoundError("That hold has ended already.", "Nothing was changed.")
+
+
+def _as_seen(holder: Holder) -> str:
+    """An id can be taken again by someone else. A soft lock also changes hands when it is renewed."""
+    return f"{holder.actor} {holder.expires_at if holder.kind == 'soft_lock' else holder.created_at}"
 
 
 def unlock_question(visit: Visit) -> Response:
@@ -63,7 +62,7 @@ def unlock_question(visit: Visit) -> Response:
         },
         consequence=_CONSEQUENCES[holder.kind],
         button="Force unlock" if is_forced else "Release",
-        fields={"state": holder.state_name, "id": holder.id},
+        fields={"state": holder.state_name, "id": holder.id, "seen": _as_seen(holder)},
         back=visit.url("locks"),
     )
     return visit.page("confirm.html", question=question)
@@ -71,13 +70,20 @@ def unlock_question(visit: Visit) -> Response:
 
 def unlock(visit: Visit) -> Response:
     holder = _holder(visit)
+    if visit.text("seen") != _as_seen(holder):
+        raise WrongLockError(
+            f"{holder.actor} has taken or renewed {holder.id} since you opened this page. It was not released.",
+            "This is the hold as it is now.",
+        )
     if holder.kind == "soft_lock":
-        visit.ask(holds.SOFT_UNLOCK, holds.ReleaseSoftLock(holder.state_name, holder.id))
+        visit.ask(holds.SOFT_UNLOCK, holds.ReleaseSoftLock(holder.state_name, holder.id, expires_at=holder.expires_at))
     elif holder.kind == "reservation":
         visit.ask(quota.RELEASE, quota.Release(holder.state_name, holder.id))
     else:
         visit.ask(holds.FORCE_UNLOCK, holds.OfHold(holder.state_name, holder.id))
-    return redirect(visit.url("locks", done="released"))
+    return visit.done(
+        f"The {holder.kind.replace('_', ' ')} of {holder.actor} on {holder.state_name} has ended.", "locks"
+    )
 
 
 def _kept_write(visit: Visit) -> KeptWrite:
@@ -95,9 +101,14 @@ def _preferred_side(visit: Visit) -> Any:
 def preview(visit: Visit) -> Response:
     name, write = str(visit.state()), _kept_write(visit)
     found = visit.ask(recovery.PREVIEW, recovery.Preview(name, write.id, _preferred_side(visit)))
-    changes = page_of(found.changes, visit.number("cursor"))
-    outcome = _OUTCOMES[found.outcome]
-    return visit.page("locks/kept.html", name=name, write=write, preview=found, outcome=outcome, changes=changes)
+    changes = page_of(sorted(found.changes, key=lambda change: change.action != "removed"), visit.number("cursor"))
+    return visit.page("locks/kept.html", name=name, write=write, preview=found, changes=changes)
+
+
+def document(visit: Visit) -> Response:
+    name, number = visit.state(), visit.required_number("id")
+    content = visit.ask(recovery.DOCUMENT, recovery.OfKept(str(name), number))
+    return download(content, f"{'-'.join(name)}-kept-{number}.tfstate", "application/json")
 
 
 def accept(visit: Visit) -> Response:
@@ -108,13 +119,18 @@ def accept(visit: Visit) -> Response:
         prefer=_preferred_side(visit),
         who="console",
     )
-    visit.ask(recovery.ACCEPT, request)
-    return redirect(visit.state_url(request.state_name, view="history", done="accepted"))
+    done = visit.ask(recovery.ACCEPT, request)
+    if done.outcome == "nothing":
+        message = f"Kept write {request.id} is dropped, and the state is unchanged."
+    else:
+        message = f"Kept write {request.id} is stored as version {done.version}."
+    style: Style = "warn" if done.losses else "good"
+    return visit.done(" ".join([message, *done.losses]), f"states/{request.state_name}", style, view="history")
 
 
 def discard_question(visit: Visit) -> Response:
     name, write = str(visit.state()), _kept_write(visit)
-    visit.caller.require(Role.APPLY, name, "Discarding a kept write")
+    visit.require(Role.APPLY, name, "Discarding a kept write")
     question = Question(
         title=f"Discard kept write {write.id}?",
         facts={
@@ -133,15 +149,16 @@ def discard_question(visit: Visit) -> Response:
 
 def discard(visit: Visit) -> Response:
     visit.ask(recovery.DISCARD, recovery.OfKept(str(visit.state()), visit.required_number("id")))
-    return redirect(visit.url("locks", done="discarded"))
+    return visit.done(f"Kept write {visit.text('id')} is discarded.", "locks", "info")
 
 
 PAGES = [
     PageRoute("GET", "locks", Role.READ, listing),
     PageRoute("GET", "locks/unlock", Role.APPLY, unlock_question),
-    PageRoute("POST", "locks/unlock", Role.APPLY, unlock),
+    PageRoute("POST", "locks/unlock", Role.APPLY, unlock, unlock_question),
     PageRoute("GET", "locks/kept", Role.READ, preview),
-    PageRoute("POST", "locks/kept", Role.APPLY, accept),
+    PageRoute("POST", "locks/kept", Role.APPLY, accept, preview),
+    PageRoute("GET", "locks/download", Role.READ, document),
     PageRoute("GET", "locks/discard", Role.APPLY, discard_question),
-    PageRoute("POST", "locks/discard", Role.APPLY, discard),
+    PageRoute("POST", "locks/discard", Role.APPLY, discard, discard_question),
 ]

@@ -12,6 +12,7 @@ from kl.core.text import plural
 from kl.server.console.visit import PageRoute, Visit
 from kl.server.services.views import estate, quota_usage
 
+_LOCKS = ("lock", "run", "soft_lock")
 _OF_EACH_KIND, _RECENT_WRITES = 4, 8
 # An apply rarely takes an hour, and a plan under review rarely waits for more than a working day.
 _OLD_AFTER_SECONDS = {"lock": 3600, "run": 3600, "soft_lock": 12 * 3600}
@@ -58,7 +59,7 @@ def _kept_writes(visit: Visit) -> _Kind:
 
 
 def _waiting_reviews(visit: Visit) -> _Kind:
-    waiting = visit.ask(reviews.LIST, reviews.ListReviews(waiting=True)).reviews
+    waiting = visit.ask(reviews.LIST, reviews.ListReviews(waiting=True, limit=1000)).reviews
     concerns = [
         Concern(
             f"A plan for {review.state_name} waits for approval",
@@ -103,8 +104,8 @@ def _quotas(visit: Visit) -> _Kind:
     near = quota_usage.near_limits(visit.db, visit.caller)
     concerns = [
         Concern(
-            f"{usage.path} is {'at' if usage.status == 'over' else 'near'} its limit",
-            f"{usage.current + usage.reserved:,} of {usage.limit:,} {usage.type or 'resources'} in use or reserved",
+            f"{usage.path} is {usage.standing}",
+            f"{usage.used:,} of {usage.nearest_limit:,} {usage.type or 'resources'} in use or reserved",
             visit.url("quota", path=usage.path),
         )
         for usage in near[:_OF_EACH_KIND]
@@ -121,13 +122,13 @@ def _first_commands(visit: Visit) -> str:
 
 def overview(visit: Visit) -> Response:
     if not visit.may(Role.READ):
-        return visit.page("overview.html")
+        return visit.page("open_state.html")
     holders = visit.ask(holds.HOLDERS, holds.ListHolders()).holders
     kinds = [_kept_writes(visit), _waiting_reviews(visit), _old_locks(visit, holders), _drift(visit), _quotas(visit)]
     return visit.page(
         "overview.html",
         totals=estate.totals(visit.db, visit.caller),
-        running=sum(holder.kind in ("lock", "run") for holder in holders),
+        locked=len({holder.state_name for holder in holders if holder.kind in _LOCKS}),
         concerns=[concern for kind in kinds for concern in kind.listed()],
         concern_count=sum(kind.total for kind in kinds),
         activity=estate.recent_writes(visit.db, visit.caller, _RECENT_WRITES),

@@ -1,25 +1,41 @@
 """Reading a plan, and approving or rejecting it."""
 
+from msgspec.structs import replace
 from starlette.responses import Response
 
 from kl.core import rules
 from kl.core.api import reviews
 from kl.core.api.endpoint import Role
-from kl.core.api.reviews import PlannedChange
+from kl.core.api.inspect import Page
+from kl.core.api.reviews import PlannedChange, Review
 from kl.errors import InvalidInputError
 from kl.server.console.paging import page_of
-from kl.server.console.visit import PageRoute, Visit, redirect
-from kl.server.services.reviews import obstacle_to_approval
+from kl.server.console.visit import PageRoute, Question, Visit
+from kl.server.services.reviews import identity_of, obstacle_to_approval
 
 _DANGEROUS = ("destroy", "replace", "forget")
 _CHANGES_A_PAGE = 200
-_REVIEWS_LISTED = 20
+_REVIEWS_A_PAGE = 20
 
 
 def listing(visit: Visit) -> Response:
-    request = reviews.ListReviews(prefix=visit.text("prefix"), all=bool(visit.text("all")), limit=_REVIEWS_LISTED)
-    found = visit.ask(reviews.LIST, request).reviews
-    return visit.page("reviews/list.html", reviews=found, is_cut=len(found) == _REVIEWS_LISTED)
+    """Plans that wait for someone come first, however many newer ones there are. Each list has pages of its own."""
+    request = reviews.ListReviews(prefix=visit.text("prefix"), limit=_REVIEWS_A_PAGE + 1)
+    waiting = visit.ask(reviews.LIST, replace(request, waiting=True, after=visit.text("waiting") or None)).reviews
+    request = replace(request, all=bool(visit.text("all")), after=visit.text("cursor") or None)
+    others: list[Review] = []
+    while len(others) <= _REVIEWS_A_PAGE and (found := visit.ask(reviews.LIST, request).reviews):
+        others += [review for review in found if not review.is_waiting]
+        request.after = found[-1].id
+    return visit.page("reviews/list.html", waiting=_page(waiting), others=_page(others))
+
+
+def _page(found: list[Review]) -> Page[Review]:
+    return Page(found[:_REVIEWS_A_PAGE], found[_REVIEWS_A_PAGE - 1].id if len(found) > _REVIEWS_A_PAGE else None)
+
+
+def list_form(visit: Visit) -> Response:
+    return visit.page("reviews/list.html")
 
 
 def _characters(change: PlannedChange) -> int:
@@ -38,7 +54,7 @@ def show(visit: Visit) -> Response:
         dangerous=[change for change in page.items if change.action in _DANGEROUS],
         others=[change for change in page.items if change.action not in _DANGEROUS],
         next_cursor=page.next_cursor,
-        broken_rules=[rules.describe(broken) for broken in quota.broken_rules[:20]] if quota else [],
+        broken_rules=[rules.describe(broken, rules.in_words) for broken in quota.broken_rules[:20]] if quota else [],
         limits=[each for each in quota.dimensions()[:20] if not each[2].unlimited] if quota else [],
         obstacle=obstacle_to_approval(visit.db, visit.caller, review.id),
     )
@@ -49,12 +65,32 @@ def decide(visit: Visit) -> Response:
     if decision not in ("approved", "rejected"):
         raise InvalidInputError("No decision is given.", "Choose Approve or Reject.")
     request = reviews.Decide(visit.request.path_params["id"], visit.text("comment"))
-    visit.ask(reviews.APPROVE if decision == "approved" else reviews.REJECT, request)
-    return redirect(visit.url(visit.path, done=decision))
+    if decision == "rejected" and not visit.text("confirmed"):
+        return _reject_question(visit, request)
+    review = visit.ask(reviews.APPROVE if decision == "approved" else reviews.REJECT, request)
+    if review.decided_by == str(identity_of(visit.caller)):
+        return visit.done(f"You {decision} the plan.", visit.path, "good" if decision == "approved" else "info")
+    return visit.done(
+        f"{review.decided_by} had {decision} the plan already. Your decision is noted too.", visit.path, "info"
+    )
+
+
+def _reject_question(visit: Visit, request: reviews.Decide) -> Response:
+    review = visit.ask(reviews.SHOW, reviews.OfReview(request.id))
+    visit.require(Role.APPLY, review.state_name, "Deciding on a review")
+    question = Question(
+        title=f"Reject the plan for {review.state_name}?",
+        facts={"Plan": review.summary.headline, "Author": review.author, "Your comment": request.comment},
+        consequence="This cannot be undone. The plan can never be applied, so its author has to plan again.",
+        button="Reject",
+        fields={"decision": "rejected", "comment": request.comment, "confirmed": 1},
+        back=visit.url(visit.path),
+    )
+    return visit.page("confirm.html", question=question)
 
 
 PAGES = [
-    PageRoute("GET", "reviews", Role.READ, listing),
+    PageRoute("GET", "reviews", Role.READ, listing, list_form),
     PageRoute("GET", "reviews/{id}", Role.READ, show),
-    PageRoute("POST", "reviews/{id}", Role.APPLY, decide),
+    PageRoute("POST", "reviews/{id}", Role.APPLY, decide, show),
 ]

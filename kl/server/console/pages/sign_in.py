@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from kl.core.api.endpoint import Role
 from kl.core.text import one_line
-from kl.errors import ForbiddenError, InvalidInputError, KlError, UnauthenticatedError
+from kl.errors import ForbiddenError, UnauthenticatedError
 from kl.server.auth import browser_login, sign_ins, sso, tokens
 from kl.server.auth.rate_limit import SIGN_IN_LIMIT
 from kl.server.console.visit import PageRoute, Visit, redirect
@@ -38,8 +38,8 @@ def _signed_in(visit: Visit, secret: str, destination: str) -> Response:
     return response
 
 
-def form(visit: Visit, **problem: KlError) -> Response:
-    response = visit.page("sign_in/form.html", has_sso=sso.settings(visit.db) is not None, **problem)
+def form(visit: Visit) -> Response:
+    response = visit.page("sign_in/form.html", has_sso=sso.settings(visit.db) is not None)
     if visit.sign_in is None:
         visit.set_cookie(response, CSRF_COOKIE, visit.csrf_secret, sign_ins.LIFETIME_SECONDS)
     return response
@@ -48,12 +48,8 @@ def form(visit: Visit, **problem: KlError) -> Response:
 def with_token(visit: Visit) -> Response:
     pasted, client = visit.text("token"), visit.request.client
     authenticate = partial(tokens.authenticate, visit.db, pasted, visit.caller.request_id)
-    try:
-        caller = from_thread.run(SIGN_IN_LIMIT.check, client.host if client else "", pasted, authenticate)
-        secret = sign_ins.begin(visit.db, caller, "token")
-    except (UnauthenticatedError, ForbiddenError) as error:
-        return form(visit, problem=error)
-    return _signed_in(visit, secret, visit.text("next"))
+    caller = from_thread.run(SIGN_IN_LIMIT.check, client.host if client else "", pasted, authenticate)
+    return _signed_in(visit, sign_ins.begin(visit.db, caller, "token"), visit.text("next"))
 
 
 def with_link(visit: Visit) -> Response:
@@ -107,7 +103,7 @@ def sign_out(visit: Visit) -> Response:
 def login_question(visit: Visit) -> Response:
     if not (visit.sign_in and visit.sign_in.by_sso):
         return redirect(visit.url("sso", next=_this_page(visit)))
-    return visit.page("sign_in/login.html")
+    return login_form(visit)
 
 
 def confirm_login(visit: Visit) -> Response:
@@ -115,20 +111,21 @@ def confirm_login(visit: Visit) -> Response:
     # would keep access after the company had closed their account.
     if not (visit.sign_in and visit.sign_in.by_sso):
         raise ForbiddenError("Only a sign-in through single sign-on can log in kl.", "Sign out, and sign in that way.")
-    try:
-        browser_login.confirm(visit.db, visit.caller, visit.text("code"))
-    except InvalidInputError as error:
-        return visit.page("sign_in/login.html", problem=error)
-    return visit.page("sign_in/login.html", approved=True)
+    browser_login.confirm(visit.db, visit.caller, visit.text("code"))
+    return visit.page("sign_in/login.html", confirmed=True)
+
+
+def login_form(visit: Visit) -> Response:
+    return visit.page("sign_in/login.html")
 
 
 PAGES = [
     PageRoute("GET", "sign-in", None, form),
-    PageRoute("POST", "sign-in", None, with_token),
+    PageRoute("POST", "sign-in", None, with_token, form),
     PageRoute("GET", "enter", None, with_link),
     PageRoute("GET", "sso", None, start_sso),
     PageRoute("GET", "sso-callback", None, finish_sso),
     PageRoute("POST", "sign-out", Role.OUTPUTS, sign_out),
     PageRoute("GET", "login", None, login_question),
-    PageRoute("POST", "login", Role.OUTPUTS, confirm_login),
+    PageRoute("POST", "login", Role.OUTPUTS, confirm_login, login_form),
 ]

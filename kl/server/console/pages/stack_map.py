@@ -13,7 +13,7 @@ _MOST_LINKS = 100
 
 
 def stack_map(visit: Visit) -> Response:
-    page = links.listing(visit.db, visit.caller, visit.text("prefix"), visit.text("cursor"), _READERS_A_PAGE)
+    page = links.listing(visit.db, visit.caller, visit.text("contains"), visit.text("cursor"), _READERS_A_PAGE)
     shown = page.items[:_MOST_LINKS]
     outdated = {link.reader for link in shown if link.outdated}
     names = sorted({StateName.parse(name) for link in shown for name in (link.source, link.reader)})

@@ -8,10 +8,10 @@ from kl.core import urls
 from kl.core.api import inspect, states
 from kl.core.api.endpoint import OfState, Role
 from kl.core.names import StateName
-from kl.core.state.tree import Item, module_of, module_steps
+from kl.core.state.tree import items_within, module_of, module_steps
 from kl.errors import NotFoundError
 from kl.server.console.pages import graph, history
-from kl.server.console.paging import PAGE_ITEMS, matching, page_of
+from kl.server.console.paging import PAGE_ITEMS, page_of
 from kl.server.console.rendering import clip
 from kl.server.console.state_page import StatePage
 from kl.server.console.visit import PageRoute, Visit, download, redirect
@@ -44,6 +44,10 @@ def listing(visit: Visit) -> Response:
     )
 
 
+def _open_form(visit: Visit) -> Response:
+    return visit.page("open_state.html")
+
+
 def _choices(names: set[str]) -> list[tuple[str, str]]:
     return [("", "All"), *((name, name) for name in sorted(names))]
 
@@ -53,8 +57,10 @@ def _resources(page: StatePage) -> Response:
     if visit.text("address"):
         return _resource(page, visit.text("address"))
     module = visit.text("module")
-    items: list[Item] = browsing.tree(visit.db, visit.caller, page.name).by_module_instance.get(module, [])
-    items = matching(items, visit.text("contains"), lambda item: item.name)
+    listed = browsing.tree(visit.db, visit.caller, page.name).by_module_instance
+    if module and module not in listed:
+        raise NotFoundError(f"{page.name} has no {module}.", "It may have been moved or destroyed: see the history.")
+    items = items_within(listed, module, visit.text("contains"))
     return page.show(
         "module", "", steps=module_steps(module), page=page_of(items, visit.number("cursor")), total=len(items)
     )
@@ -136,6 +142,7 @@ def state(visit: Visit) -> Response:
     if view not in _VIEWS:
         raise NotFoundError("A state has no such view.", "Check the address.")
     if view in ("", "outputs") and not visit.may(Role.READ, name):
+        visit.require(Role.OUTPUTS, name)
         return _outputs(StatePage(visit, name, None))
     status = visit.ask(inspect.STATUS, OfState(str(name)))
     page = StatePage(visit, name, status)
@@ -145,4 +152,7 @@ def state(visit: Visit) -> Response:
     return _VIEWS[view](page)
 
 
-PAGES = [PageRoute("GET", "states", Role.OUTPUTS, listing), PageRoute("GET", "states/{name:path}", Role.OUTPUTS, state)]
+PAGES = [
+    PageRoute("GET", "states", Role.OUTPUTS, listing, _open_form),
+    PageRoute("GET", "states/{name:path}", Role.OUTPUTS, state),
+]

@@ -8,9 +8,9 @@ from kl.core.api import webhooks
 from kl.core.api.access import Named
 from kl.core.api.endpoint import Empty, Role
 from kl.core.api.webhooks import Webhook
-from kl.errors import KlError, NotFoundError
+from kl.errors import NotFoundError
 from kl.server.console.paging import PAGE_ITEMS, page_of
-from kl.server.console.visit import PageRoute, Question, Visit, redirect
+from kl.server.console.visit import PageRoute, Question, Visit
 
 _TAB = "admin/webhooks"
 
@@ -24,14 +24,15 @@ def add(visit: Visit) -> Response:
     body_format: Any = visit.text("format") or "json"  # The route checks that it is a format.
     scope = visit.text("scope") or None
     request = webhooks.AddWebhook(visit.text("name"), visit.text("url"), visit.words("events"), scope, body_format)
-    try:
-        created = visit.ask(webhooks.ADD, request)
-    except KlError as error:
-        # A webhook's address can itself be a secret, so it is not put back into the form.
-        visit.fields = {**visit.fields, "url": ""}
-        return listing(visit, problem=error)
-    visit.fields = {}
+    created = visit.ask(webhooks.ADD, request)
+    visit.fields = {"page": visit.text("page")}
     return listing(visit, created=created)
+
+
+def form(visit: Visit) -> Response:
+    # A webhook's address can itself be a secret, so it is not put back into the form.
+    visit.fields = {**visit.fields, "url": ""}
+    return listing(visit)
 
 
 def _webhook(visit: Visit) -> Webhook:
@@ -48,13 +49,17 @@ def deliveries(visit: Visit) -> Response:
 
 
 def send_test(visit: Visit) -> Response:
-    visit.ask(webhooks.TEST, Named(visit.text("id")))
-    return redirect(visit.url(f"{_TAB}/deliveries", id=visit.text("id"), done="tested"))
+    sent = visit.ask(webhooks.TEST, Named(visit.text("id")))
+    if sent.status == "delivered":
+        return visit.done("The test event was delivered.", f"{_TAB}/deliveries", id=visit.text("id"))
+    return visit.done(
+        f"The test event was not delivered: {sent.result}", f"{_TAB}/deliveries", "bad", id=visit.text("id")
+    )
 
 
 def retry(visit: Visit) -> Response:
     visit.ask(webhooks.RETRY, Named(visit.text("id")))
-    return redirect(visit.url(f"{_TAB}/deliveries", id=visit.text("id"), done="queued"))
+    return visit.done("The undelivered events are queued again.", f"{_TAB}/deliveries", "info", id=visit.text("id"))
 
 
 def remove_question(visit: Visit) -> Response:
@@ -71,16 +76,16 @@ def remove_question(visit: Visit) -> Response:
 
 
 def remove(visit: Visit) -> Response:
-    visit.ask(webhooks.REMOVE, Named(visit.text("id")))
-    return redirect(visit.url(_TAB, done="removed"))
+    removed = visit.ask(webhooks.REMOVE, Named(visit.text("id")))
+    return visit.done(f"The webhook {removed.name} is removed.", _TAB)
 
 
 PAGES = [
     PageRoute("GET", _TAB, Role.ADMIN, listing),
-    PageRoute("POST", _TAB, Role.ADMIN, add),
+    PageRoute("POST", _TAB, Role.ADMIN, add, form, waits=True),
     PageRoute("GET", f"{_TAB}/deliveries", Role.ADMIN, deliveries),
-    PageRoute("POST", f"{_TAB}/test", Role.ADMIN, send_test),
-    PageRoute("POST", f"{_TAB}/retry", Role.ADMIN, retry),
+    PageRoute("POST", f"{_TAB}/test", Role.ADMIN, send_test, deliveries, waits=True),
+    PageRoute("POST", f"{_TAB}/retry", Role.ADMIN, retry, deliveries),
     PageRoute("GET", f"{_TAB}/remove", Role.ADMIN, remove_question),
-    PageRoute("POST", f"{_TAB}/remove", Role.ADMIN, remove),
+    PageRoute("POST", f"{_TAB}/remove", Role.ADMIN, remove, remove_question),
 ]

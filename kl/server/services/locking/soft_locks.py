@@ -5,6 +5,7 @@ from kl.core.holds import Hold, Label, blockers
 from kl.core.holds_text import as_holder, locked, wrong_id
 from kl.core.names import StateName
 from kl.core.text import one_line
+from kl.errors import WrongLockError
 from kl.server.caller import Caller
 from kl.server.db.database import Database
 from kl.server.services import slices
@@ -55,9 +56,14 @@ def release(db: Database, caller: Caller, name: StateName, request: ReleaseSoftL
             if others and not request.for_plan:
                 raise wrong_id(stx.name, request.id, others, stx.tx.now)
             return Released(None)
+        holder = as_holder(held, stx.name, stx.tx.now)
+        if request.expires_at and request.expires_at != holder.expires_at:
+            raise WrongLockError(
+                f"{holder.actor} has taken or renewed the soft lock {held.id} since. It was not released."
+            )
         if held.by_hand and request.for_plan:
             held.reserved = None
             stx.save_hold(held)
             return Released(None)
         stx.end_hold(held, "soft_lock.release")
-        return Released(as_holder(held, stx.name, stx.tx.now))
+        return Released(holder)

@@ -9,11 +9,11 @@ from kl.core.api.endpoint import Role
 from kl.core.api.inspect import LastDrift, ListStates, Page, StateSummary, Status, Unit
 from kl.core.holds import moment
 from kl.core.names import StateName, parse_prefix
-from kl.errors import NotFoundError
 from kl.server.caller import Caller
 from kl.server.db.database import Database
 from kl.server.db.tables import drift_checks, kept_writes, states, units, versions
 from kl.server.services.views import links
+from kl.server.services.views.version_index import no_such_state
 from kl.server.store import applies, holds
 from kl.server.store.states import NEWEST, granted, under
 
@@ -25,10 +25,6 @@ _SUMMARIES = select(
     *drift_checks.c["status", "checked_at"],
     _KEPT.label("kept"),
 ).select_from(states.outerjoin(versions, NEWEST).outerjoin(drift_checks, drift_checks.c.state_id == states.c.id))
-
-
-def no_such_state(name: StateName) -> NotFoundError:
-    return NotFoundError(f"There is no state {name}.", "`kl state list` shows the states that you can see.")
 
 
 def _summary(row: Any, holders: int, outdated: dict[str, list[str]]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from kl.core.holds import moment
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
 from kl.server.db.tables import drift_checks, kept_writes, states, versions
+from kl.server.services.views.history import growth
 from kl.server.store.states import NEWEST, granted
 
 T = TypeVar("T")
@@ -78,13 +79,16 @@ def recent_writes(db: Database, caller: Caller, limit: int) -> list[Write]:
     with db.reading() as tx:
         found = tx.execute(query.where(_readable(caller)).order_by(versions.c.created_at.desc()).limit(limit)).all()
     return [
-        Write(row.name, row.number, row.actor, row.operation, _growth(row), moment(row.created_at)) for row in found
+        Write(
+            row.name,
+            row.number,
+            row.actor,
+            row.operation,
+            growth(row.number, row.resources, row.before),
+            moment(row.created_at),
+        )
+        for row in found
     ]
-
-
-def _growth(row: Any) -> int | None:
-    """None if the version before has been pruned."""
-    return None if row.before is None and row.number > 1 else int(row.resources - (row.before or 0))
 
 
 def kept(db: Database, caller: Caller, limit: int, state_name: str | None = None) -> Newest[KeptWrite]:

@@ -2,39 +2,45 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Iterator
 from typing import Any
+from urllib.parse import quote, unquote
 
 from sqlalchemy import select
 
 from kl.core.addresses import Address, unit_of
+from kl.core.api.changes import Change
 from kl.core.api.inspect import ListVersions, Page, Touched, Version, bad_cursor
 from kl.core.holds import moment
 from kl.core.names import StateName
 from kl.core.patterns import type_of
-from kl.core.state.diff import Change, compare, tally
-from kl.core.state.model import State
+from kl.core.state.diff import compare, tally
+from kl.core.state.sensitive import Secrets
 from kl.errors import InvalidInputError
 from kl.server.db import tables
 from kl.server.db.database import Database, Tx
 from kl.server.db.tables import ALIVE, versions
-from kl.server.services.views.catalog import no_such_state
+from kl.server.services.views import differences
+from kl.server.services.views.differences import Entries, is_near, parsed_key
+from kl.server.services.views.version_index import no_such_state, open_rows
 from kl.server.store import rows, states
-from kl.server.store.opening import opened
 from kl.server.store.rows import Entry
 
-Entries = dict[str, Entry]
 _LISTED = 20
 _PAGE_BYTES = 32 * 2**20
 # Rows are opened to see through noise and moves only up to this size in a version, which keeps a page quick.
 _OPENED_BYTES = 256 * 2**10
-_MANY_CHANGES, _MOST_REMEMBERED = 200, 1000
-_large_versions: dict[tuple[int, int, float, bool | None], Version] = {}
+_MOST_REMEMBERED = 1000
+# A cursor holds the addresses that were followed, and must stay within the length of a request's text.
+_FOLLOWED_CHARACTERS = 1900
+_known_versions: dict[tuple[int, int, float, bool | None], Version] = {}
 _FACTS = [column for column in versions.c if column.name not in ("frame", "md5")]
 _PREVIOUS = versions.alias("previous")
 _VERSIONS = select(
-    *_FACTS, _PREVIOUS.c.encrypted.label("was_encrypted"), _PREVIOUS.c.terraform_version.label("was_written_by")
+    *_FACTS,
+    _PREVIOUS.c.encrypted.label("was_encrypted"),
+    _PREVIOUS.c.terraform_version.label("was_written_by"),
+    _PREVIOUS.c.resources.label("had_resources"),
 ).select_from(
     versions.outerjoin(
         _PREVIOUS, (_PREVIOUS.c.state_id == versions.c.state_id) & (_PREVIOUS.c.number == versions.c.number - 1)
@@ -43,39 +49,63 @@ _VERSIONS = select(
 
 
 def history(db: Database, name: StateName, request: ListVersions) -> Page[Version]:
-    address = None if request.address is None else Address.parse(request.address)
-    if request.cursor is not None and not re.fullmatch("[0-9]{1,9}", request.cursor):
+    """A cursor is a version's number, and after commas the addresses that the objects had before a move."""
+    before, *followed = map(unquote, (str(ALIVE) if request.cursor is None else request.cursor).split(","))
+    if not re.fullmatch("[0-9]{1,10}", before):
         raise bad_cursor()
+    addresses = [] if request.address is None else [Address.parse(text) for text in (request.address, *followed)]
     with db.reading() as tx:
         state = states.find(tx, name)
         if not state.version:
             raise no_such_state(name)
-        reader, page = _Reader(tx, state.id, address), Page[Version]([])
-        for row in reader.candidates(int(request.cursor or ALIVE), request.serial, request.limit + 1):
+        reader, page = _Reader(tx, state.id, addresses), Page[Version]([])
+        for row in reader.candidates(min(int(before), ALIVE), request.serial, request.limit + 1):
             if len(page.items) == request.limit or reader.work > _PAGE_BYTES:
-                page.next_cursor = str(row.number + 1)
+                page.next_cursor = f"{row.number + 1}{_in_cursor(addresses[1:])}"
                 break
-            if address is None:
+            if not addresses:
                 page.items.append(_whole_version(reader, row))
-            elif changes := reader.changes(row):
-                page.items.append(_version(row, changes))
-        if address:
-            page.notes = _blind_spots(tx, state)
+            elif changes := reader.of_objects(row):
+                page.items.append(_version(row, changes, changes, _addresses_after(changes, addresses)))
+                page.notes += _follow_moves(changes, addresses, row.number)
+        if addresses:
+            page.notes += _blind_spots(tx, state)
         return page
 
 
+def _in_cursor(addresses: list[Address]) -> str:
+    return "".join(f",{quote(str(address))}" for address in addresses)
+
+
+def _addresses_after(changes: list[Change], addresses: list[Address]) -> list[str]:
+    return [str(address) for address in addresses if any(change.concerns(address) for change in changes)]
+
+
+def _follow_moves(changes: list[Change], addresses: list[Address], version: int) -> list[str]:
+    """Add the addresses that the objects came from. Returns a note if they are too many."""
+    for change in changes:
+        origin = change.ends()[-1]
+        if any(address.contains(origin) for address in addresses):
+            continue
+        # The origin of a whole module or block is one address, however many objects moved.
+        place = next(str(address) for address in addresses if change.concerns(address))
+        rest = change.address.removeprefix(place)
+        if rest and str(origin).endswith(rest):
+            origin = parsed_key(str(origin).removesuffix(rest)) or origin
+        if len(_in_cursor([*addresses[1:], origin])) > _FOLLOWED_CHARACTERS:
+            return [f"Version {version} moved objects here from too many addresses to follow them all."]
+        addresses.append(origin)
+    return []
+
+
 def _whole_version(reader: "_Reader", row: Any) -> Version:
-    """A version never changes, so one that replaced thousands of rows is worked out once and not for every page."""
+    """A version never changes, so it is worked out once and not for every page."""
     # Pruning the version before it makes its changes unknown, and `was_encrypted` is then None.
     key = (row.state_id, row.number, row.created_at, row.was_encrypted)
-    if known := _large_versions.get(key):
-        return known
-    changes = reader.changes(row)
-    version = _version(row, changes)
-    if changes and len(changes) > _MANY_CHANGES:
-        if len(_large_versions) >= _MOST_REMEMBERED:
-            _large_versions.clear()
-        _large_versions[key] = version
+    if (version := _known_versions.get(key)) is None:
+        if len(_known_versions) >= _MOST_REMEMBERED:
+            _known_versions.clear()
+        version = _known_versions[key] = _version(row, *reader.of_version(row), [])
     return version
 
 
@@ -88,7 +118,7 @@ def _blind_spots(tx: Tx, state: states.StoredState) -> list[str]:
     return notes
 
 
-def _version(row: Any, changes: list[Change] | None) -> Version:
+def _version(row: Any, changes: list[Change] | None, objects: list[Change] | None, addresses: list[str]) -> Version:
     same = {field: getattr(row, field) for field in Version.__struct_fields__ if field in versions.c}
     same["created_at"] = moment(row.created_at)
     return Version(
@@ -97,44 +127,77 @@ def _version(row: Any, changes: list[Change] | None) -> Version:
         commit=row.git_commit,
         counts=None if changes is None else tally(changes),
         changes=[Touched(c.address, c.action, c.previous_address) for c in (changes or [])[:_LISTED]],
+        object_counts=None if objects is None else tally(objects),
+        growth=growth(row.number, row.resources, row.had_resources),
+        addresses=addresses,
     )
 
 
+def growth(number: int, resources: int, had_resources: int | None) -> int | None:
+    """None if the version before has been pruned."""
+    return None if had_resources is None and number > 1 else resources - (had_resources or 0)
+
+
+def _is_opaque(version: Any) -> bool:
+    return bool(version.encrypted or version.was_encrypted or (version.was_encrypted is None and version.number > 1))
+
+
 class _Reader:
-    def __init__(self, tx: Tx, state_id: int, address: Address | None) -> None:
-        self.tx, self.state_id, self.address, self.work = tx, state_id, address, 0
-        self._parse = cache(_parsed)
+    """`addresses` may grow while `candidates` is being read."""
+
+    def __init__(self, tx: Tx, state_id: int, addresses: list[Address]) -> None:
+        self.tx, self.state_id, self.addresses, self.work = tx, state_id, addresses, 0
 
     def candidates(self, before: int, serial: int | None, count: int) -> Iterator[Any]:
-        """Newest first: `count` versions, or with an address every one that replaced a row of it."""
+        """Newest first: `count` versions, or with addresses every one that replaced a row of them."""
         query = _VERSIONS.where(versions.c.state_id == self.state_id, versions.c.number < before)
         query = (query if serial is None else query.where(versions.c.serial == serial)).order_by(
             versions.c.number.desc()
         )
-        if self.address is None:
+        if not self.addresses:
             yield from self.tx.execute(query.limit(count)).all()
             return
-        lives = select(*tables.rows.c["key", "born", "died"])
-        found = self.tx.execute(lives.filter_by(state_id=self.state_id, unit=unit_of(str(self.address))))
-        numbers = {number for key, *life in found if self._is_near(key) for number in life if number < before}
+        searched = list(self.addresses)
+        lives = select(*tables.rows.c["key", "born", "died"]).filter_by(state_id=self.state_id)
+        found = self.tx.execute(lives.where(tables.rows.c.unit.in_({unit_of(str(each)) for each in searched})))
+        numbers = {number for key, *life in found if is_near(key, searched) for number in life if number < before}
         for batch in rows.batches(sorted(numbers, reverse=True)):
-            yield from self.tx.execute(query.where(versions.c.number.in_(batch))).all()
+            for version in self.tx.execute(query.where(versions.c.number.in_(batch))).all():
+                yield version
+                if searched != self.addresses:
+                    yield from self.candidates(version.number, serial, count)
+                    return
 
-    def _is_near(self, key: str) -> bool:
-        parsed = self._parse(key)
-        return bool(self.address and parsed and self.address.block.contains(parsed))
-
-    def changes(self, version: Any) -> list[Change] | None:
-        if version.encrypted or version.was_encrypted or (version.was_encrypted is None and version.number > 1):
-            return None
+    def of_version(self, version: Any) -> tuple[list[Change] | None, list[Change] | None]:
+        """The changes by block and, unless that takes too long, by object."""
+        if _is_opaque(version):
+            return None, None
         old, new = self._entries(died=version.number), self._entries(born=version.number)
         try:
-            if self.address:
-                return self._of_objects(self.address, old, new)
-            return self._of_blocks(old, new, same_binary=version.terraform_version == version.was_written_by)
+            blocks = self._of_blocks(old, new, same_binary=version.terraform_version == version.was_written_by)
+            is_small = sum(entry.size for side in (old, new) for entry in side.values()) <= 2 * _OPENED_BYTES
+            return blocks, self._objects(version, old, new) if is_small else None
         except InvalidInputError:
-            unopened = self._of_blocks(old, new, opening=False)
-            return [change for change in unopened if not self.address or self._is_near(change.address)]
+            return self._of_blocks(old, new, opening=False), None
+
+    def of_objects(self, version: Any) -> list[Change]:
+        if _is_opaque(version):
+            return []
+        old, new = self._entries(died=version.number), self._entries(born=version.number)
+        near = [{key: entry for key, entry in side.items() if is_near(key, self.addresses)} for side in (old, new)]
+        try:
+            changes = self._objects(version, near[0], near[1])
+            may_be_a_move = old and new and any(change.action in ("added", "removed") for change in changes)
+            return self._objects(version, old, new) if may_be_a_move else changes
+        except InvalidInputError:
+            return self._of_blocks(near[0], near[1], opening=False)
+
+    def _objects(self, version: Any, old: Entries, new: Entries) -> list[Change]:
+        self.work += sum(entry.size for side in (old, new) for entry in side.values())
+        # No value is shown in a history, so none needs masking.
+        return differences.of_rows(
+            self.tx, self.state_id, version.number, old, new, addresses=self.addresses, secrets=Secrets()
+        )
 
     def _entries(self, **when: int) -> Entries:
         query = select(*tables.rows.c[Entry._fields]).filter_by(state_id=self.state_id, **when)
@@ -169,32 +232,12 @@ class _Reader:
         single = {key: others.pop() for key, others in partners.items() if len(others) == 1}
         return {key: origin for key in added if (origin := single.get(key)) and single.get(origin) == key}
 
-    def _of_objects(self, address: Address, old: Entries, new: Entries) -> list[Change]:
-        near = [key for key in old | new if self._is_near(key)]
-        changes = self._compare(old, new, near)
-        if old and new and any(change.action in ("added", "removed") for change in changes):
-            # The other end of a move is in some row of the same type.
-            types = {key: parsed.type for key in old | new if (parsed := self._parse(key))}
-            wanted = {types[key] for key in near}
-            changes = self._compare(old, new, [key for key in types if types[key] in wanted])
-        return [change for change in changes if change.concerns(address)]
-
     def _compare(self, old: Entries, new: Entries, keys: list[str]) -> list[Change]:
-        return compare(*(self._open(side[key] for key in keys if key in side) for side in (old, new)))
-
-    def _open(self, entries: Iterable[Entry]) -> State:
-        listed = list(entries)
-        self.work += sum(entry.size for entry in listed)
-        return State.of_rows((entry.key, entry.kind, raw) for entry, raw in opened(self.tx, listed))
+        sides = [[side[key] for key in keys if key in side] for side in (old, new)]
+        self.work += sum(entry.size for side in sides for entry in side)
+        return compare(*(open_rows(self.tx, side) for side in sides), secrets=Secrets())
 
 
 def _row_of(address: str | None) -> str | None:
-    parsed = _parsed(address.partition(" (deposed ")[0]) if address else None
+    parsed = parsed_key(address.partition(" (deposed ")[0]) if address else None
     return str(parsed.block) if parsed else None
-
-
-def _parsed(key: str) -> Address | None:
-    try:
-        return Address.parse(key)
-    except InvalidInputError:
-        return None

@@ -4,7 +4,7 @@ A caller sees a link only with the read role on the reader and at least the outp
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any
 
@@ -13,14 +13,14 @@ from sqlalchemy import ColumnElement, exists, select
 from kl.core.api.endpoint import Role
 from kl.core.api.inspect import Page
 from kl.core.api.links import Link
-from kl.core.names import StateName, parse_prefix
+from kl.core.names import StateName
 from kl.core.state.model import Block, bounded_depth, canonical, decode
-from kl.core.state.remote_state import TYPE, PublicOutputs, RemoteRead, remote_reads
-from kl.core.state.sensitive import is_sensitive_output
+from kl.core.state.remote_state import TYPE, RemoteRead, remote_reads
 from kl.errors import InvalidInputError
 from kl.server.caller import Caller
 from kl.server.db import tables
 from kl.server.db.database import Database, Tx
+from kl.server.services.views import masking
 from kl.server.store import rows, states
 
 _IS_REMOTE_STATE = (tables.LIVE_DATA_SOURCES, tables.rows.c.key.contains(f"data.{TYPE}."))
@@ -32,6 +32,7 @@ class _Sources:
     def __init__(self, tx: Tx, caller: Caller) -> None:
         self._tx, self._caller = tx, caller
         self.outputs = cache(self._outputs)
+        self.secret_outputs = cache(self._secret_outputs)
 
     def _outputs(self, name: str) -> dict[str, Any] | None:
         """None for a state that the caller may not see, that was never stored here, or that OpenTofu encrypts."""
@@ -46,9 +47,8 @@ class _Sources:
         found = self._tx.execute(query.where(unit < "output/").filter_by(kind="output"))
         return {key.removeprefix("output."): decode(self._tx.db.sealer.open(body)) for key, body in found}
 
-    def public(self, name: str) -> list[str] | None:
-        outputs = self.outputs(name)
-        return None if outputs is None else sorted(key for key in outputs if not is_sensitive_output(outputs[key]))
+    def _secret_outputs(self, name: str) -> set[str]:
+        return masking.secret_outputs(self._tx, states.find(self._tx, StateName.parse(name)))
 
     def link(self, reader: str, read: RemoteRead) -> Link | None:
         if read.source is None or read.source == reader or not self._caller.can(Role.OUTPUTS, read.source):
@@ -56,13 +56,13 @@ class _Sources:
         if (outputs := self.outputs(read.source)) is None:
             encrypted = states.find(self._tx, StateName.parse(read.source)).encrypted
             return Link(reader, read.address, read.source, sorted(read.outputs), []) if encrypted else None
-        may_compare_secrets = self._caller.can(Role.READ, read.source)
+        withheld = set() if self._caller.can(Role.READ, read.source) else self.secret_outputs(read.source)
 
         def is_outdated(name: str) -> bool:
             if name not in outputs:
                 return name not in read.defaulted
             # Otherwise someone who can write the reader could test guesses at a sensitive value.
-            if is_sensitive_output(outputs[name]) and not may_compare_secrets:
+            if name in withheld:
                 return False
             now = outputs[name].get("value") if isinstance(outputs[name], dict) else outputs[name]
             return canonical(now) != canonical(read.outputs[name])
@@ -93,29 +93,38 @@ def _links(tx: Tx, caller: Caller, reads: Collection[tuple[str, RemoteRead]]) ->
     return sorted(filter(None, found), key=lambda link: (link.reader, link.address))
 
 
-def listing(db: Database, caller: Caller, prefix: str, after: str, most_readers: int) -> Page[Link]:
-    """The links of the readers under a prefix, from the first whose name comes after `after`."""
+def listing(db: Database, caller: Caller, contains: str, after: str, most_readers: int) -> Page[Link]:
+    """The links with `contains` in the name of either end, from the first reader whose name comes after `after`."""
     name = tables.states.c.name
     reads_a_state = exists().where(tables.rows.c.state_id == tables.states.c.id, *_IS_REMOTE_STATE)
-    query = select(name).where(states.granted(name, caller, Role.READ), states.under(name, parse_prefix(prefix)))
+    query = select(name).where(states.granted(name, caller, Role.READ), reads_a_state).order_by(name)
+    by_reader = defaultdict[str, list[Link]](list)
     with db.reading() as tx:
-        found = tx.execute(query.where(name > after, reads_a_state).order_by(name).limit(most_readers + 1))
-        readers = list(found.scalars())
-        links = _links(tx, caller, list(_reads(tx, caller, name.in_(readers[:most_readers]))))
-    return Page(links, readers[-2] if len(readers) > most_readers else None)
+        while len(by_reader) <= most_readers:
+            if not (batch := tx.execute(query.where(name > after).limit(most_readers + 1)).scalars().all()):
+                break
+            reads = _reads(tx, caller, name.in_(batch))
+            wanted = [
+                (reader, read) for reader, read in reads if contains.lower() in f"{reader}\0{read.source or ''}".lower()
+            ]
+            for link in _links(tx, caller, wanted):
+                by_reader[link.reader].append(link)
+            after = batch[-1]
+    readers = list(by_reader)[:most_readers]
+    links = [link for reader in readers for link in by_reader[reader]]
+    return Page(links, readers[-1] if len(by_reader) > most_readers else None)
 
 
-def downstream(db: Database, caller: Caller, name: StateName) -> list[Link]:
+def downstream(tx: Tx, caller: Caller, name: StateName) -> list[Link]:
     """The links to a state's readers, then to their readers, and so on."""
-    with db.reading() as tx:
-        by_source = defaultdict(list)
-        for reader, read in _reads(tx, caller):
-            by_source[read.source].append((reader, read))
-        found, queue = [], [str(name)]
-        for source in queue:
-            links = _links(tx, caller, by_source[source])
-            found += links
-            queue += [reader for reader in dict.fromkeys(link.reader for link in links) if reader not in queue]
+    by_source = defaultdict(list)
+    for reader, read in _reads(tx, caller):
+        by_source[read.source].append((reader, read))
+    found, queue = [], [str(name)]
+    for source in queue:
+        links = _links(tx, caller, by_source[source])
+        found += links
+        queue += [reader for reader in dict.fromkeys(link.reader for link in links) if reader not in queue]
     return found
 
 
@@ -126,14 +135,3 @@ def outdated_sources(tx: Tx, caller: Caller, readers: Collection[str]) -> dict[s
         if link.outdated:
             found[link.reader].add(link.source)
     return {reader: sorted(sources) for reader, sources in found.items()}
-
-
-def public_outputs(tx: Tx, caller: Caller) -> PublicOutputs:
-    """For `Secrets.of`, to tell which values from another state are secret. It works only inside `tx`."""
-    return _Sources(tx, caller).public
-
-
-def public_outputs_read_by(tx: Tx, caller: Caller, blocks: Iterable[Block]) -> dict[str, list[str] | None]:
-    """The same for just the states that these blocks read, in a form that can be part of a cache's key."""
-    public = public_outputs(tx, caller)
-    return {read.source: public(read.source) for read in remote_reads(blocks) if read.source}

@@ -2,18 +2,14 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import select
-
 from kl.core.api.endpoint import Role
 from kl.core.api.slices import LINEAGE_PREFIX
 from kl.core.names import StateName
 from kl.core.state import document
-from kl.core.state.model import decode
-from kl.core.state.sensitive import is_sensitive_output
 from kl.errors import NotFoundError, PolicyError
 from kl.server.caller import Caller
-from kl.server.db import tables
 from kl.server.db.database import Database
+from kl.server.services.views import masking
 from kl.server.store import audit, rows, states
 
 # No whole-state write may carry this lineage, so the document can never replace the state that it came from.
@@ -31,11 +27,9 @@ def read(db: Database, caller: Caller, name: StateName, resources: Sequence[byte
                 f"{name} is encrypted by OpenTofu, so its outputs cannot be served apart from its resources.",
                 f"Read /v1/states/{name} with the read role and the key.",
             )
-        query = select(*tables.rows.c["key", "body"]).where(rows.at(state.id, state.version)).filter_by(kind="output")
-        outputs = [(key, "output", db.sealer.open(body)) for key, body in tx.execute(query)]
-    shown = outputs
-    if not caller.can(Role.READ, str(name)):
-        shown = [row for row in outputs if not is_sensitive_output(decode(row[2]))]
+        outputs = rows.outputs(tx, state.id, state.version)
+        withheld = set() if caller.can(Role.READ, str(name)) else masking.secret_outputs(tx, state)
+    shown = [(key, "output", raw) for key, raw in outputs.items() if key.removeprefix("output.") not in withheld]
     audit.record_later(db, caller, "outputs.read", str(name), version=state.version)
     content = [*shown, *(("", "managed", resource) for resource in resources)]
-    return document.compose(state.serial, _LINEAGE, state.terraform_version, content), len(shown) < len(outputs)
+    return document.compose(state.serial, _LINEAGE, state.terraform_version, content), bool(withheld)

@@ -37,26 +37,50 @@ class Usage(NamedTuple):
     hard: int | None
 
     @property
+    def used(self) -> int:
+        return self.current + self.reserved
+
+    @property
     def limit(self) -> int | None:
         return self.soft if self.hard is None else self.hard
 
     @property
     def share(self) -> float:
-        return 0 if self.limit is None else (self.current + self.reserved) / max(self.limit, 1)
+        return 0 if self.limit is None else self.used / max(self.limit, 1)
 
     @property
-    def status(self) -> Literal["ok", "near", "over"]:
-        """Over means that nothing more fits."""
-        used = self.current + self.reserved
+    def status(self) -> Literal["ok", "near", "full"]:
+        """Full means that nothing more fits."""
+        used = self.used
         if used and self.hard is not None and used >= self.hard:
-            return "over"
+            return "full"
         return "near" if self.share >= _NEAR_SHARE or (self.soft is not None and used > self.soft) else "ok"
+
+    @property
+    def nearest_limit(self) -> int | None:
+        """The one that `standing` speaks of."""
+        return self.soft if self.status != "full" and self._is_over(self.soft) else self.limit
+
+    @property
+    def standing(self) -> str:
+        if self._is_over(self.hard):
+            return "over its limit"
+        if self.status == "full":
+            return "at its limit"
+        return "over its soft limit" if self._is_over(self.soft) else "near its limit"
+
+    def _is_over(self, limit: int | None) -> bool:
+        return limit is not None and self.used > limit
 
 
 class Level(NamedTuple):
-    """`usages` starts with the total. `children` has the totals of the level below, from the cursor on."""
+    """`usages` starts with the total. `children` has the totals of the level below, from the cursor on.
+
+    `above` has the limits of the higher levels, which bind this one too.
+    """
 
     usages: list[Usage]
+    above: list[Usage]
     children: list[Usage]
     types: list[tuple[str, int]]
     reservations: list[Reservation]
@@ -102,7 +126,12 @@ class _Reader:
         return [usage for usage in found if usage.type is None or usage.limit is not None]
 
 
-def _is_visible(caller: Caller, path: str) -> bool:
+def levels_above(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[:depth]) for depth in (1, 2) if depth < len(parts)]
+
+
+def is_visible(caller: Caller, path: str) -> bool:
     """A reader also sees the levels above its states, since their limits bind it."""
     readable = (grant.prefix for grant in caller.all_grants if grant.role.includes(Role.READ))
     return caller.can(Role.READ, path) or (level_of(path) != "state" and any(covers(path, each) for each in readable))
@@ -110,7 +139,7 @@ def _is_visible(caller: Caller, path: str) -> bool:
 
 def level(db: Database, caller: Caller, path: str, after: str, limit: int) -> Level:
     """The empty path has the tenants as its children, and no figures of its own."""
-    if path and not _is_visible(caller, path):
+    if path and not is_visible(caller, path):
         caller.require(Role.READ, path)
     with db.reading() as tx:
         reader = _Reader(tx, caller)
@@ -118,12 +147,19 @@ def level(db: Database, caller: Caller, path: str, after: str, limit: int) -> Le
         totals = reader.counts(below, counters.c.type == ALL_TYPES)
         children = [reader.usage(child, ALL_TYPES, totals[child]) for child in below]
         if not path:
-            return Level([], children, [], [])
-        counts = reader.counts([path])[path]
+            return Level([], [], children, [], [])
+        higher = levels_above(path)
+        by_path = reader.counts([path, *higher])
+    counts = by_path[path]
+    above = [
+        usage for each in reversed(higher) for usage in reader.usages(each, by_path[each]) if usage.limit is not None
+    ]
     types = sorted((each for each in counts.items() if each[0] != ALL_TYPES), key=lambda each: (-each[1], each[0]))
     held = reader.holds_under(path, ALL_TYPES)
     reservations = [as_reservation(hold, name) for name, hold in held if caller.can(Role.READ, name)]
-    return Level(reader.usages(path, counts), children, types if caller.can(Role.READ, path) else [], reservations)
+    return Level(
+        reader.usages(path, counts), above, children, types if caller.can(Role.READ, path) else [], reservations
+    )
 
 
 def _children(tx: Tx, caller: Caller, reader: _Reader, path: str, after: str, limit: int) -> list[str]:

@@ -5,7 +5,6 @@ so a write between pages repeats or skips nothing.
 """
 
 import re
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -16,55 +15,22 @@ from sqlalchemy import select
 from kl.core.api.endpoint import Role
 from kl.core.api.inspect import FindResources, ItemT, Page, Resource, Search, Secret, bad_cursor
 from kl.core.names import StateName, parse_prefix
-from kl.core.state import remote_state
-from kl.core.state.model import Block, Instance, State, bounded_depth
+from kl.core.state.model import Block, Instance, bounded_depth
 from kl.core.state.query import Query, provider_source
 from kl.core.state.secret_places import places
-from kl.core.state.sensitive import Secrets, Values, has_marks
+from kl.core.state.sensitive import Secrets, Values
 from kl.errors import InvalidInputError, NotFoundError
 from kl.server.caller import Caller
 from kl.server.db import tables
 from kl.server.db.database import Database, Tx
-from kl.server.services.views import links
-from kl.server.services.views.catalog import no_such_state
+from kl.server.services.views import masking
+from kl.server.services.views.version_index import no_such_state
 from kl.server.store import audit, rows, states, versions
 from kl.server.store.opening import opened
 from kl.server.store.rows import Entry
 
 _PAGE_BYTES = 32 * 2**20
 _PAGE_STATES = 200
-
-
-class _RecentSecrets:
-    """The marked values of the last few states searched, which each page of a search would otherwise gather again."""
-
-    _MOST = 4
-    _SECONDS = 60
-
-    def __init__(self) -> None:
-        self._kept: dict[bytes, Secrets] = {}
-        self._lock = threading.Lock()
-        self._timer: threading.Timer | None = None
-
-    def get(self, key: bytes, gather: Callable[[], Secrets]) -> Secrets:
-        found = self._kept.get(key)
-        if found is None:
-            found = gather()
-        with self._lock:
-            self._kept = dict([*self._kept.items(), (key, found)][-self._MOST :])
-            if self._timer is None:
-                self._timer = threading.Timer(self._SECONDS, self._forget)
-                self._timer.daemon = True
-                self._timer.start()
-        return found
-
-    def _forget(self) -> None:
-        with self._lock:
-            self._kept = {}
-            self._timer = None
-
-
-_recent_secrets = _RecentSecrets()
 
 
 class _Place(NamedTuple):
@@ -141,7 +107,7 @@ def secrets(db: Database, caller: Caller, request: Search) -> Page[Secret]:
 
 def _objects(row: _Row) -> Iterator[tuple[str, Values]]:
     if row.entry.kind == "output":
-        yield row.entry.key, Values.of_output(row.raw)
+        yield row.entry.key, Values.of_output(row.entry.key.removeprefix("output."), row.raw)
     else:
         block = Block(row.raw)
         yield from (
@@ -227,15 +193,6 @@ def _rows(
 
     @cache
     def known() -> Secrets:
-        """A copy can only be told by the marked values of the whole state."""
-        reads = opened(tx, (entry for entry in entries if f"data.{remote_state.TYPE}." in entry.key))
-        public = links.public_outputs_read_by(tx, caller, (Block(raw) for _, raw in reads))
-        key = tx.db.digest(repr(public).encode(), *(entry.digest for entry in entries))
-        return _recent_secrets.get(key, lambda: gather(public.get))
-
-    def gather(public_outputs: remote_state.PublicOutputs) -> Secrets:
-        marked = (pair for pair in opened(tx, entries) if pair[0].kind == "output" or has_marks(pair[1]))
-        state = State.of_rows((entry.key, entry.kind, raw) for entry, raw in marked)
-        return Secrets.of(state, public_outputs=public_outputs)
+        return masking.secrets(tx, caller, states.find(tx, StateName.parse(place.state)), place.version)
 
     return ((numbers[entry], _Row(place.state, entry, raw, known)) for entry, raw in opened(tx, numbers))

@@ -2,25 +2,30 @@
 
 import threading
 from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
-from weakref import WeakKeyDictionary
+from typing import Any, TypeVar
 
 import msgspec
 from sqlalchemy import select
 
-from kl.core.state.model import State
-from kl.core.state.sensitive import Secrets, has_marks
+from kl.core.api.endpoint import Role
+from kl.core.names import StateName
+from kl.core.state.model import State, bounded_depth
+from kl.core.state.sensitive import has_marks
 from kl.core.state.tree import StateTree, StoredBlock
 from kl.errors import NotFoundError, PolicyError
 from kl.server.caller import Caller
-from kl.server.db.database import Tx
+from kl.server.db.database import Database, Tx
 from kl.server.db.tables import versions
-from kl.server.services.views import links
-from kl.server.store import rows
+from kl.server.store import rows, states
 from kl.server.store.opening import opened
 from kl.server.store.rows import Entry
 from kl.server.store.states import StoredState
 
+T = TypeVar("T")
+_MOST_RESULTS = 8
 _MOST_ROWS = 100_000
 _MOST_VERSIONS = 64
 # Keyed by state id, version and time of writing: an id can be used again after its state is pruned.
@@ -36,8 +41,7 @@ class VersionIndex:
         # Digests of rows that are known to mark nothing sensitive. The next version need not open them again.
         self.unmarked = unmarked
         self._marked: State | None = None
-        self._secrets: dict[str, Secrets] = {}
-        self._differing: WeakKeyDictionary[VersionIndex, list[str]] = WeakKeyDictionary()
+        self._results: dict[Hashable, Any] = {}
 
     @cached_property
     def tree(self) -> StateTree:
@@ -53,12 +57,17 @@ class VersionIndex:
     def outputs(self) -> list[Entry]:
         return [entry for _, entry in sorted(self.entries.items()) if entry.kind == "output"]
 
-    def differing_from(self, other: "VersionIndex") -> list[str]:
-        """The keys of the rows that are not the same in both."""
-        if other not in self._differing:
-            mine, theirs = ({(key, entry.digest) for key, entry in each.entries.items()} for each in (self, other))
-            self._differing[other] = sorted({key for key, _ in mine ^ theirs})
-        return self._differing[other]
+    def remembered(self, key: Hashable, work_out: Callable[[], T]) -> T:
+        """The last few results are kept, so that each page of one does not cost the whole."""
+        known = self._results
+        found: T = known[key] if key in known else work_out()
+        others = [item for item in self._results.items() if item[0] != key]
+        self._results = dict([*others, (key, found)][-_MOST_RESULTS:])
+        return found
+
+    def open(self, tx: Tx, keys: Iterable[str]) -> State:
+        """Those of these rows that this version has."""
+        return open_rows(tx, [self.entries[key] for key in keys if key in self.entries])
 
     def marked(self, tx: Tx) -> State:
         """The rows that mark a value sensitive. A copy of a secret in any other row is known only by these."""
@@ -69,12 +78,30 @@ class VersionIndex:
             self._marked = State.of_rows((entry.key, entry.kind, raw) for entry, raw in found)
         return self._marked
 
-    def secrets(self, tx: Tx, caller: Caller) -> Secrets:
-        """Which values read from other states are secret depends on those states now, and on what the caller sees."""
-        public = links.public_outputs_read_by(tx, caller, self.marked(tx).blocks)
-        if (key := repr(public)) not in self._secrets:
-            self._secrets[key] = Secrets.of(self.marked(tx), public_outputs=public.get)
-        return self._secrets[key]
+
+def open_rows(tx: Tx, entries: Iterable[Entry]) -> State:
+    return State.of_rows((entry.key, entry.kind, raw) for entry, raw in opened(tx, entries))
+
+
+def no_such_state(name: StateName) -> NotFoundError:
+    return NotFoundError(f"There is no state {name}.", "`kl state list` shows the states that you can see.")
+
+
+def encrypted_error(state: StoredState, number: int) -> PolicyError:
+    return PolicyError(
+        f"Version {number} of {state.name} is encrypted by OpenTofu, so counts and diffs are unavailable.",
+        "Use `kl exec -- state ...` in its directory, where OpenTofu has the key.",
+    )
+
+
+@contextmanager
+def reading(db: Database, caller: Caller, name: StateName, role: Role = Role.READ) -> Iterator[tuple[Tx, StoredState]]:
+    caller.require(role, str(name))
+    with db.reading() as tx, bounded_depth():
+        state = states.find(tx, name)
+        if not state.version:
+            raise no_such_state(name)
+        yield tx, state
 
 
 def index_of(tx: Tx, state: StoredState, number: int) -> VersionIndex:
@@ -82,9 +109,10 @@ def index_of(tx: Tx, state: StoredState, number: int) -> VersionIndex:
     query = select(versions.c.created_at, versions.c.encrypted).filter_by(state_id=state.id, number=number)
     version = tx.execute(query).first()
     if version is None and number:
-        raise NotFoundError(f"{state.name} has no version {number}.", "Its history lists those that are stored.")
+        cause = "was pruned" if number < state.version else "does not exist"
+        raise NotFoundError(f"Version {number} of {state.name} {cause}.", "`kl state history` lists the versions.")
     if version and version.encrypted:
-        raise PolicyError(f"OpenTofu encrypted version {number} of {state.name}, so the server cannot read it.")
+        raise encrypted_error(state, number)
     key = (state.id, number, version.created_at if version else 0.0)
     with _lock:
         if key in _recent:

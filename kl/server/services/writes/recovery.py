@@ -31,6 +31,8 @@ from kl.server.store.versions import NewVersion, Origin
 _WHOLE = "(the whole state)"
 _OPAQUE = "The document or the state is encrypted by OpenTofu, so they cannot be compared or merged."
 _DOUBLE = "{} and {} have the same id. If they are one object, `kl state rm` one of them before the next apply."
+_REPLACES = "This replaces the whole state. Nothing has been stored since its writer read that."
+_UNTRACKED = "{} has another object at {}. It exists, and will be in no state: import it or delete it by hand."
 _NO_BASE = "What it descends from is unknown, so it removes nothing, and may bring back objects removed since."
 
 
@@ -111,16 +113,21 @@ def _propose(tx: Tx, caller: Caller, state: StoredState, source: _Source, prefer
     data: bytes | None = source.data
     if ours.encrypted or current.encrypted:
         report.notes.append(_OPAQUE)
-        if not unmoved:
+        if unmoved:
+            report.notes.append(_REPLACES)
+        else:
             report.clashes = [_WHOLE]
             whole: dict[Side | None, Outcome] = {"kept": "exact", "current": "nothing", None: "clash"}
             report.outcome = "clash" if order is admission.Succession.SLICE else whole[prefer]
+            report.losses = _whole_state_losses(report.outcome, base, state.version)
     elif state.exists and ours.holds_the_same_as(current) and order is not admission.Succession.SLICE:
         report.outcome = "nothing"
     else:
         origin = current if unmoved else ancestry.content(tx, state, base)
         merged = merge.merge(origin, ours, current, prefer, source.covers)
         report.changes, report.clashes = merged.changes, merged.clashes
+        loser = "The current state" if prefer == "kept" else "The kept write"
+        report.losses = [_UNTRACKED.format(loser, one_line(address)) for address in merged.untracked]
         report.notes += [_DOUBLE.format(*map(one_line, pair)) for pair in merged.doubles]
         # A first apply that failed early leaves a file with no lineage. It must be given one, because the lineage is
         # what keeps another stack's state from being written over this one.
@@ -136,6 +143,14 @@ def _propose(tx: Tx, caller: Caller, state: StoredState, source: _Source, prefer
         changes = count_changes(tx, state, _as_version(tx, state, proposal.upload, source), None)
         report.quota = usage.assess(tx, caller, state, usage.Demand(changes=changes, own_groups={None}))
     return proposal
+
+
+def _whole_state_losses(outcome: Outcome, base: int | None, newest: int) -> list[str]:
+    lost = "Objects that only {} records will be in no state."
+    if outcome == "exact":
+        dropped = f"versions {base + 1} to {newest}" if base is not None and base + 1 < newest else f"version {newest}"
+        return [f"This replaces the whole state, and drops {dropped}. {lost.format('that work')}"]
+    return [f"This drops the whole kept write. {lost.format('it')}"] if outcome == "nothing" else []
 
 
 def _as_version(tx: Tx, state: StoredState, upload: Upload, source: _Source) -> NewVersion:

@@ -1,0 +1,31 @@
+"""Differences between versions, impact, and rollback."""
+
+from kl.core.api import changes
+from kl.core.api.changes import Compare, Difference, Impact, OfAddress, PreviewRollback, RollBack, RollbackPreview
+from kl.core.api.states import Written
+from kl.server.routes.routing import Call, api
+from kl.server.services.views import differences, impact
+from kl.server.services.writes import rollback
+
+
+@api(changes.DIFF)
+def diff(call: Call, request: Compare) -> Difference:
+    return differences.difference(call.db, call.caller, call.name, request)
+
+
+@api(changes.IMPACT)
+def impact_of(call: Call, request: OfAddress) -> Impact:
+    return impact.of_address(call.db, call.caller, call.name, request)
+
+
+@api(changes.PREVIEW_ROLLBACK)
+def preview_rollback(call: Call, request: PreviewRollback) -> RollbackPreview:
+    return rollback.preview(call.db, call.caller, call.name, request)
+
+
+@api(changes.ROLL_BACK)
+def roll_back(call: Call, request: RollBack) -> Written:
+    return rollback.roll_back(call.db, call.caller, call.name, request)
+
+
+ROUTES = [diff, impact_of, preview_rollback, roll_back]
