@@ -1,6 +1,7 @@
 """Turning failures into messages and exit codes. No other module does."""
 
 import errno
+import os
 from collections.abc import Callable
 
 from kl.cli.terminal import output
@@ -29,5 +30,9 @@ def reported(work: Callable[[], int]) -> int:
 
 
 def _about_a_path(error: OSError) -> KlError:
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        return KlError("The working directory has been removed.", "Change to one that exists.")
     place = f"{error.filename}: " if error.filename else ""
     return KlError(f"{place}{error.strerror or error}.", "Check the path, its permissions and the free space.")

@@ -100,6 +100,11 @@ def test_no_odd_path_ends_in_a_traceback(user, server, tenant):
             assert done.returncode, (name, flag, path)
 
 
+def test_a_removed_working_directory_is_named(user):
+    user.directory.rmdir()
+    assert "working directory has been removed" in user.kl("plan", expect=1).stderr
+
+
 def test_a_log_gets_progress_now_and_then(capfd, monkeypatch):
     monkeypatch.setattr(meter, "LOG_SECONDS", 0.01)
     output.console.cache_clear()

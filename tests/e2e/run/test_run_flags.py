@@ -19,7 +19,8 @@ def test_each_step_gets_its_own_flags_in_their_order(project):
     flags = ["-var-file", "a", "--var=x=--json", "--var-file=b", "-parallelism", "3", "--replace", "t.n"]
     project.kl("apply", *flags, "-auto-approve", "--", "-novel=1", env={"TF_CLI_ARGS_apply": "-target=t.n"})
     calls, variables = project.calls(), ["-var-file=a", "-var=x=--json", "-var-file=b"]
-    _, out, *planned = calls["plan"]
+    (out,) = [word for word in calls["plan"] if word.startswith("-out=")]
+    planned = [word for word in calls["plan"] if word not in (out, "-no-color")]
     assert planned == ["-parallelism=3", *variables, "-replace=t.n", "-target=t.n", "-novel=1"]
     assert calls["apply"] == ["-no-color", "-parallelism=3", *variables, out.removeprefix("-out=")]
 
