@@ -57,12 +57,18 @@ def test_flags_are_spelt_as_for_terraform_too(name, words, key, value):
         ("version -jsno", "--json"),
         ("quota set --scope acme", "Use --tenant or --env or --state"),
         ("state list --tenant acme", "Use --prefix"),
+        ("state list a.b[0]", "kl exec -- state list 'a.b[0]'"),
         ("init -stat a", "--state"),
     ],
 )
 def test_a_mistake_names_the_right_spelling(user, server, words, said):
     user.set(KL_API_URL=server.url, KL_TOKEN=server.token)
     assert said in user.kl(*words.split(), expect=64).stderr
+
+
+def test_state_list_with_an_address_names_the_command_for_resources(user, server):
+    user.set(KL_API_URL=server.url, KL_TOKEN=server.token)
+    assert "`kl exec -- state list module.db`" in user.kl("state", "list", "module.db").stderr
 
 
 def test_the_binarys_state_flag_is_not_taken_in_silence(user, server, tenant):

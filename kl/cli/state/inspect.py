@@ -1,5 +1,6 @@
 """`kl state list`, `status`, `history` and `diff`."""
 
+import shlex
 from typing import Annotated
 
 import typer
@@ -18,6 +19,7 @@ from kl.core.api.inspect import StateSummary, Status, Version
 from kl.core.durations import format_duration
 from kl.core.state.change_text import totals
 from kl.core.text import plural
+from kl.errors import UsageError
 from kl.state import stored
 
 _MANY_RESOURCES = 2000
@@ -33,14 +35,25 @@ def list_(
     server: Server = None,
     as_json: Json = False,
 ) -> None:
-    """List the states, with their size, holders and last drift check."""
+    """List the states, with their size, holders and last drift check.
+
+    The resources of a state are listed by `kl state query`, or by `kl exec -- state list`.
+    """
     prefix = one_prefix(under, prefix)
+    if "[" in prefix:
+        raise UsageError("`kl state list` lists states, and takes no resource address.", _how_to_list_resources(prefix))
     request = inspect.ListStates(prefix=prefix, deleted=deleted, cursor=cursor)
     page = stored.read_pages(open_context(server=server).api, inspect.STATES, request, limit)
     show_page(page, "states", as_json, lambda: _show_states(page.items, prefix))
 
 
+def _how_to_list_resources(address: str) -> str:
+    return f"To list resources, run `kl exec -- state list {shlex.quote(address)}`, or `kl state query`."
+
+
 def _show_states(states: list[StateSummary], prefix: str) -> None:
+    if not states and "." in prefix and "/" not in prefix:  # A tenant's name may hold a dot too.
+        return output.note(f"There is no tenant {prefix} with states. {_how_to_list_resources(prefix)}")
     if not states:
         hint = " A prefix starts with the tenant, as in default/prod." if prefix else " `kl state import` adds some."
         return output.note(f"No states.{hint}")
