@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from kl.client.context import Context
+from kl.core.api.states import Head
 from kl.core.text import one_line
-from kl.errors import TooLargeError, UnavailableError
+from kl.errors import StalePlanError, TooLargeError, UnavailableError
 from kl.plan.details import size_change
 from kl.run import reading
 from kl.run.job import Job
@@ -19,6 +20,19 @@ from kl.terraform.planfile import PlanFile
 _STAMP = re.compile(rb'"serial":\s*(\d+),\s*"lineage":\s*"([^"\\]*)"')
 _LONGEST_PATH = 1024
 _NEARLY_FULL = 0.8
+
+
+def _stamp(path: Path) -> tuple[int, str] | None:
+    """The serial and lineage of the state that a plan was made on."""
+    found = _STAMP.search(PlanFile(path).prior_state()[:1024])
+    return (int(found[1]), found[2].decode()) if found else None
+
+
+def require_slice_was_served(path: Path, head: Head | None) -> None:
+    """If the reply with the slice is lost, the server takes Terraform's retry for a read of the whole state."""
+    stamp = _stamp(path)
+    if stamp and head and head.exists and stamp[1] == head.lineage:
+        raise StalePlanError("A reply from the server was lost, so Terraform did not get its slice.", "Try again.")
 
 
 def require_state_was_read(planned: Planned) -> None:
@@ -33,10 +47,9 @@ def require_state_was_read(planned: Planned) -> None:
         plan = planned.plan
         missed = head.resources > 0 and plan.exact == plan.estimate and not plan.drift and not plan.counts.imports
     else:
-        stamp = _STAMP.search(PlanFile(planned.path).prior_state()[:1024])
-        if stamp is None:
+        if (stamp := _stamp(planned.path)) is None:
             return
-        serial, lineage = int(stamp[1]), stamp[2].decode()
+        serial, lineage = stamp
         if planned.scope:
             missed = lineage != planned.scope.slice.lineage
         else:

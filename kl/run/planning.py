@@ -97,6 +97,7 @@ class _Attempt:
             raise
         if isinstance(plan, Obstacle):
             return self.selector.widen(cut, plan)
+        plan_checks.require_slice_was_served(self.path, access.head)
         if wider := self.selector.widen_for(cut, plan):
             return wider
         output.release()

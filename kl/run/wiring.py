@@ -70,7 +70,6 @@ def for_plan(context: Context, wiring: Wiring, path: Path, *, saved: bool) -> It
                 env |= _as_variables({name: value for name, value in locks.items() if name != "address"})
             else:
                 record |= locks
-        record |= _slice_address(backend, wiring)
         if saved and _may_encrypt(context):
             # An encrypted plan cannot be changed afterwards.
             record |= _to_save(context, backend, wiring, encrypted=True)
@@ -137,7 +136,10 @@ def _without_credentials(backend: Backend) -> Settings:
 
 
 def _slice_address(backend: OurBackend, wiring: Wiring) -> Settings:
-    """It tells a retry of the backend's read from a `terraform_remote_state`, which sends the same token."""
+    """It tells a retry of the backend's read from a `terraform_remote_state`, which sends the same token.
+
+    A plan goes without, because it would need a private data folder. It is made again instead.
+    """
     if not wiring.sliced or backend.cloud:
         return {}
     address = urls.state_address(backend.server_url, backend.state_name)

@@ -12,11 +12,14 @@ from tests.support.stack import resources
 
 @pytest.mark.parametrize("style", ["hcl", "cloud"])
 def test_a_scoped_apply_outlasts_a_lost_reply_to_each_read_and_unlock(make_stack, server, style):
-    after_lock, lost = [], []
+    locks, after_lock, lost = [], [], []
+    # Behind an http backend the plan is made again, and that second one is left in peace.
+    spared = 2 if style == "hcl" else None
 
     def loses_reply(method, path):
         if method == "LOCK" or path.endswith("/actions/lock"):
-            after_lock[:] = ["unlock", "read"]
+            locks.append(path)
+            after_lock[:] = [] if len(locks) == spared else ["unlock", "read"]
         is_read = method == "GET" and ("/v1/states/" in path or "/state?" in path)
         step = "read" if is_read else "unlock" if method == "UNLOCK" or path.endswith("/unlock") else None
         if step in after_lock:
