@@ -54,7 +54,7 @@ def timed(step):
         print("baseline step", time.perf_counter() - start, file=sys.stderr)
         return result
     return run
-for module, name in ((selector, "take_snapshot"), (recording, "pending"), (recording, "record")):
+for module, name in ((selector, "compute_keys"), (recording, "pending"), (recording, "record")):
     setattr(module, name, timed(getattr(module, name)))
 """
 

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 
+from kl.changed.keyed_configuration import KeyedConfiguration, checkout_of
 from kl.changed.report import Report
 from kl.changed.selection import reason_for, select
-from kl.changed.snapshot import Snapshot, checkout_of
 from kl.client.context import Context
 from kl.core.api import baselines
 from kl.core.api.baselines import Difference
 from kl.errors import ForbiddenError, TooLargeError
 
 
-def compare(context: Context, snapshot: Snapshot, forced: Mapping[str, str], *, by_instance: bool) -> Report:
+def compare(context: Context, keyed: KeyedConfiguration, forced: Mapping[str, str], *, by_instance: bool) -> Report:
     """`forced` gives the reason for each block that is to be planned even if it does not differ."""
-    keys = snapshot.keys
+    keys = keyed.keys
     request = baselines.Compare(
         context.state_name,
         blocks=list(keys.blocks.values()),
@@ -43,7 +43,7 @@ def compare(context: Context, snapshot: Snapshot, forced: Mapping[str, str], *, 
     owners = {address: str(unit) for address, unit in keys.repeated_by.items()}
     return Report(
         blocks=len(keys.blocks),
-        chosen=select(snapshot.reading, differing, _changed_keys(context, snapshot, candidates), owners),
+        chosen=select(keyed.graph, differing, _changed_keys(context, keyed, candidates), owners),
         gone=frozenset(each.address for each in found.differences if each.cause == "gone"),
         last=found.last,
         undoes={each.address: each.undoes for each in found.differences if each.undoes},
@@ -52,13 +52,15 @@ def compare(context: Context, snapshot: Snapshot, forced: Mapping[str, str], *, 
     )
 
 
-def _changed_keys(context: Context, snapshot: Snapshot, differences: Iterable[Difference]) -> dict[str, list[str]]:
+def _changed_keys(
+    context: Context, keyed: KeyedConfiguration, differences: Iterable[Difference]
+) -> dict[str, list[str]]:
     """For each block whose instances can be told apart, the keys that were added, removed or edited."""
     answers: dict[tuple[object, bytes], list[str] | None] = {}
     found = {}
     for difference in differences:
-        unit = snapshot.keys.repeated_by[difference.address]
-        if (unit, difference.for_each) not in answers and (values := snapshot.instances(unit)) is not None:
+        unit = keyed.keys.repeated_by[difference.address]
+        if (unit, difference.for_each) not in answers and (values := keyed.instances(unit)) is not None:
             request = baselines.CompareInstances(context.state_name, difference.for_each, values)
             answers[unit, difference.for_each] = context.api.call(baselines.COMPARE_INSTANCES, request).keys
         if (keys := answers.get((unit, difference.for_each))) is not None:

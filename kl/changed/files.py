@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kl.changed.secret_hashes import secret_hash
+from kl.config.listing import read_file
 from kl.core.slicing.row_hashes import digest
 
 MISSING = b"missing"
@@ -70,7 +71,7 @@ class Files:
     def text(self, path: str) -> str | None:
         """None if it is no regular file."""
         real = self._real(path)
-        return Path(real).read_bytes().decode(errors="replace") if os.path.isfile(real) else None
+        return read_file(Path(real)).decode(errors="replace") if os.path.isfile(real) else None
 
     def matching(self, directory: str, pattern: str) -> list[str] | None:
         """At least what `fileset` finds: after a `{` or a `[`, anything is taken to match."""
@@ -133,7 +134,7 @@ class Files:
 
 def _file_hash(path: str) -> bytes:
     status = os.stat(path)
-    # Reading a pipe would take its content away from the binary.
+    # ReadGraph a pipe would take its content away from the binary.
     if not stat.S_ISREG(status.st_mode) or status.st_size > _MOST_BYTES:
         raise _TooMuchError
     with open(path, "rb") as file:

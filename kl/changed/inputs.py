@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kl.changed.files import Files
-from kl.config.listing import automatic_variable_files, config_names, read_source
+from kl.config.listing import automatic_variable_files, config_names, read_file, read_source
 from kl.config.modules import Module, Tree
 from kl.config.requirements import LOCK_FILE, LockedProvider, locked_providers
 from kl.config.syntax import Node
@@ -49,7 +49,7 @@ class PlanInputs:
         return locked_providers(self._remember(path)) if path.exists() else {}
 
     def _remember(self, path: Path) -> bytes:
-        self._contents[path] = path.read_bytes()
+        self._contents[path] = read_file(path)
         return self._contents[path]
 
     def is_as_read(self) -> bool:
@@ -58,7 +58,7 @@ class PlanInputs:
             return (
                 all(map(self._is_as_read, self.tree.loaded))
                 and automatic_variable_files(self.tree.directory) == self._automatic
-                and all(path.read_bytes() == content for path, content in self._contents.items())
+                and all(read_file(path) == content for path, content in self._contents.items())
             )
         except OSError:
             return False

@@ -22,7 +22,7 @@ from kl.config import providers
 from kl.config.declarations import SETTINGS
 from kl.config.syntax import NULL, Node, plain_string
 from kl.config.variables import may_be_set
-from kl.core.api.baselines import Block, Source
+from kl.core.api.baselines import BlockKey, Source
 from kl.core.slicing.row_hashes import WHOLE, digest
 from kl.core.slicing.units import NOTICES, ModulePath, Unit
 from kl.errors import InvalidInputError
@@ -41,7 +41,7 @@ class Keys:
     that its instances can be compared one by one. `lookups` has the files that each block reads.
     """
 
-    blocks: dict[str, Block] = field(default_factory=dict)
+    blocks: dict[str, BlockKey] = field(default_factory=dict)
     sources: list[Source] = field(default_factory=list)
     always: dict[str, str] = field(default_factory=dict)
     if_stored: dict[str, str] = field(default_factory=dict)
@@ -402,7 +402,7 @@ class _Builder:
         self._finish(value)
         checksums = (value.code, value.variables, value.files, value.provider, _checksum(self.surroundings))
         hints = tuple([each % 2**31 for each in checksums])
-        block = keys.blocks[address] = Block(address, value.key, hints, next(iter(value.sources), None))
+        block = keys.blocks[address] = BlockKey(address, value.key, hints, next(iter(value.sources), None))
         if self.for_each:
             for candidate in (*(each.call for each in unit.enclosing()), unit):
                 if candidate in self.for_each:

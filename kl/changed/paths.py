@@ -12,8 +12,8 @@ from kl.config.alternatives import Alternatives, Unknown, is_local_path
 from kl.config.evaluator import Evaluator, RunValues
 from kl.config.parser import parse_template
 from kl.config.references import Site
-from kl.config.syntax import ConfigSyntaxError
 from kl.core.slicing.units import Unit
+from kl.errors import InvalidInputError
 
 # Neither a plan nor a state shows what these are given.
 _HOLD_SECRETS = ("sensitive()", "provisioner", "connection")
@@ -79,7 +79,7 @@ class Paths:
         found = FilesRead()
         try:
             dependencies = dependencies_of(parse_template(self._files.text(path) or "", path))
-        except (ConfigSyntaxError, OSError):
+        except (InvalidInputError, OSError):
             found.why_incomplete = f"the template {path} cannot be read"
             return found
         found.places = dependencies.places & {"abspath", "pathexpand"}

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import msgspec
 
 from kl.changed.files import Files, Lookup
+from kl.changed.keyed_configuration import KeyedConfiguration, checkout_of
 from kl.changed.keys import blocks_by_lookup
 from kl.changed.report import Report
-from kl.changed.snapshot import Snapshot, checkout_of
 from kl.client.context import Context
 from kl.core.addresses import without_keys
 from kl.core.api import baselines
@@ -39,34 +39,34 @@ def never_failing(context: Context) -> Iterator[None]:
 
 
 def pending(
-    context: Context, snapshot: Snapshot, plan: Plan, report: Report | None, *, refreshed: bool
+    context: Context, keyed: KeyedConfiguration, plan: Plan, report: Report | None, *, refreshed: bool
 ) -> Pending | None:
     """What applying this plan will record. None if a file was edited while Terraform planned."""
     with never_failing(context):
-        converged = _of_slice(snapshot, plan, report) if report and not report.everything else _of_all(snapshot, plan)
+        converged = _of_slice(keyed, plan, report) if report and not report.everything else _of_all(keyed, plan)
         converged.refreshed = refreshed
-        return _pending(snapshot, converged)
+        return _pending(keyed, converged)
     return None
 
 
-def _of_all(snapshot: Snapshot, plan: Plan) -> Converged:
-    keys = snapshot.keys
-    return Converged(list(keys.blocks.values()), keys.sources, _instances(snapshot, plan, keys.blocks), whole=True)
+def _of_all(keyed: KeyedConfiguration, plan: Plan) -> Converged:
+    keys = keyed.keys
+    return Converged(list(keys.blocks.values()), keys.sources, _instances(keyed, plan, keys.blocks), whole=True)
 
 
-def _of_slice(snapshot: Snapshot, plan: Plan, report: Report) -> Converged:
+def _of_slice(keyed: KeyedConfiguration, plan: Plan, report: Report) -> Converged:
     """The blocks that were chosen, and those that the plan only refreshed, whose rows the apply may rewrite."""
     chosen = [address for address in report.chosen.addresses if address not in report.gone]
-    seen = {without_keys(change.address) for change in plan.changes} & snapshot.keys.blocks.keys()
-    blocks, sources = snapshot.reading.extract(sorted(snapshot.reading.upstream(chosen) | seen))
-    instances = _instances(snapshot, plan, chosen, report.chosen.instances)
+    seen = {without_keys(change.address) for change in plan.changes} & keyed.keys.blocks.keys()
+    blocks, sources = keyed.graph.extract(sorted(keyed.graph.upstream(chosen) | seen))
+    instances = _instances(keyed, plan, chosen, report.chosen.instances)
     return Converged(blocks, sources, instances, gone=sorted(report.gone), version=report.version)
 
 
 def _instances(
-    snapshot: Snapshot, plan: Plan, addresses: Collection[str], narrowed: Collection[str] = ()
+    keyed: KeyedConfiguration, plan: Plan, addresses: Collection[str], narrowed: Collection[str] = ()
 ) -> list[Instances]:
-    keys = snapshot.keys
+    keys = keyed.keys
     owners = {address: keys.repeated_by[address] for address in addresses if address in keys.repeated_by}
     if not owners:
         return []
@@ -75,21 +75,21 @@ def _instances(
     hashes = {unit: keys.blocks[address].for_each for address, unit in owners.items()}
     found = []
     for unit, for_each in hashes.items():
-        values = snapshot.instances(unit) if unit in large or str(unit) in narrowed else None
+        values = keyed.instances(unit) if unit in large or str(unit) in narrowed else None
         if values is not None and all(len(key) <= _LONGEST_KEY and "\0" not in key for key in values):
             found.append(Instances(for_each, values))
     return found
 
 
-def _pending(snapshot: Snapshot, converged: Converged) -> Pending | None:
-    if not snapshot.inputs.is_as_read():
+def _pending(keyed: KeyedConfiguration, converged: Converged) -> Pending | None:
+    if not keyed.inputs.is_as_read():
         return None
-    readers = blocks_by_lookup(snapshot.keys, (block.address for block in converged.blocks))
+    readers = blocks_by_lookup(keyed.keys, (block.address for block in converged.blocks))
     watched = [
-        Watched(each.path, each.pattern, snapshot.inputs.files.hash(each), blocks, each.secret)
+        Watched(each.path, each.pattern, keyed.inputs.files.hash(each), blocks, each.secret)
         for each, blocks in readers.items()
     ]
-    return Pending(converged, watched, snapshot.taken_at)
+    return Pending(converged, watched, keyed.taken_at)
 
 
 def record(context: Context, run_id: str, pending: Pending) -> None:

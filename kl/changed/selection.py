@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kl.core.api.baselines import Block, Difference, Source
+from kl.core.api.baselines import BlockKey, Difference, Source
 
 _CAUSES = {
     "new": "no apply has recorded it",
@@ -31,10 +31,10 @@ def reason_for(difference: Difference) -> str:
     return next((text for name, text in _INGREDIENTS.items() if name in difference.ingredients), _CAUSES["for_each"])
 
 
-class Reading:
+class ReadGraph:
     """Which block reads which, through any number of locals, variables, outputs and providers."""
 
-    def __init__(self, blocks: Mapping[str, Block], sources: Sequence[Source]) -> None:
+    def __init__(self, blocks: Mapping[str, BlockKey], sources: Sequence[Source]) -> None:
         self._blocks = blocks
         self._sources = sources
         # A node is a block's address, or a source's number.
@@ -80,7 +80,7 @@ class Reading:
     def directly_read(self, addresses: Iterable[str]) -> set[str]:
         return {source.address for source in self.extract(addresses)[1] if source.address}
 
-    def extract(self, addresses: Iterable[str]) -> tuple[list[Block], list[Source]]:
+    def extract(self, addresses: Iterable[str]) -> tuple[list[BlockKey], list[Source]]:
         """These blocks, with only the sources that they need."""
         blocks = [self._blocks[address] for address in addresses]
         pending = [block.reads for block in blocks if block.reads is not None]
@@ -93,7 +93,7 @@ class Reading:
         sources = [self._sources[old] for old in numbers]
         return (
             [
-                Block(b.address, b.key, b.hints, None if b.reads is None else numbers[b.reads], b.for_each)
+                BlockKey(b.address, b.key, b.hints, None if b.reads is None else numbers[b.reads], b.for_each)
                 for b in blocks
             ],
             [Source(each.address, each.attribute, tuple(numbers[part] for part in each.parts)) for each in sources],
@@ -120,7 +120,7 @@ class ChosenBlocks:
 
 
 def select(
-    reading: Reading,
+    graph: ReadGraph,
     differing: Mapping[str, str],
     in_some_instances: Mapping[str, Collection[str]],
     repeated_by: Mapping[str, str],
@@ -131,15 +131,15 @@ def select(
     """
     dirty = {address: why for address, why in differing.items() if in_some_instances.get(address, True)}
     narrow = {address for address in dirty if address in in_some_instances}
-    affected = {address: read for address, read in reading.downstream(dirty).items() if address not in dirty}
+    affected = {address: read for address, read in graph.downstream(dirty).items() if address not in dirty}
     # A block that is planned in full may change what any instance reads. So may the instances of another for_each.
     in_full = (dirty.keys() - narrow) | affected.keys()
-    whole_owners = {repeated_by.get(address) for address in (*in_full, *reading.downstream(in_full))}
+    whole_owners = {repeated_by.get(address) for address in (*in_full, *graph.downstream(in_full))}
     members = defaultdict(list)
     for address in narrow:
         members[repeated_by[address]].append(address)
     for owner, addresses in members.items():
-        whole_owners |= {repeated_by.get(address) for address in reading.downstream(addresses)} - {owner}
+        whole_owners |= {repeated_by.get(address) for address in graph.downstream(addresses)} - {owner}
     instances = {
         owner: sorted({key for address in addresses for key in in_some_instances[address]})
         for owner, addresses in sorted(members.items())

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from kl.changed import recording
 from kl.changed.comparing import compare
+from kl.changed.keyed_configuration import KeyedConfiguration, NoKeysError, compute_keys
 from kl.changed.report import Report, changed_blocks
-from kl.changed.snapshot import NoKeysError, Snapshot, take_snapshot
 from kl.client.context import Context
 from kl.core.addresses import key_suffix, without_keys
 from kl.core.slicing.units import Unit
@@ -29,7 +29,7 @@ class ChangedSelector:
         self._context = context
         self._arguments = arguments
         self._no_slice = no_slice
-        self._snapshot: Snapshot | None = None
+        self._keyed: KeyedConfiguration | None = None
         # What the command line and earlier plans have shown: the blocks that must be planned, each with the reason,
         # and whether a module call may be planned in only some of its instances.
         self._forced = {without_keys(address): "-replace names it" for address in arguments.replace}
@@ -40,13 +40,13 @@ class ChangedSelector:
         if not self._context.our_backend:
             return self._everything("the backend here is not KiloLock's, which keeps the baseline")
         try:
-            snapshot = self._snapshot = take_snapshot(self._context, self._arguments)
+            keyed = self._keyed = compute_keys(self._context, self._arguments)
         except NoKeysError as error:
-            self._snapshot = None
+            self._keyed = None
             return self._everything(str(error))
-        if unknown := self._forced.keys() - snapshot.keys.blocks.keys():
+        if unknown := self._forced.keys() - keyed.keys.blocks.keys():
             return self._everything(f"{min(unknown)} is not in the configuration")
-        report = self.report = compare(self._context, snapshot, self._forced, by_instance=self._by_instance)
+        report = self.report = compare(self._context, keyed, self._forced, by_instance=self._by_instance)
         if report.everything:
             return Everything()
         if report.is_empty:
@@ -57,19 +57,19 @@ class ChangedSelector:
             return self._everything("every block has changed, or is affected by one that has")
         if self._no_slice:
             return self._everything("something has changed, and --no-slice allows no slice")
-        return self._slice(snapshot)
+        return self._slice(keyed)
 
     def widen(self, cut: Cut, obstacle: Obstacle) -> Selection:
         return self._everything(obstacle.reason)
 
     def widen_for(self, cut: Cut, plan: Plan) -> Selection | None:
         """A block that was only refreshed may turn out to change, after drift. Its readers must then be planned too."""
-        snapshot, chosen = self._snapshot, self.report.chosen
-        if snapshot is None:
+        keyed, chosen = self._keyed, self.report.chosen
+        if keyed is None:
             return None
-        surprises = {each for each in changed_blocks(plan) if each not in chosen and each in snapshot.keys.blocks}
-        owners = snapshot.keys.repeated_by
-        readers = snapshot.reading.downstream(surprises)
+        surprises = {each for each in changed_blocks(plan) if each not in chosen and each in keyed.keys.blocks}
+        owners = keyed.keys.repeated_by
+        readers = keyed.graph.downstream(surprises)
         if any(each not in chosen or str(owners.get(each)) in chosen.instances for each in readers):
             self._forced |= dict.fromkeys(surprises, "the plan found that it must change")
             return self._choose_again(f"{min(surprises)} must change too, and other blocks read it")
@@ -83,15 +83,15 @@ class ChangedSelector:
 
     def baseline_for(self, plan: Plan) -> Pending | None:
         """What applying this plan of the latest selection will record."""
-        if self._snapshot is None:
+        if self._keyed is None:
             return None
-        return recording.pending(self._context, self._snapshot, plan, self.report, refreshed=self._arguments.refresh)
+        return recording.pending(self._context, self._keyed, plan, self.report, refreshed=self._arguments.refresh)
 
-    def _slice(self, snapshot: Snapshot) -> Selection:
-        chosen, owners = self.report.chosen, snapshot.keys.repeated_by
+    def _slice(self, keyed: KeyedConfiguration) -> Selection:
+        chosen, owners = self.report.chosen, keyed.keys.repeated_by
         addresses = [address for address in chosen.addresses if str(owners.get(address)) not in chosen.instances]
         addresses += [owner + key_suffix(key) for owner, keys in chosen.instances.items() for key in keys]
-        cut = scoped.choose(self._context, addresses, (), False, untargeted=True, tree=snapshot.inputs.tree)
+        cut = scoped.choose(self._context, addresses, (), False, untargeted=True, tree=keyed.inputs.tree)
         if not isinstance(cut, Cut):
             return self._everything(cut.reason)
         # The cut keeps all instances of a call that something else in the run reads as a whole.
@@ -124,12 +124,12 @@ class WholeSelector:
         self._context = context
         self._arguments = arguments
         self._records = records and context.our_backend is not None
-        self._snapshot: Snapshot | None = None
+        self._keyed: KeyedConfiguration | None = None
 
     def choose(self) -> Selection:
         if self._records:
             with recording.never_failing(self._context), suppress(NoKeysError):
-                self._snapshot = take_snapshot(self._context, self._arguments)
+                self._keyed = compute_keys(self._context, self._arguments)
         return Everything()
 
     def widen(self, cut: Cut, obstacle: Obstacle) -> Selection:
@@ -139,6 +139,6 @@ class WholeSelector:
         return None
 
     def baseline_for(self, plan: Plan) -> Pending | None:
-        if self._snapshot is None:
+        if self._keyed is None:
             return None
-        return recording.pending(self._context, self._snapshot, plan, None, refreshed=self._arguments.refresh)
+        return recording.pending(self._context, self._keyed, plan, None, refreshed=self._arguments.refresh)

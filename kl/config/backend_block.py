@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from kl.config.block_types import BACKEND_FILE
 from kl.config.files import ConfigFile, files_with
+from kl.config.listing import read_file
 from kl.config.syntax import NULL, Node, members, plain_string, unwrapped
-from kl.core.files import MAX_TEXT, read_bytes
 
 _KEYWORDS = {"true": True, "false": False}
 
@@ -35,7 +35,7 @@ def backend_block(directory: Path, *, tofu: bool = True) -> BackendBlock | None:
 
 def settings_in_file(path: Path) -> dict[str, Any]:
     """Those of a -backend-config file. Raises ConfigSyntaxError or OSError."""
-    return _settings(ConfigFile(path.name, read_bytes(path, MAX_TEXT), BACKEND_FILE).checked().body)
+    return _settings(ConfigFile(path.name, read_file(path), BACKEND_FILE).checked().body)
 
 
 def _settings(body: Node) -> dict[str, Any]:

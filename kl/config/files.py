@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kl.config.block_types import CONFIGURATION, BlockType
 from kl.config.json_syntax import parse_json
-from kl.config.listing import config_names, is_override, read_source
+from kl.config.listing import config_names, is_override, read_file, read_source
 from kl.config.parser import parse_body
 from kl.config.syntax import ConfigSyntaxError, Node, body_of
 
@@ -72,6 +72,11 @@ class ConfigFile:
 
     def edited(self, edits: Iterable[Edit]) -> bytes:
         return to_bytes(self.text_of(self.body, edits))
+
+
+def read_hcl(path: Path) -> Node:
+    """The body of another program's file, such as Terragrunt's, as far as it can be parsed."""
+    return ConfigFile(path.name, read_file(path)).body
 
 
 def to_bytes(text: str) -> bytes:

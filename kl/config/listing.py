@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from kl.core.files import MAX_TEXT, require_size
+from kl.core.files import MAX_TEXT, read_bytes, require_size
 
 _OVERRIDE = re.compile(r"(^|_)override\.(tf|tofu)(\.json)?\Z")
 
@@ -40,6 +40,10 @@ def automatic_variable_files(directory: Path) -> list[Path]:
     fixed = [name for name in ("terraform.tfvars", "terraform.tfvars.json") if name in names]
     automatic = [name for name in names if name.endswith((".auto.tfvars", ".auto.tfvars.json"))]
     return [directory / name for name in fixed + automatic]
+
+
+def read_file(path: Path) -> bytes:
+    return read_bytes(path, MAX_TEXT)
 
 
 def read_source(directory: Path | str, name: str) -> bytes:

@@ -20,9 +20,8 @@ _WITHOUT_LINES = re.compile(rf"(?:{_SPACE}|{_NEWLINE})*+(?:{_TOKENS})", re.ASCII
 _NUMBER = re.compile(r"\d+(?:\.\d*)?(?:[eE][+-]?\d+)?")
 _ESCAPE = r'\\(?:[nrt"\\]|(?:u|U0000)(?![dD][89a-fA-F])[\da-fA-F]{4}|U00(?:0[1-9a-fA-F]|10)[\da-fA-F]{4})'
 _NO_SEQUENCE = r"\$\$\{|%%\{|[$%](?!\{)"
-# Bytes that are not UTF-8 were decoded as surrogates. Only a comment may hold them.
-_QUOTED_TEXT = re.compile(rf'(?:[^"\\$%\r\n\ud800-\udfff]+|{_ESCAPE}|{_NO_SEQUENCE})*+', re.ASCII)
-_RAW_TEXT = re.compile(rf"(?:[^$%\ud800-\udfff]+|{_NO_SEQUENCE})*+")
+_QUOTED_TEXT = re.compile(rf'(?:[^"\\$%\r\n]+|{_ESCAPE}|{_NO_SEQUENCE})*+', re.ASCII)
+_RAW_TEXT = re.compile(rf"(?:[^$%]+|{_NO_SEQUENCE})*+")
 # What Go counts as white space. Terraform trims it from a heredoc's last line.
 _BLANKS = r"[^\S\n\x1c-\x1f]*+"
 _UNINDENTED = re.compile(r"^[A-Za-z_]", re.MULTILINE)
@@ -314,6 +313,8 @@ class _Parser:
             match = pattern.match(source, position, limit)
             assert match
             if text := match[0]:
+                if not text.isascii() and any("\ud800" <= each <= "\udfff" for each in text):
+                    raise _MismatchError  # These stand for bytes that are not UTF-8, which only a comment may hold.
                 plain = unescape(text) if opening == QUOTED else text.replace("$${", "${").replace("%%{", "%{")
                 parts.append(Node("text", plain, (), position, match.end()))
             self.end = position = match.end()

@@ -4,23 +4,20 @@
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from kl.config.block_types import VALUES
 from kl.config.files import ConfigFile, files_with, merged_blocks
-from kl.config.listing import automatic_variable_files
+from kl.config.listing import automatic_variable_files, read_file
 from kl.config.parser import parse_expression, unquoted
 from kl.config.syntax import ConfigSyntaxError, Node, plain_bool, plain_string, string, unwrapped
-from kl.core.files import MAX_TEXT, read_bytes
 from kl.errors import InvalidInputError
 
 Read = Callable[[Path], bytes]
 
-_read = partial(read_bytes, limit=MAX_TEXT)
 _SAME_AS_TEXT = re.compile(r"0|[1-9]\d{0,14}|true|false")
 
 
@@ -68,7 +65,7 @@ def variable_values(
     directory: Path,
     flags: Sequence[str],
     environ: Mapping[str, str],
-    read: Read = _read,
+    read: Read = read_file,
 ) -> dict[str, Node]:
     """Each from the source that Terraform takes it from, defaults aside. Raises InvalidInputError or OSError."""
     for flag in flags:
@@ -83,7 +80,7 @@ def without_value(directory: Path, flags: Sequence[str], environ: Mapping[str, s
     """In the order in which Terraform asks. Empty when a file cannot be read: Terraform's message is the better."""
     try:
         required = {name: each for name, each in declared_variables(directory, tofu=tofu).items() if not each.default}
-        given = _given(required, directory, flags, environ, _read) if required else {}
+        given = _given(required, directory, flags, environ, read_file) if required else {}
     except (OSError, InvalidInputError):
         return []
     return [required[name] for name in sorted(required.keys() - given.keys())]
@@ -94,22 +91,14 @@ def strings_in_flags(directory: Path, flags: Sequence[str]) -> dict[str, str]:
     values: dict[str, Node | str] = {}
     for flag in flags:
         with suppress(OSError, InvalidInputError):
-            values |= _flag_values(directory, flag, _read)
+            values |= _flag_values(directory, flag, read_file)
     texts = {name: value if isinstance(value, str) else plain_string(value) for name, value in values.items()}
     return {name: text for name, text in texts.items() if text is not None}
 
 
-def as_environment(directory: Path, flags: Sequence[str], key_variables: Collection[str]) -> dict[str, str]:
-    """For releases that refuse these flags beside a saved plan. Raises if the encryption key would be another one."""
-    texts = {name: text for name, text in strings_in_flags(directory, flags).items() if "\0" not in text}
-    for name, value in _given((), directory, (), {}, _read).items():
-        if name in key_variables and name in texts and isinstance(value, Node) and plain_string(value) != texts[name]:
-            raise InvalidInputError(
-                f"var.{name} makes the encryption key, and is set both by a flag and in an automatic variable file. "
-                "This release would apply the plan with the file's value.",
-                "Set it in one place only, or use OpenTofu 1.11 or later.",
-            )
-    return {f"TF_VAR_{name}": text for name, text in texts.items()}
+def as_environment(directory: Path, flags: Sequence[str]) -> dict[str, str]:
+    """For releases that refuse these flags beside a saved plan."""
+    return {f"TF_VAR_{name}": text for name, text in strings_in_flags(directory, flags).items() if "\0" not in text}
 
 
 def _given(

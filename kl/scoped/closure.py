@@ -23,7 +23,7 @@ _SHARED = "its module's directory is shared with another call"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rules:
+class RunKind:
     """What kind of run it is. The last two are quirks of the binary, which `kl.scoped.quirks` describes.
 
     An `untargeted` run passes no `-target`, so the binary plans all that is kept.
@@ -39,12 +39,12 @@ class Closure(Generic[OutlineT]):
     """`kept` has every unit to keep, with the reason. A block's rows are in the slice exactly when it is kept."""
 
     def __init__(
-        self, graph: BlockGraph[OutlineT], stored: StoredBlocks, targets: Iterable[Unit], rules: Rules
+        self, graph: BlockGraph[OutlineT], stored: StoredBlocks, targets: Iterable[Unit], run_kind: RunKind
     ) -> None:
         self.kept: dict[Unit, str] = {}
         self._graph = graph
         self._stored = stored
-        self._rules = rules
+        self._run_kind = run_kind
         self._pending = deque[tuple[Unit, Unit]]()
         self._open: set[ModulePath] = set()
         self._paths = defaultdict[OutlineT, list[ModulePath]](list)
@@ -53,9 +53,9 @@ class Closure(Generic[OutlineT]):
         stored.load_upstream(unit.top for unit in named)
         self._add(named, TARGETED)
         inside = [block for unit in named for block in self._blocks_of(unit)]
-        if rules.destroy:
+        if run_kind.destroy:
             self._add_dependents(inside)
-        elif rules.inherits_order and not rules.untargeted:
+        elif run_kind.inherits_order and not run_kind.untargeted:
             self._add(quirks.passing_order_on(graph, inside), "passes create_before_destroy on to a target")
         self._follow()
         self._open_module(())
@@ -77,7 +77,7 @@ class Closure(Generic[OutlineT]):
 
     def _complete(self) -> None:
         self._follow()
-        if not self._rules.untargeted:
+        if not self._run_kind.untargeted:
             self._add_outputs()
             return
         # With no -target, every binary lets a dependent pass create_before_destroy on.
@@ -176,7 +176,7 @@ class Closure(Generic[OutlineT]):
         for unit in readers:
             if unit in self.kept:
                 continue
-            may_be_rewritten = self._rules.drops_unchanged and unit.kind == "output"
+            may_be_rewritten = self._run_kind.drops_unchanged and unit.kind == "output"
             if not self._surely_reads_outside(unit, counting=_always):
                 reasons[unit] = "reads only what is in the slice"
             elif may_be_rewritten and not self._surely_reads_outside(unit, counting=quirks.stays_in_an_apply):

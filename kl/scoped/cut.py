@@ -10,7 +10,7 @@ from kl.core.api.slices import Scope, Slice
 from kl.core.slicing.units import Unit
 from kl.plan.model import Change, Plan
 from kl.scoped import instances, plan_scope, quirks, shadow
-from kl.scoped.closure import Closure, Rules
+from kl.scoped.closure import Closure, RunKind
 from kl.scoped.exposure import Exposure
 from kl.scoped.stored import StoredBlocks
 
@@ -34,7 +34,7 @@ class Analysis:
     tree: Tree
     stored: StoredBlocks
     closure: Closure[Module]
-    rules: Rules
+    run_kind: RunKind
     named: Set[Unit]
     addresses: list[Address]
     narrowed: instances.Narrowed
@@ -42,7 +42,7 @@ class Analysis:
 
 
 @dataclass(frozen=True)
-class Doubt:
+class Unconfirmed:
     """Changes that a cut plan may have invented. `reason` is a clause that names the first."""
 
     reason: str
@@ -74,7 +74,7 @@ class Cut:
         Every module call then has all its instances again, so the slice grows to hold the rows of all of them. A run
         with no -target cannot do this, and falls back to the whole state.
         """
-        if self.analysis.rules.untargeted:
+        if self.analysis.run_kind.untargeted:
             return Fallback(reason, [], self.notes)
         units = instances.slice_addresses(instances.outermost(self.analysis.closure.kept), {})
         return replace(
@@ -85,18 +85,18 @@ class Cut:
             analysis=replace(self.analysis, narrowed={}),
         )
 
-    def flaw(self, plan: Plan) -> str | None:
+    def why_unusable(self, plan: Plan) -> str | None:
         """Why this plan of the cut cannot be used, if it shows that the dropped blocks or the shadow matter."""
         analysis = self.analysis
-        graph, kept, rules = analysis.tree.graph, analysis.closure.kept, analysis.rules
+        graph, kept, run_kind = analysis.tree.graph, analysis.closure.kept, analysis.run_kind
         if address := shadow.shows_in(plan):
             return f"{address} holds an absolute path"
-        if rules.untargeted:
+        if run_kind.untargeted:
             return None
-        if rules.inherits_order:
+        if run_kind.inherits_order:
             for unit in quirks.passing_order_on(graph, quirks.changed_units(plan), kept):
                 return f"{unit} passes create_before_destroy on to something that changes"
-        if rules.drops_unchanged and quirks.may_skip_a_change(plan, analysis.addresses, self.scope(plan).reads):
+        if run_kind.drops_unchanged and quirks.may_skip_a_change(plan, analysis.addresses, self.scope(plan).reads):
             blocks = [unit for unit in kept if unit.is_resource and self._is_named(unit)]
             if outside := quirks.preventing_a_drop(graph, blocks, kept):
                 return f"{outside} decides whether the binary applies a change to a dependency"
@@ -105,7 +105,7 @@ class Cut:
     def _is_named(self, unit: Unit) -> bool:
         return any(each in self.analysis.named for each in (unit, *unit.enclosing()))
 
-    def doubted(self, plan: Plan) -> Doubt | None:
+    def to_confirm(self, plan: Plan) -> Unconfirmed | None:
         """The changes that must be confirmed by a second plan, in the real directory with the whole configuration.
 
         A template or a provider may read the shadow and find other content than in the real directory, and no scan
@@ -113,19 +113,19 @@ class Cut:
         evaluates the value again in the real directory. Nothing would catch a wrong destroy, or a wrong result of a
         data source, which the apply does not read again.
         """
-        if self.analysis.rules.destroy:
+        if self.analysis.run_kind.destroy:
             return None  # The targets and the graph decide what goes, and no value does.
         changes = [change for change in plan.changes if change.mode == "managed" and change.is_change]
         if losses := [each for each in changes if each.kind in _LOSSES and each.action_reason not in _ASKED_FOR]:
-            return Doubt(f"{losses[0].address} would be {_LOSSES[losses[0].kind]}", changes)
+            return Unconfirmed(f"{losses[0].address} would be {_LOSSES[losses[0].kind]}", changes)
         if gone := [change for change in plan.drift if change.kind == "delete"]:
-            return Doubt(f"{gone[0].address} seems to be gone", changes + gone)
+            return Unconfirmed(f"{gone[0].address} seems to be gone", changes + gone)
         if unsure := self.analysis.exposure.unsure:
             affected = {*unsure, *self.analysis.tree.graph.dependents(unsure)}
             changed = [Unit.of(change.address) for change in changes]
             changed += [Unit((), f"output.{name}") for name, did in plan.output_changes.items() if did != ("no-op",)]
             if unit := next((unit for unit in changed if unit in affected), None):
-                return Doubt(f"{unit} depends on a file that kl cannot name", changes)
+                return Unconfirmed(f"{unit} depends on a file that kl cannot name", changes)
         return None
 
     def targets_for(self, changes: list[Change]) -> list[str]:
@@ -152,9 +152,9 @@ class Cut:
     def scope(self, plan: Plan) -> Scope:
         analysis = self.analysis
         graph = analysis.tree.graph
-        if analysis.rules.destroy:
+        if analysis.run_kind.destroy:
             return plan_scope.scope_of(plan, self.slice, destroyed=analysis.addresses, dependencies=self._dependencies)
-        planned = analysis.closure.kept if analysis.rules.untargeted else analysis.named
+        planned = analysis.closure.kept if analysis.run_kind.untargeted else analysis.named
         maybe_empty = plan_scope.maybe_empty_upstream(graph, planned)
         return plan_scope.scope_of(plan, self.slice, maybe_empty=maybe_empty, dependencies=self._dependencies)
 

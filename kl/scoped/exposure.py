@@ -2,7 +2,7 @@
 
 A shadow has every file under its usual name, and `abspath` and programs are led back to the real directory. So the only
 difference is the content of the .tf files that were cut. This scan finds the known ways of reading those, which saves a
-wasted plan. Safety does not rest on it: see `kl.scoped.cut.Cut.doubted`.
+wasted plan. Safety does not rest on it: see `kl.scoped.cut.Cut.to_confirm`.
 """
 
 import os
@@ -15,7 +15,7 @@ from kl.config import providers
 from kl.config.alternatives import ANY_TEXT, Unknown, is_relative_path, pattern_of, pick
 from kl.config.declarations import SETTINGS, Declaration
 from kl.config.evaluator import Evaluator
-from kl.config.listing import is_config_name
+from kl.config.listing import is_config_name, read_file
 from kl.config.modules import Module, Tree
 from kl.config.parser import parse_template
 from kl.config.references import Site, usage_of
@@ -163,7 +163,7 @@ class _Scanner:
 def _functions_in(template: Path) -> set[str] | None:
     """None if it cannot be parsed."""
     try:
-        text = template.read_bytes().decode(errors="replace") if template.is_file() else ""
+        text = read_file(template).decode(errors="replace") if template.is_file() else ""
         return {call.node.text for call in usage_of(parse_template(text, template.name)).calls}
     except ConfigSyntaxError:
         return None

@@ -16,12 +16,12 @@ from kl.errors import InvalidInputError
 _TARGETABLE = ("resource", "data", "ephemeral", "module")
 
 
-class Selection(NamedTuple):
+class Targets(NamedTuple):
     targets: list[str]
     notes: list[str]
 
 
-def select_files(tree: Tree, files: Sequence[str | Path]) -> Selection:
+def select_files(tree: Tree, files: Sequence[str | Path]) -> Targets:
     """Never empty: a run without targets would reach the whole state."""
     directory, loaded = tree.directory, config_names(tree.directory, tofu_files=tree.tofu_files)
     chosen = [read_config(directory, name) for name in dict.fromkeys(_locate(directory, f, loaded) for f in files)]
@@ -35,7 +35,7 @@ def select_files(tree: Tree, files: Sequence[str | Path]) -> Selection:
         for declared in declarations_in(file)
     ):
         notes.append(f"Locals, variables, providers and outputs in {names} take effect only through the targets.")
-    return Selection(list(dict.fromkeys(targets)), notes)
+    return Targets(list(dict.fromkeys(targets)), notes)
 
 
 def _locate(directory: Path, given: str | Path, loaded: list[str]) -> str:

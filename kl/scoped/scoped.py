@@ -14,14 +14,14 @@ from kl.core.api.slices import BLOCKS, GRAPH, LINEAGE_PREFIX, Graph, ListBlocks,
 from kl.core.slicing.units import Unit
 from kl.errors import InvalidInputError, UsageError
 from kl.scoped import exposure, instances, quirks
-from kl.scoped.closure import REWRITTEN, TARGETED, Closure, Rules
+from kl.scoped.closure import REWRITTEN, TARGETED, Closure, RunKind
 from kl.scoped.cut import Analysis, Cut, Fallback
 from kl.scoped.exposure import Exposure
-from kl.scoped.file_targets import Selection, select_files
+from kl.scoped.file_targets import Targets, select_files
 from kl.scoped.stored import Edges, StoredBlocks
 
 
-def select(context: Context, targets: Sequence[str], files: Sequence[str | Path]) -> Selection:
+def select(context: Context, targets: Sequence[str], files: Sequence[str | Path]) -> Targets:
     """The `-target` addresses that the flags stand for, with any backend. There is always at least one."""
     return _select(tree_of(context), targets, files)
 
@@ -30,12 +30,12 @@ def tree_of(context: Context) -> Tree:
     return Tree(context.directory, context.data_dir, tofu_files=context.binary.reads_tofu_files)
 
 
-def _select(tree: Tree, targets: Sequence[str], files: Sequence[str | Path]) -> Selection:
+def _select(tree: Tree, targets: Sequence[str], files: Sequence[str | Path]) -> Targets:
     if not targets and not files:
         raise UsageError("A scoped run needs --target or --file.")
     named = [str(Address.parse(target)) for target in targets]
-    found = select_files(tree, files) if files else Selection([], [])
-    return Selection(list(dict.fromkeys(named + found.targets)), found.notes)
+    found = select_files(tree, files) if files else Targets([], [])
+    return Targets(list(dict.fromkeys(named + found.targets)), found.notes)
 
 
 def choose(
@@ -53,9 +53,9 @@ def choose(
     also be asked for outputs, checks and notices, by their units' names.
     """
     tree = tree or tree_of(context)
-    selection = Selection(list(targets), []) if untargeted else _select(tree, targets, files)
+    chosen = Targets(list(targets), []) if untargeted else _select(tree, targets, files)
     graph = context.api.call(GRAPH, OfState(context.state_name))
-    rules = Rules(
+    run_kind = RunKind(
         destroy=destroy,
         untargeted=untargeted,
         inherits_order=context.binary.targets_inherit_create_before_destroy,
@@ -67,25 +67,25 @@ def choose(
         elif _encrypts(context, tree):
             reason = "OpenTofu's encryption is on"
         else:
-            return _cut(context, tree, graph, selection, rules)
+            return _cut(context, tree, graph, chosen, run_kind)
     except InvalidInputError as error:
-        reason = error.message.removesuffix(".").replace("The module", "the module", 1)
+        reason = f"kl cannot analyze the configuration ({error.message.removesuffix('.')})"
     except OSError as error:
         reason = f"{error.filename} cannot be read ({error.strerror})"
-    return Fallback(reason, [] if untargeted else selection.targets, selection.notes)
+    return Fallback(reason, [] if untargeted else chosen.targets, chosen.notes)
 
 
-def _cut(context: Context, tree: Tree, graph: Graph, selection: Selection, rules: Rules) -> Cut | Fallback:
+def _cut(context: Context, tree: Tree, graph: Graph, chosen: Targets, run_kind: RunKind) -> Cut | Fallback:
     def fetch(tops: list[str]) -> Edges:
         return context.api.call(BLOCKS, ListBlocks(context.state_name, graph.version, tops)).blocks
 
     stored = StoredBlocks(graph.units, fetch)
-    named = list(dict.fromkeys(map(Unit.of, selection.targets)))
-    addresses = [Address.parse(text) for text in selection.targets if _can_be_targeted(Unit.of(text))]
-    closure = Closure(tree.graph, stored, named, rules)
+    named = list(dict.fromkeys(map(Unit.of, chosen.targets)))
+    addresses = [Address.parse(text) for text in chosen.targets if _can_be_targeted(Unit.of(text))]
+    closure = Closure(tree.graph, stored, named, run_kind)
     exposed = _leave_uncut_what_is_read(tree, closure)
     obstacle = _obstacle(context.environ, tree, closure, exposed)
-    narrowed = instances.narrow(tree.graph, stored, closure, addresses, untargeted=rules.untargeted)
+    narrowed = instances.narrow(tree.graph, stored, closure, addresses, untargeted=run_kind.untargeted)
     units = instances.outermost(closure.kept)
 
     def exists(unit: Unit) -> bool:
@@ -95,19 +95,19 @@ def _cut(context: Context, tree: Tree, graph: Graph, selection: Selection, rules
     lineage = LINEAGE_PREFIX + str(uuid.uuid4())
     cut = Cut(
         slice=Slice(lineage, graph.lineage, graph.version, instances.slice_addresses(units, narrowed)),
-        targets=[] if rules.untargeted else selection.targets,
+        targets=[] if run_kind.untargeted else chosen.targets,
         pulled_in={
             str(unit): closure.kept[unit]
             for unit in units
             if closure.kept[unit] != TARGETED and (tree.graph.is_declared(unit) or unit in stored)
         },
-        notes=selection.notes + missing,
+        notes=chosen.notes + missing,
         pruned=True,
         analysis=Analysis(
             tree=tree,
             stored=stored,
             closure=closure,
-            rules=rules,
+            run_kind=run_kind,
             named=set(named),
             addresses=addresses,
             narrowed=narrowed,

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from kl.errors import BinaryFailedError, InvalidInputError
 from kl.plan.model import Plan
-from kl.scoped.cut import Cut, Doubt
+from kl.scoped.cut import Cut, Unconfirmed
 from kl.scoped.plan_scope import outside_the_slice
 from kl.scoped.selection import Obstacle
 from kl.scoped.shadow import Shadow
@@ -36,16 +36,16 @@ def plan_slice(cut: Cut, planner: Planner, path: Path, sink: Sink, note: Callabl
     if obstacle := _reach_outside(cut, plan):
         return obstacle
     try:
-        if flaw := cut.flaw(plan):
-            return Obstacle(flaw)
-        doubt = cut.doubted(plan)
+        if reason := cut.why_unusable(plan):
+            return Obstacle(reason)
+        unconfirmed = cut.to_confirm(plan)
     except (InvalidInputError, OSError):
         # These checks look at the blocks that depend on the slice, in modules that were not read before.
         return Obstacle("kl cannot read a module that depends on the scope")
-    if doubt is None:
+    if unconfirmed is None:
         return plan
-    note(f"Checking the plan against the uncut configuration, because {doubt.reason}.")
-    return _confirm(cut, planner, path.with_name("confirmation"), plan, doubt) or plan
+    note(f"Checking the plan against the uncut configuration, because {unconfirmed.reason}.")
+    return _confirm(cut, planner, path.with_name("confirmation"), plan, unconfirmed) or plan
 
 
 def _reach_outside(cut: Cut, plan: Plan) -> Obstacle | None:
@@ -54,16 +54,16 @@ def _reach_outside(cut: Cut, plan: Plan) -> Obstacle | None:
     return None
 
 
-def _confirm(cut: Cut, planner: Planner, path: Path, plan: Plan, doubt: Doubt) -> Obstacle | None:
+def _confirm(cut: Cut, planner: Planner, path: Path, plan: Plan, unconfirmed: Unconfirmed) -> Obstacle | None:
     """Plan the same slice in the real directory. Only the same changes let the first plan stand."""
-    targets = cut.targets_for(doubt.changes)
+    targets = cut.targets_for(unconfirmed.changes)
     if not targets:
-        return Obstacle(doubt.reason)
+        return Obstacle(unconfirmed.reason)
     path.touch(0o600)
     try:
         uncut = planner.plan(path, targets, lambda _descriptor, _line: None)
     except BinaryFailedError:
-        return Obstacle(f"{doubt.reason}, and that could not be confirmed")
+        return Obstacle(f"{unconfirmed.reason}, and that could not be confirmed")
     finally:
         path.unlink(missing_ok=True)
     ours, theirs = _changes(cut, plan), _changes(cut, uncut)

@@ -1,7 +1,6 @@
 """Terragrunt units. A unit's folder holds no backend: Terragrunt generates one in a copy, and runs Terraform there."""
 
 import os
-import re
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
@@ -10,6 +9,9 @@ from typing import Any
 
 import msgspec
 
+from kl.config.files import read_hcl
+from kl.config.listing import read_file
+from kl.config.requirements import LOCK_FILE, locked_providers
 from kl.errors import BinaryFailedError, BinaryNotFoundError
 from kl.terraform import backend as backends
 from kl.terraform import runner, scratch
@@ -22,7 +24,6 @@ from kl.terraform.terragrunt_cache import DEFAULT_CACHE, UNIT_FILES, is_copy
 # With this set, a stand-in does not plan. It prints an `Invocation` after the marker instead.
 DESCRIBE_VARIABLE = "KL_DESCRIBE_PLAN"
 _MARKER = b"kl-invocation:"
-_BINARY_SETTING = re.compile(r'^\s*terraform_binary\s*=\s*"([^"]*)"', re.MULTILINE)
 
 
 class Invocation(msgspec.Struct):
@@ -104,11 +105,12 @@ def _binary_settings(directory: Path, environ: Mapping[str, str]) -> Iterator[st
     yield from (environ.get(name, "") for name in ("TG_TF_PATH", "TERRAGRUNT_TFPATH", "KL_IAC_BIN"))
     for folder in (directory, *directory.parents):
         for path in filter(Path.is_file, (folder / "terragrunt.hcl", folder / "root.hcl")):
-            yield from _BINARY_SETTING.findall(path.read_text("utf-8", "replace"))
+            yield read_hcl(path).string("terraform_binary") or ""
     # The lock file names the registry of the binary that has been used here.
-    lock = directory / ".terraform.lock.hcl"
+    lock = directory / LOCK_FILE
     if lock.is_file():
-        yield "tofu" if "registry.opentofu.org" in lock.read_text("utf-8", "replace") else "terraform"
+        is_tofu = any(address.startswith("registry.opentofu.org/") for address in locked_providers(read_file(lock)))
+        yield "tofu" if is_tofu else "terraform"
 
 
 def _run(directory: Path, environ: Mapping[str, str], words: list[str], enough: bytes | None = None) -> bytes:

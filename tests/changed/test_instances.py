@@ -2,7 +2,7 @@
 
 import pytest
 
-from kl.changed.snapshot import Snapshot
+from kl.changed.keyed_configuration import KeyedConfiguration
 from kl.client.context import Context
 from kl.core.slicing.units import Unit
 from kl.scoped.scoped import tree_of
@@ -20,7 +20,7 @@ def test_an_instance_differs_by_value_type_or_sensitivity_in_the_selected_worksp
         write_files(tmp_path / "stack", values + block('variable "v"', type="string") + r("r", for_each=for_each))
         environ = clean_env(tmp_path, KL_IAC_BIN=tools.binary(binary), TF_WORKSPACE="prod", KL_STATE="t/e/s")
         context = Context(tmp_path / "stack", environ=environ)
-        return Snapshot(context, tree_of(context), ["-var=v=given"]).instances(Unit((), expand("@r")))
+        return KeyedConfiguration(context, tree_of(context), ["-var=v=given"]).instances(Unit((), expand("@r")))
 
     chosen = "local.all[terraform.workspace]"
     before = hashes(chosen, same='"given"', value=1, kind='["a"]', mark='"a"', hidden='sensitive("a")', gone=1)

@@ -1,7 +1,7 @@
 import pytest
 
 from kl.core.slicing.units import Unit
-from kl.scoped.closure import Closure, Rules
+from kl.scoped.closure import Closure, RunKind
 from tests.support.hcl_text import block, call, expand, forget, local, moved, output, r, variable
 from tests.support.trees import make_tree, stored_blocks
 
@@ -14,7 +14,7 @@ def kept(tmp_path):
     def names(files, target="@a", stored=None, **options):
         files = {"main.tf": files} if isinstance(files, str) else files
         graph = make_tree(tmp_path, {"m/main.tf": MODULE} | files).graph
-        closure = Closure(graph, stored_blocks(stored), map(Unit.of, expand(target).split()), Rules(**options))
+        closure = Closure(graph, stored_blocks(stored), map(Unit.of, expand(target).split()), RunKind(**options))
         # Notices, and providers with no block, only pass edges on.
         shown = [unit for unit in closure.kept if not graph.ends(unit)]
         shown = [unit for unit in shown if unit.kind != "provider" or graph.is_declared(unit)]

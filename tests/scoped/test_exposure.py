@@ -4,7 +4,7 @@ import pytest
 
 from kl.core.slicing.units import Unit
 from kl.scoped import exposure, scoped
-from kl.scoped.closure import Closure, Rules
+from kl.scoped.closure import Closure, RunKind
 from tests.support.hcl_text import block, call, local, r, variable
 from tests.support.trees import make_tree, stored_blocks
 
@@ -17,7 +17,7 @@ def data(**arguments):
 
 
 def scan(tree, target):
-    closure = Closure(tree.graph, stored_blocks(), [Unit.of(target)], Rules())
+    closure = Closure(tree.graph, stored_blocks(), [Unit.of(target)], RunKind())
     found = exposure.scan(tree, closure.kept, closure.modules.keys())
     return " ".join(sorted(module.place for module in found.seen) + ["unsure"] * bool(found.unsure))
 
@@ -76,7 +76,7 @@ def test_json_that_uses_abspath_is_found(tmp_path):
 
 def test_windows_gets_no_shadow(tmp_path, monkeypatch):
     tree = make_tree(tmp_path, r("a"))
-    closure = Closure(tree.graph, stored_blocks(), [], Rules())
+    closure = Closure(tree.graph, stored_blocks(), [], RunKind())
     with monkeypatch.context() as patch:
         patch.setattr(os, "name", "nt")
         reason = scoped._obstacle({}, tree, closure, exposure.Exposure())

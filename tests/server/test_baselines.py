@@ -5,7 +5,7 @@ import json
 import pytest
 
 from kl.core.api import baselines, drift, states, unfinished
-from kl.core.api.baselines import Block, Compare, Converged, Instances, Record, Source
+from kl.core.api.baselines import BlockKey, Compare, Converged, Instances, Record, Source
 from kl.errors import ForbiddenError, InvalidInputError, WrongLockError
 from tests.support.access import call_as, new_token, token_with
 from tests.support.hcl_text import expand
@@ -19,7 +19,7 @@ SOURCES = [Source(A, "input")]
 
 def blocks(**keys):
     keys = {"a": b"a", "b": b"b", "c": b"c"} | keys
-    return [Block(expand(f"@{name}"), key, reads=0 if name == "b" else None) for name, key in keys.items() if key]
+    return [BlockKey(expand(f"@{name}"), key, reads=0 if name == "b" else None) for name, key in keys.items() if key]
 
 
 def record(remote, listed=None, *, age=0, checkout="", **fields):
@@ -163,10 +163,10 @@ def test_a_remote_state_differs_unless_this_server_has_the_same_outputs_for_this
         attributes = {"backend": backend, "config": {"value": config}, "outputs": outputs}
         row = with_instance(block("up", mode="data", type="terraform_remote_state"), attributes=attributes)
         remote.post(document(serial, row))
-        record(remote, [Block(address, b"key")])
+        record(remote, [BlockKey(address, b"key")])
 
     def differs(token=server.token):
-        request = Compare(remote.name, [Block(address, b"key")], server_url=server.url)
+        request = Compare(remote.name, [BlockKey(address, b"key")], server_url=server.url)
         return [each.cause for each in call_as(server, token, baselines.COMPARE, request).differences] == ["upstream"]
 
     read(1, "s3", bucket="b")

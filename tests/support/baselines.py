@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from kl.changed.snapshot import Snapshot
+from kl.changed.keyed_configuration import KeyedConfiguration
 from kl.client.context import Context
 from kl.core.api import baselines, holds
 from kl.scoped.scoped import tree_of
@@ -11,10 +11,10 @@ from kl.scoped.scoped import tree_of
 def with_baseline(stack):
     """Record that the state matches the configuration, as a whole apply would, without running one."""
     with closing(Context(stack.directory, environ=stack.env)) as context:
-        snapshot = Snapshot(context, tree_of(context), [])
-        keys = snapshot.keys
+        keyed = KeyedConfiguration(context, tree_of(context), [])
+        keys = keyed.keys
         repeated = {unit: keys.blocks[address].for_each for address, unit in keys.repeated_by.items()}
-        instances = [baselines.Instances(for_each, snapshot.instances(unit)) for unit, for_each in repeated.items()]
+        instances = [baselines.Instances(for_each, keyed.instances(unit)) for unit, for_each in repeated.items()]
     converged = baselines.Converged(list(keys.blocks.values()), keys.sources, instances, whole=True)
     api = stack.server.api
     api.call(holds.START_RUN, holds.StartRun(stack.state, "baseline", "apply", lease_seconds=3600))

@@ -15,7 +15,7 @@ from pathlib import Path
 from random import Random
 
 from kl.changed.comparing import compare
-from kl.changed.snapshot import Snapshot
+from kl.changed.keyed_configuration import KeyedConfiguration
 from kl.client.context import Context
 from kl.errors import BinaryFailedError
 from kl.run import commands
@@ -104,7 +104,7 @@ class Rounds:
 
     def is_settled(self):
         with closing(Context(self.stack.directory, environ=self.stack.env | self.env)) as context:
-            report = compare(context, Snapshot(context, tree_of(context), self.flags), {}, by_instance=True)
+            report = compare(context, KeyedConfiguration(context, tree_of(context), self.flags), {}, by_instance=True)
         self.log.append(f"left to plan: {report.chosen.differing}")
         return report.is_empty
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 from kl.core.api.endpoint import Count, Empty, Endpoint, Id, OfState, Role, Text
 
 Digest = Annotated[bytes, msgspec.Meta(max_length=32)]
-# What a key is made of, in the order of `Block.hints`.
+# What a key is made of, in the order of `BlockKey.hints`.
 INGREDIENTS = ("code", "variables", "files", "provider", "binary")
 
 
@@ -27,7 +27,7 @@ class Source(Struct, array_like=True, frozen=True, gc=False):
     parts: tuple[Count, ...] = ()
 
 
-class Block(Struct, array_like=True, gc=False):
+class BlockKey(Struct, array_like=True, gc=False):
     """`hints` has a short checksum for each of INGREDIENTS. They only serve to say why a key differs.
 
     `reads` is a place in the list of sources. `for_each` is the hash of the `for_each` that gives the block its
@@ -54,7 +54,7 @@ class Compare(OfState):
     `report_stored` lists blocks that are to be reported if the state holds an instance of them.
     """
 
-    blocks: list[Block] = []  # noqa: RUF012
+    blocks: list[BlockKey] = []  # noqa: RUF012
     sources: list[Source] = []  # noqa: RUF012
     server_url: Text = ""
     checkout: Text = ""
@@ -116,7 +116,7 @@ class Converged(Struct):
     `version` is the version of the state by which the blocks were chosen.
     """
 
-    blocks: list[Block]
+    blocks: list[BlockKey]
     sources: list[Source]
     instances: list[Instances] = []
     whole: bool = False

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from kl.core.addresses import without_keys
-from kl.core.api.baselines import INGREDIENTS, Applied, Block, Compare, Converged, Difference, Source
+from kl.core.api.baselines import INGREDIENTS, Applied, BlockKey, Compare, Converged, Difference, Source
 from kl.core.slicing.row_hashes import NOTHING, RowHashes, StoredContent, digest
 from kl.errors import InvalidInputError
 
@@ -53,7 +53,7 @@ class Stored(NamedTuple):
     reads: bytes
 
 
-def stored_for(blocks: Sequence[Block], sources: Sequence[Source], content: StoredContent) -> list[Stored]:
+def stored_for(blocks: Sequence[BlockKey], sources: Sequence[Source], content: StoredContent) -> list[Stored]:
     if any(block.reads is not None and block.reads >= len(sources) for block in blocks):
         raise InvalidInputError("A block names a source that is not listed.")
     content.read((block.address for block in blocks), sources)
@@ -96,7 +96,7 @@ class Baseline(Struct):
         for address in filter(content.of_block, undeclared):
             yield Difference(address, "gone", undoes=self._added_elsewhere(address, request.checkout, now))
 
-    def _difference(self, block: Block, stored: Stored) -> Difference | None:
+    def _difference(self, block: BlockKey, stored: Stored) -> Difference | None:
         address, entry = block.address, self.entries.get(block.address)
         if entry is None:
             return Difference(address, "new")

@@ -36,7 +36,7 @@ def test_no_slice_runs_plain_target_and_its_plan_suits_the_bare_binary(make_stac
         (["-refresh-only"], "", "-refresh-only needs the whole state", 0),
         (["-generate-config-out=new.tf"], "", "-generate-config-out needs the whole state", 0),
         ([], 'resource "terraform_data" "b" {\n  input = \n}\n', "x.tf cannot be parsed near line", 1),
-        (["--target=module.m"], 'module "m" {\n  source = "./m"\n}\n', "the module m is not installed", 1),
+        (["--target=module.m"], 'module "m" {\n  source = "./m"\n}\n', "The module m is not installed", 1),
     ],
 )
 def test_the_reason_takes_one_line_and_the_binary_has_the_last_word(make_stack, args, text, reason, code):

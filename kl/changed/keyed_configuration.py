@@ -1,4 +1,4 @@
-"""A configuration's keys as they are just before a plan. This `Snapshot` is of the code, and not of a state."""
+"""A configuration's keys as they are just before a plan."""
 
 import gc
 import time
@@ -9,7 +9,7 @@ from functools import cached_property
 from kl.changed.inputs import PlanInputs
 from kl.changed.instances import instance_hashes
 from kl.changed.keys import keys_of
-from kl.changed.selection import Reading
+from kl.changed.selection import ReadGraph
 from kl.client import identity
 from kl.client.context import Context
 from kl.config.encryption import encrypts_state
@@ -25,7 +25,7 @@ class NoKeysError(Exception):
     """The message is a clause that says why."""
 
 
-class Snapshot:
+class KeyedConfiguration:
     def __init__(self, context: Context, tree: Tree, variable_flags: Sequence[str]) -> None:
         """Raises NoKeysError if the configuration or a variable cannot be read."""
         self.taken_at = time.time()
@@ -36,16 +36,15 @@ class Snapshot:
                 self.inputs = PlanInputs(tree, variable_flags, context.environ, context.workspace, context.state_name)
                 self.keys = keys_of(self.inputs, f"{self._binary.family} {self._binary.version}")
         except InvalidInputError as error:
-            first, _, rest = error.message.removesuffix(".").partition(" ")
-            raise NoKeysError(f"{first.lower() if first in ('A', 'An', 'No', 'The') else first} {rest}") from None
+            raise NoKeysError(f"kl cannot analyze the configuration ({error.message.removesuffix('.')})") from None
         except OSError as error:
             raise NoKeysError(f"{error.filename} cannot be read ({error.strerror})") from None
         except (RecursionError, LookupError, ValueError):
             raise NoKeysError("the configuration or a variable holds something that kl cannot read") from None
 
     @cached_property
-    def reading(self) -> Reading:
-        return Reading(self.keys.blocks, self.keys.sources)
+    def graph(self) -> ReadGraph:
+        return ReadGraph(self.keys.blocks, self.keys.sources)
 
     def instances(self, unit: Unit) -> dict[str, bytes] | None:
         """A hash for each key of the `for_each` of one of `keys.repeated_by`. This runs the binary."""
@@ -54,13 +53,13 @@ class Snapshot:
         return self._instances[unit]
 
 
-def take_snapshot(context: Context, arguments: Arguments) -> Snapshot:
+def compute_keys(context: Context, arguments: Arguments) -> KeyedConfiguration:
     """Raises NoKeysError for a run whose keys would not tell all that decides its plan."""
     if arguments.unknown:
         raise NoKeysError("kl does not know what one of Terraform's flags does")
     if context.binary.family == "tofu" and encrypts_state(context.directory, context.environ):
         raise NoKeysError("OpenTofu's encryption is on")
-    return Snapshot(context, tree_of(context), arguments.variables)
+    return KeyedConfiguration(context, tree_of(context), arguments.variables)
 
 
 def checkout_of(context: Context) -> str:
@@ -74,7 +73,7 @@ def checkout_of(context: Context) -> str:
 
 @contextmanager
 def _no_collection() -> Iterator[None]:
-    """Reading a large configuration makes many objects and no garbage. Collecting would take a third of the time."""
+    """ReadGraph a large configuration makes many objects and no garbage. Collecting would take a third of the time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
