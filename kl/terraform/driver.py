@@ -218,6 +218,10 @@ class Terraform:
         failure = f"{self.binary.title} failed to {purpose}{cause}."
         if output.capture:
             raise BinaryFailedError(f"{failure}\n{diagnostics.excerpt(done.stderr)}", hint)
+        if done.hid_error:
+            raise BinaryFailedError(
+                failure, "The error is above. Ignore what follows it, which may rest on default values."
+            )
         raise BinaryFailedError(failure, "Its own message is above.")
 
 

@@ -122,7 +122,8 @@ def test_another_services_remote_state_gets_no_token(dev, listen):
 
 def test_the_users_own_token_reaches_no_command(dev, listen):
     home, log = listen(), dev.root / "environments"
-    spy = dev.write("spy", f'#!/bin/sh\n[ "$1" = version ] || export -p >>{log}\nexec {dev.context().binary.path} "$@"\n')
+    real = dev.context().binary.path
+    spy = dev.write("spy", f'#!/bin/sh\n[ "$1" = version ] || export -p >>{log}\nexec {real} "$@"\n')
     spy.chmod(0o700)
     dev.set(KL_IAC_BIN=spy, KL_TOKEN="kl_mine", TF_HTTP_PASSWORD="kl_mine", TF_TOKEN_kl_example="kl_mine")
     dev.backend(address=home.url + OURS)
