@@ -4,7 +4,7 @@
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -96,9 +96,17 @@ def strings_in_flags(directory: Path, flags: Sequence[str]) -> dict[str, str]:
     return {name: text for name, text in texts.items() if text is not None}
 
 
-def as_environment(directory: Path, flags: Sequence[str]) -> dict[str, str]:
-    """For releases that refuse these flags beside a saved plan."""
-    return {f"TF_VAR_{name}": text for name, text in strings_in_flags(directory, flags).items() if "\0" not in text}
+def as_environment(directory: Path, flags: Sequence[str], key_variables: Collection[str]) -> dict[str, str]:
+    """For releases that refuse these flags beside a saved plan. Raises if the encryption key would be another one."""
+    texts = {name: text for name, text in strings_in_flags(directory, flags).items() if "\0" not in text}
+    for name, value in _given((), directory, (), {}, read_file).items():
+        if name in key_variables and name in texts and isinstance(value, Node) and plain_string(value) != texts[name]:
+            raise InvalidInputError(
+                f"var.{name} makes the encryption key, and is set both by a flag and in an automatic variable file. "
+                "This release would apply the plan with the file's value.",
+                "Set it in one place only, or use OpenTofu 1.11 or later.",
+            )
+    return {f"TF_VAR_{name}": text for name, text in texts.items()}
 
 
 def _given(
