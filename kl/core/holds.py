@@ -138,10 +138,6 @@ class Hold(Struct, kw_only=True):
             growth, used, peak=matching(pattern, {name: each.peak for name, each in reserved.types.items()})
         )
 
-    def outstanding(self, pattern: str = ALL_TYPES) -> int:
-        allowance = self.allowance(pattern)
-        return allowance.outstanding if allowance else 0
-
 
 class When(Enum):
     """The condition under which one hold blocks another."""
@@ -222,21 +218,6 @@ def write_blockers(holds: Iterable[Hold], lock: Hold | None, soft_lock_id: str |
     """Who stands in the way of a whole-state write made under `lock`, or under none."""
     writer = Hold(kind="lock", id="", soft_lock_id=soft_lock_id)
     return blockers((held for held in holds if held is not lock), writer)
-
-
-def counted_reservations(holds: Sequence[Hold], pattern: str = ALL_TYPES) -> list[Hold]:
-    """The holds of one state whose reservations add up. Of those that exclude each other, only the largest counts."""
-    largest: dict[str | None, Hold] = {}
-    for hold in holds:
-        amount = hold.outstanding(pattern)
-        applies = reserved_applies_under(holds, hold.id) if hold.kind == "soft_lock" else []
-        # An apply has taken this soft lock's reservation over, and it must not be counted twice.
-        if any(run.outstanding(pattern) >= amount for run in applies):
-            continue
-        group = quota_group(hold)
-        if amount > (largest[group].outstanding(pattern) if group in largest else 0):
-            largest[group] = hold
-    return list(largest.values())
 
 
 def reserved_applies_under(holds: Iterable[Hold], soft_lock_id: str | None) -> list[Hold]:

@@ -5,15 +5,13 @@ import pytest
 from kl.core.api.slices import Scope, Slice
 from kl.core.holds import (
     Hold,
-    Progress,
     Term,
     blockers,
     blocks,
-    counted_reservations,
     inherited_reservation,
     write_blockers,
 )
-from kl.core.quota import Reserved, TypeReserved
+from kl.core.quota import Reserved
 
 
 def scope(writes="t.a", reads=None):
@@ -92,20 +90,6 @@ def test_a_write_passes_its_own_lock_and_soft_lock_only():
     assert (
         write_blockers([lock, soft_lock], None, None) == blockers([lock, soft_lock], hold("apply")) == [soft_lock, lock]
     )
-
-
-def test_reservations_add_up_only_where_all_can_be_applied():
-    def reserving(name, hold_id, growth, used=0, **fields):
-        return hold(name, hold_id, reserved=Reserved(growth), progress=Progress(used={"*": used}), **fields)
-
-    def counted(*holds, pattern="*"):
-        return [each.id for each in counted_reservations(holds, pattern)]
-
-    whole = [reserving("reservation", "small", 2), reserving("soft_lock", "large", 5)]
-    assert counted(*whole, reserving("scoped-apply", "a", 1), reserving("scoped-apply", "b", 3, 3)) == ["large", "a"]
-    assert counted(whole[1], reserving("scoped-apply", "a", 5, soft_lock_id="large")) == ["a"]
-    swap = hold("reservation", "swap", reserved=Reserved(0, 1, {"vpc": TypeReserved(1, 1), "t": TypeReserved(-1, 0)}))
-    assert counted(*whole, swap, pattern="vp*") == ["swap"]
 
 
 @pytest.mark.parametrize(

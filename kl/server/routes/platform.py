@@ -12,7 +12,7 @@ from kl.server import metrics, release
 from kl.server.db.readiness import require_ready
 from kl.server.routes import openapi
 from kl.server.routes.routing import JSON, Call, Route, all_routes, api
-from kl.server.services.views import platform
+from kl.server.store import binary_versions
 
 _OK = b'{"status":"ok"}'
 
@@ -54,7 +54,7 @@ def whoami(call: Call, _: Empty) -> Identity:
 
 @api(IAC_VERSIONS)
 def iac_versions(call: Call, request: ListIacVersions) -> IacVersions:
-    return IacVersions(platform.iac_versions(call.db, request.limit))
+    return IacVersions(binary_versions.iac_versions(call.db, request.limit))
 
 
 ROUTES = [

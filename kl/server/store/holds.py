@@ -1,5 +1,6 @@
 """Reading holds, and their form as rows of the `holds` table."""
 
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -110,6 +111,10 @@ def holders(tx: Tx, *conditions: ColumnElement[bool]) -> list[Holder]:
 
 def visible(tx: Tx, caller: Caller, prefix: str, name: StateName | None = None) -> list[Holder]:
     return holders(tx, states.visible(caller, Role.READ, prefix, name))
+
+
+def holders_on(tx: Tx, names: Collection[str]) -> list[Holder]:
+    return holders(tx, tables.states.c.name.in_(names))
 
 
 def live_on(tx: Tx, state: StoredState) -> list[Hold]:

@@ -78,6 +78,7 @@ def counted(found: Sequence[Live], pattern: str = ALL_TYPES) -> list[tuple[int, 
     else:
         amounts = [(_of_types(each.reserved_types, each.used_types, pattern), each) for each in found]
     # An apply takes its soft lock's reservation over, and that must not be counted twice.
+    key: tuple[str, str | None]
     taken_over: dict[tuple[str, str | None], int] = {}
     for amount, each in amounts:
         if each.soft_lock_id and not each.is_soft_lock:

@@ -95,7 +95,9 @@ def bodies(tx: Tx, ids: Iterable[int]) -> Iterator[tuple[int, bytes]]:
 
 def outputs(tx: Tx, state_id: int, version: int) -> dict[str, bytes]:
     """By key."""
-    query = select(rows.c.key, rows.c.body).where(at(state_id, version), rows.c.kind == "output")
+    # An output is a unit of its own, so this range uses the index on units and visits no resource.
+    is_output = (rows.c.unit > "output.", rows.c.unit < "output/", rows.c.kind == "output")
+    query = select(rows.c.key, rows.c.body).where(at(state_id, version), *is_output)
     return {key: tx.db.sealer.open(body) for key, body in tx.execute(query)}
 
 

@@ -8,8 +8,8 @@ from operator import attrgetter
 import msgspec
 
 from kl.core.api.endpoint import Role
-from kl.core.api.quota import QuotaReply, Reservation, TypeDimension
-from kl.core.holds import Hold, moment
+from kl.core.api.quota import QuotaReply, TypeDimension
+from kl.core.holds import Hold
 from kl.core.names import StateName
 from kl.core.patterns import patterns_for_type
 from kl.core.quota import ALL_TYPES, Allowance, Level, dimension, judge, matching
@@ -133,15 +133,3 @@ def _touched(patterns: tuple[str, ...], changes: Mapping[str, int]) -> list[str]
         return []
     changed = (name for name, change in changes.items() if change and name != ALL_TYPES)
     return sorted({pattern for name in changed for pattern in patterns_for_type(patterns, name)})
-
-
-def as_reservation(hold: Hold, state_name: str) -> Reservation:
-    types = hold.reserved.types if hold.reserved else None
-    return Reservation(
-        id=hold.id,
-        state_name=state_name,
-        holder=hold.label.who or hold.actor,
-        amount=hold.outstanding(),
-        expires_at=None if hold.term.expires_at is None else moment(hold.term.expires_at),
-        types={name: amount for name in types or () if (amount := hold.outstanding(name))},
-    )

@@ -12,7 +12,7 @@ from kl.errors import NotFoundError, WrongLockError
 from kl.server.console.paging import page_of
 from kl.server.console.rendering import operation, relative
 from kl.server.console.visit import PageRoute, Question, Style, Visit, download
-from kl.server.services.views import estate
+from kl.server.store import estate
 
 _KEPT_LISTED = 30
 _CONSEQUENCES = {

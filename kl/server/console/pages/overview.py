@@ -10,7 +10,8 @@ from kl.core.api.endpoint import Role
 from kl.core.api.holds import Holder
 from kl.core.text import plural
 from kl.server.console.visit import PageRoute, Visit
-from kl.server.services.views import estate, quota_usage
+from kl.server.services.views import quota_usage
+from kl.server.store import estate
 
 _LOCKS = ("lock", "run", "soft_lock")
 _OF_EACH_KIND, _RECENT_WRITES = 4, 8

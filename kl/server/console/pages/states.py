@@ -15,8 +15,9 @@ from kl.server.console.paging import PAGE_ITEMS, page_of
 from kl.server.console.rendering import clip
 from kl.server.console.state_page import StatePage
 from kl.server.console.visit import PageRoute, Visit, download, redirect
-from kl.server.services.views import browsing, estate
+from kl.server.services.views import browsing
 from kl.server.services.views.browsing import Value
+from kl.server.store import estate
 
 _LONGEST_VALUE = 5000
 _VALUES_A_PAGE = 300

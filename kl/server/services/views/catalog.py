@@ -3,28 +3,16 @@
 from collections import Counter
 from typing import Any
 
-from sqlalchemy import func, or_, select
-
-from kl.core.api.endpoint import Role
-from kl.core.api.inspect import LastDrift, ListStates, Page, StateSummary, Status, Unit
+from kl.core.api.inspect import LastDrift, ListStates, Page, StateSummary, Status
 from kl.core.holds import moment
-from kl.core.names import StateName, parse_prefix
+from kl.core.names import StateName
 from kl.server.caller import Caller
 from kl.server.db.database import Database
-from kl.server.db.tables import drift_checks, kept_writes, states, units, versions
 from kl.server.services.views import links
 from kl.server.services.views.version_index import no_such_state
-from kl.server.store import applies, holds
-from kl.server.store.states import NEWEST, granted, under
+from kl.server.store import applies, holds, summaries
 
 _LARGEST = 5
-_KEPT = select(func.count()).where(kept_writes.c.state_id == states.c.id).scalar_subquery()
-_SUMMARIES = select(
-    states,
-    *versions.c["serial", "lineage", "size", "deleted", "created_at", "actor", "terraform_version"],
-    *drift_checks.c["status", "checked_at"],
-    _KEPT.label("kept"),
-).select_from(states.outerjoin(versions, NEWEST).outerjoin(drift_checks, drift_checks.c.state_id == states.c.id))
 
 
 def _summary(row: Any, holders: int, outdated: dict[str, list[str]]) -> dict[str, Any]:
@@ -48,24 +36,9 @@ def _summary(row: Any, holders: int, outdated: dict[str, list[str]]) -> dict[str
 
 def listing(db: Database, caller: Caller, request: ListStates) -> Page[StateSummary]:
     """A state with a kept write is listed even if it holds nothing, because its resources exist."""
-    name = states.c.name
-    stored = states.c.version > 0 if request.deleted else versions.c.deleted.is_(False)
-    visible = [
-        granted(name, caller, Role.READ),
-        under(name, parse_prefix(request.prefix)),
-        name > (request.cursor or ""),
-    ]
-    wanted = [or_(stored, _KEPT > 0)]
-    if request.environment:
-        wanted.append(states.c.environment == request.environment)
-    if request.contains:
-        wanted.append(name.icontains(request.contains, autoescape=True))
-    if request.drifted:
-        wanted.append(drift_checks.c.status == "drifted")
     with db.reading() as tx:
-        query = _SUMMARIES.where(*visible, *wanted).order_by(name).limit(request.limit + 1)
-        found = tx.execute(query).all()
-        held = Counter(holder.state_name for holder in holds.holders(tx, *visible))
+        found = summaries.page(tx, caller, request)
+        held = Counter(holder.state_name for holder in holds.holders_on(tx, [row.name for row in found]))
         outdated = links.outdated_sources(tx, caller, [row.name for row in found])
     items = [StateSummary(**_summary(row, held[row.name], outdated)) for row in found[: request.limit]]
     return Page(items, items[-1].state_name if len(found) > request.limit else None)
@@ -73,14 +46,13 @@ def listing(db: Database, caller: Caller, request: ListStates) -> Page[StateSumm
 
 def status(db: Database, name: StateName, caller: Caller) -> Status:
     with db.reading() as tx:
-        row = tx.execute(_SUMMARIES.where(states.c.name == str(name))).first()
-        held_by = holds.holders(tx, states.c.name == str(name))
+        row = summaries.find(tx, name)
+        held_by = holds.holders_on(tx, [str(name)])
         unfinished = applies.unfinished(tx, row.id, row.version) if row else []
         if row is None or not (row.version or row.kept or held_by or unfinished):
             raise no_such_state(name)
-        biggest = select(units.c.unit, units.c.resources).where(units.c.state_id == row.id, units.c.resources > 0)
-        largest = tx.execute(biggest.order_by(units.c.resources.desc(), units.c.unit).limit(_LARGEST)).all()
-        count = tx.execute(select(func.count()).where(versions.c.state_id == row.id)).scalar_one()
+        largest = summaries.largest_blocks(tx, row.id, _LARGEST)
+        count = summaries.version_count(tx, row.id)
         outdated = links.outdated_sources(tx, caller, [row.name])
     return Status(
         **_summary(row, len(held_by), outdated),
@@ -91,6 +63,6 @@ def status(db: Database, name: StateName, caller: Caller) -> Status:
         locks=row.locks,
         locked_seconds=row.locked_seconds,
         held_by=held_by,
-        largest=[Unit(*unit) for unit in largest],
+        largest=largest,
         unfinished_applies=unfinished,
     )

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote, unquote
 
-from sqlalchemy import select
-
 from kl.core.addresses import Address, unit_of
 from kl.core.api.changes import Change
 from kl.core.api.inspect import ListVersions, Page, Touched, Version, bad_cursor
@@ -17,14 +15,12 @@ from kl.core.patterns import type_of
 from kl.core.state.diff import compare, tally
 from kl.core.state.sensitive import Secrets
 from kl.errors import InvalidInputError
-from kl.server.db import tables
 from kl.server.db.database import Database, Tx
-from kl.server.db.tables import ALIVE, versions
 from kl.server.services.views import differences
 from kl.server.services.views.differences import Entries, is_near, parsed_key
 from kl.server.services.views.version_index import no_such_state, open_rows
-from kl.server.store import rows, states
-from kl.server.store.rows import Entry
+from kl.server.store import history as stored
+from kl.server.store import states
 
 _LISTED = 20
 _PAGE_BYTES = 32 * 2**20
@@ -34,23 +30,11 @@ _MOST_REMEMBERED = 1000
 # A cursor holds the addresses that were followed, and must stay within the length of a request's text.
 _FOLLOWED_CHARACTERS = 1900
 _known_versions: dict[tuple[int, int, float, bool | None], Version] = {}
-_FACTS = [column for column in versions.c if column.name not in ("frame", "md5")]
-_PREVIOUS = versions.alias("previous")
-_VERSIONS = select(
-    *_FACTS,
-    _PREVIOUS.c.encrypted.label("was_encrypted"),
-    _PREVIOUS.c.terraform_version.label("was_written_by"),
-    _PREVIOUS.c.resources.label("had_resources"),
-).select_from(
-    versions.outerjoin(
-        _PREVIOUS, (_PREVIOUS.c.state_id == versions.c.state_id) & (_PREVIOUS.c.number == versions.c.number - 1)
-    )
-)
 
 
 def history(db: Database, name: StateName, request: ListVersions) -> Page[Version]:
     """A cursor is a version's number, and after commas the addresses that the objects had before a move."""
-    before, *followed = map(unquote, (str(ALIVE) if request.cursor is None else request.cursor).split(","))
+    before, *followed = map(unquote, (str(stored.AFTER_ALL) if request.cursor is None else request.cursor).split(","))
     if not re.fullmatch("[0-9]{1,10}", before):
         raise bad_cursor()
     addresses = [] if request.address is None else [Address.parse(text) for text in (request.address, *followed)]
@@ -59,7 +43,7 @@ def history(db: Database, name: StateName, request: ListVersions) -> Page[Versio
         if not state.version:
             raise no_such_state(name)
         reader, page = _Reader(tx, state.id, addresses), Page[Version]([])
-        for row in reader.candidates(min(int(before), ALIVE), request.serial, request.limit + 1):
+        for row in reader.candidates(min(int(before), stored.AFTER_ALL), request.serial, request.limit + 1):
             if len(page.items) == request.limit or reader.work > _PAGE_BYTES:
                 page.next_cursor = f"{row.number + 1}{_in_cursor(addresses[1:])}"
                 break
@@ -111,7 +95,7 @@ def _whole_version(reader: "_Reader", row: Any) -> Version:
 
 def _blind_spots(tx: Tx, state: states.StoredState) -> list[str]:
     notes = []
-    if tx.execute(select(versions.c.number).filter_by(state_id=state.id, encrypted=True).limit(1)).first():
+    if stored.has_encrypted(tx, state.id):
         notes.append("Versions that OpenTofu encrypted cannot be searched for an address.")
     if state.oldest_version > 1:
         notes.append(f"What changed up to version {state.oldest_version} is unknown: earlier versions were pruned.")
@@ -119,7 +103,7 @@ def _blind_spots(tx: Tx, state: states.StoredState) -> list[str]:
 
 
 def _version(row: Any, changes: list[Change] | None, objects: list[Change] | None, addresses: list[str]) -> Version:
-    same = {field: getattr(row, field) for field in Version.__struct_fields__ if field in versions.c}
+    same = {field: getattr(row, field) for field in Version.__struct_fields__ if field in row._fields}
     same["created_at"] = moment(row.created_at)
     return Version(
         **same,
@@ -128,14 +112,9 @@ def _version(row: Any, changes: list[Change] | None, objects: list[Change] | Non
         counts=None if changes is None else tally(changes),
         changes=[Touched(c.address, c.action, c.previous_address) for c in (changes or [])[:_LISTED]],
         object_counts=None if objects is None else tally(objects),
-        growth=growth(row.number, row.resources, row.had_resources),
+        growth=stored.growth(row.number, row.resources, row.had_resources),
         addresses=addresses,
     )
-
-
-def growth(number: int, resources: int, had_resources: int | None) -> int | None:
-    """None if the version before has been pruned."""
-    return None if had_resources is None and number > 1 else resources - (had_resources or 0)
 
 
 def _is_opaque(version: Any) -> bool:
@@ -150,29 +129,23 @@ class _Reader:
 
     def candidates(self, before: int, serial: int | None, count: int) -> Iterator[Any]:
         """Newest first: `count` versions, or with addresses every one that replaced a row of them."""
-        query = _VERSIONS.where(versions.c.state_id == self.state_id, versions.c.number < before)
-        query = (query if serial is None else query.where(versions.c.serial == serial)).order_by(
-            versions.c.number.desc()
-        )
         if not self.addresses:
-            yield from self.tx.execute(query.limit(count)).all()
+            yield from stored.newest(self.tx, self.state_id, before, serial, count)
             return
         searched = list(self.addresses)
-        lives = select(*tables.rows.c["key", "born", "died"]).filter_by(state_id=self.state_id)
-        found = self.tx.execute(lives.where(tables.rows.c.unit.in_({unit_of(str(each)) for each in searched})))
+        found = stored.lifetimes(self.tx, self.state_id, {unit_of(str(each)) for each in searched})
         numbers = {number for key, *life in found if is_near(key, searched) for number in life if number < before}
-        for batch in rows.batches(sorted(numbers, reverse=True)):
-            for version in self.tx.execute(query.where(versions.c.number.in_(batch))).all():
-                yield version
-                if searched != self.addresses:
-                    yield from self.candidates(version.number, serial, count)
-                    return
+        for version in stored.numbered(self.tx, self.state_id, numbers, serial):
+            yield version
+            if searched != self.addresses:
+                yield from self.candidates(version.number, serial, count)
+                return
 
     def of_version(self, version: Any) -> tuple[list[Change] | None, list[Change] | None]:
         """The changes by block and, unless that takes too long, by object."""
         if _is_opaque(version):
             return None, None
-        old, new = self._entries(died=version.number), self._entries(born=version.number)
+        old, new = stored.replaced_rows(self.tx, self.state_id, version.number)
         try:
             blocks = self._of_blocks(old, new, same_binary=version.terraform_version == version.was_written_by)
             is_small = sum(entry.size for side in (old, new) for entry in side.values()) <= 2 * _OPENED_BYTES
@@ -183,7 +156,7 @@ class _Reader:
     def of_objects(self, version: Any) -> list[Change]:
         if _is_opaque(version):
             return []
-        old, new = self._entries(died=version.number), self._entries(born=version.number)
+        old, new = stored.replaced_rows(self.tx, self.state_id, version.number)
         near = [{key: entry for key, entry in side.items() if is_near(key, self.addresses)} for side in (old, new)]
         try:
             changes = self._objects(version, near[0], near[1])
@@ -198,10 +171,6 @@ class _Reader:
         return differences.of_rows(
             self.tx, self.state_id, version.number, old, new, addresses=self.addresses, secrets=Secrets()
         )
-
-    def _entries(self, **when: int) -> Entries:
-        query = select(*tables.rows.c[Entry._fields]).filter_by(state_id=self.state_id, **when)
-        return {row.key: Entry(*row) for row in self.tx.execute(query) if row.kind != "checks"}
 
     def _of_blocks(self, old: Entries, new: Entries, *, same_binary: bool = True, opening: bool = True) -> list[Change]:
         """Removals come first, as they are what people look for."""

@@ -8,22 +8,17 @@ from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, exists, select
-
 from kl.core.api.endpoint import Role
 from kl.core.api.inspect import Page
 from kl.core.api.links import Link
 from kl.core.names import StateName
 from kl.core.state.model import Block, bounded_depth, canonical, decode
-from kl.core.state.remote_state import TYPE, RemoteRead, remote_reads
+from kl.core.state.remote_state import RemoteRead, remote_reads
 from kl.errors import InvalidInputError
 from kl.server.caller import Caller
-from kl.server.db import tables
 from kl.server.db.database import Database, Tx
 from kl.server.services.views import masking
-from kl.server.store import rows, states
-
-_IS_REMOTE_STATE = (tables.LIVE_DATA_SOURCES, tables.rows.c.key.contains(f"data.{TYPE}."))
+from kl.server.store import remote_states, rows, states
 
 
 class _Sources:
@@ -41,11 +36,8 @@ class _Sources:
         state = states.find(self._tx, StateName.parse(name))
         if not state.version or state.encrypted:
             return None
-        # An output is a unit of its own, so this uses the index on units and visits no resource.
-        unit = tables.rows.c.unit
-        query = select(*tables.rows.c["key", "body"]).where(rows.at(state.id, state.version), unit > "output.")
-        found = self._tx.execute(query.where(unit < "output/").filter_by(kind="output"))
-        return {key.removeprefix("output."): decode(self._tx.db.sealer.open(body)) for key, body in found}
+        found = rows.outputs(self._tx, state.id, state.version)
+        return {key.removeprefix("output."): decode(raw) for key, raw in found.items()}
 
     def _secret_outputs(self, name: str) -> set[str]:
         return masking.secret_outputs(self._tx, states.find(self._tx, StateName.parse(name)))
@@ -71,17 +63,10 @@ class _Sources:
         return Link(reader, read.address, read.source, held, list(filter(is_outdated, held)))
 
 
-def _reads(tx: Tx, caller: Caller, *conditions: ColumnElement[bool]) -> Iterator[tuple[str, RemoteRead]]:
-    name = tables.states.c.name
-    query = (
-        select(name, tables.rows.c.body)
-        .select_from(tables.rows.join(tables.states))
-        .where(*_IS_REMOTE_STATE)
-        .where(states.granted(name, caller, Role.READ), *conditions)
-    )
-    for reader, body in tx.execute(query).all():
+def _reads(tx: Tx, caller: Caller, readers: Collection[str] | None = None) -> Iterator[tuple[str, RemoteRead]]:
+    for reader, raw in remote_states.of_readers(tx, caller, readers):
         try:
-            yield from ((reader, read) for read in remote_reads([Block(tx.db.sealer.open(body))]))
+            yield from ((reader, read) for read in remote_reads([Block(raw)]))
         except InvalidInputError:
             continue  # One damaged row must not hide every other link.
 
@@ -95,15 +80,12 @@ def _links(tx: Tx, caller: Caller, reads: Collection[tuple[str, RemoteRead]]) ->
 
 def listing(db: Database, caller: Caller, contains: str, after: str, most_readers: int) -> Page[Link]:
     """The links with `contains` in the name of either end, from the first reader whose name comes after `after`."""
-    name = tables.states.c.name
-    reads_a_state = exists().where(tables.rows.c.state_id == tables.states.c.id, *_IS_REMOTE_STATE)
-    query = select(name).where(states.granted(name, caller, Role.READ), reads_a_state).order_by(name)
     by_reader = defaultdict[str, list[Link]](list)
     with db.reading() as tx:
         while len(by_reader) <= most_readers:
-            if not (batch := tx.execute(query.where(name > after).limit(most_readers + 1)).scalars().all()):
+            if not (batch := remote_states.readers(tx, caller, after, most_readers + 1)):
                 break
-            reads = _reads(tx, caller, name.in_(batch))
+            reads = _reads(tx, caller, batch)
             wanted = [
                 (reader, read) for reader, read in reads if contains.lower() in f"{reader}\0{read.source or ''}".lower()
             ]
@@ -131,7 +113,7 @@ def downstream(tx: Tx, caller: Caller, name: StateName) -> list[Link]:
 def outdated_sources(tx: Tx, caller: Caller, readers: Collection[str]) -> dict[str, list[str]]:
     """For each of these states, those whose outputs have changed since it read them."""
     found = defaultdict[str, set[str]](set)
-    for link in _links(tx, caller, list(_reads(tx, caller, tables.states.c.name.in_(readers)))):
+    for link in _links(tx, caller, list(_reads(tx, caller, readers))):
         if link.outdated:
             found[link.reader].add(link.source)
     return {reader: sorted(sources) for reader, sources in found.items()}

@@ -1,29 +1,22 @@
 """Usage against limits at any level, and how it has grown."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from datetime import date, timedelta
-from typing import Any, Literal, NamedTuple
-
-from sqlalchemy import ColumnElement, Integer, cast, func, select
+from functools import cache, partial
+from typing import Literal, NamedTuple
 
 from kl.core.api.endpoint import Role
 from kl.core.api.quota import Reservation
-from kl.core.holds import Hold, counted_reservations, moment
+from kl.core.holds import moment
 from kl.core.names import LEVELS, covers, level_of
 from kl.core.quota import ALL_TYPES, matching
 from kl.server.caller import Caller
-from kl.server.db import tables
 from kl.server.db.database import Database, Tx
-from kl.server.db.tables import counters, states, versions
-from kl.server.store import holds
+from kl.server.store import levels, reservations
+from kl.server.store.levels import DAY
 from kl.server.store.limits import InForce
-from kl.server.store.rows import batches
-from kl.server.store.states import binding, granted, under
-from kl.server.store.usage import as_reservation
 
 _NEAR_SHARE = 0.8
-_DAY = 86400
 
 
 class Usage(NamedTuple):
@@ -88,12 +81,9 @@ class Level(NamedTuple):
 
 class _Reader:
     def __init__(self, tx: Tx, caller: Caller) -> None:
-        self._tx = tx
-        found = tx.execute(select(tables.limits).where(binding(tables.limits.c.path, caller)))
-        self.limits: dict[tuple[str, bool], Any] = {(row.path, row.each_state): row for row in found}
-        self.reserving = defaultdict[str, list[Hold]](list)
-        for state_name, hold in holds.live(tx, tables.holds.c.growth.is_not(None)):
-            self.reserving[state_name].append(hold)
+        self.limits = levels.limit_rows(tx, caller)
+        self.reserving = reservations.live(tx)
+        self._counted = cache(partial(reservations.counted, self.reserving))
 
     def in_force(self, path: str) -> InForce:
         parts = path.split("/")
@@ -101,23 +91,15 @@ class _Reader:
         keys = [(each, each_state) for each in paths.values() for each_state in (False, True)]
         return InForce(paths, {key: self.limits[key] for key in keys if key in self.limits})
 
-    def counts(self, paths: Collection[str], *conditions: ColumnElement[bool]) -> dict[str, dict[str, int]]:
-        found: dict[str, dict[str, int]] = {path: {} for path in paths}
-        query = select(counters.c.path, counters.c.type, counters.c.resources).where(*conditions)
-        for batch in batches(paths):
-            for path, resource_type, resources in self._tx.execute(query.where(counters.c.path.in_(batch))):
-                found[path][resource_type] = resources
-        return found
-
-    def holds_under(self, path: str, pattern: str) -> Iterator[tuple[str, Hold]]:
-        for name, held in self.reserving.items():
+    def reserved_under(self, path: str, pattern: str) -> list[tuple[int, reservations.Live]]:
+        if level_of(path) == "state":
             # A state's own figures leave out the states whose names merely start with its name.
-            if name == path or (level_of(path) != "state" and covers(path, name)):
-                yield from ((name, hold) for hold in counted_reservations(held, pattern))
+            return [(amount, each) for amount, each in self._counted(pattern) if each.state_name == path]
+        return [(amount, each) for amount, each in self._counted(pattern) if covers(path, each.state_name)]
 
     def usage(self, path: str, pattern: str, counts: dict[str, int]) -> Usage:
         bound = self.in_force(path).bound(level_of(path), pattern)
-        reserved = sum(hold.outstanding(pattern) for _, hold in self.holds_under(path, pattern))
+        reserved = sum(amount for amount, _ in self.reserved_under(path, pattern))
         named = None if pattern == ALL_TYPES else pattern
         return Usage(path, named, matching(pattern, counts), reserved, bound.soft, bound.hard)
 
@@ -144,22 +126,20 @@ def level(db: Database, caller: Caller, path: str, after: str, limit: int) -> Le
     with db.reading() as tx:
         reader = _Reader(tx, caller)
         below = _children(tx, caller, reader, path, after, limit)
-        totals = reader.counts(below, counters.c.type == ALL_TYPES)
+        totals = levels.counts(tx, below, totals_only=True)
         children = [reader.usage(child, ALL_TYPES, totals[child]) for child in below]
         if not path:
             return Level([], [], children, [], [])
         higher = levels_above(path)
-        by_path = reader.counts([path, *higher])
+        by_path = levels.counts(tx, [path, *higher])
+        held = (each for _, each in reader.reserved_under(path, ALL_TYPES) if caller.can(Role.READ, each.state_name))
+        listed = reservations.described(tx, held)
     counts = by_path[path]
     above = [
         usage for each in reversed(higher) for usage in reader.usages(each, by_path[each]) if usage.limit is not None
     ]
     types = sorted((each for each in counts.items() if each[0] != ALL_TYPES), key=lambda each: (-each[1], each[0]))
-    held = reader.holds_under(path, ALL_TYPES)
-    reservations = [as_reservation(hold, name) for name, hold in held if caller.can(Role.READ, name)]
-    return Level(
-        reader.usages(path, counts), above, children, types if caller.can(Role.READ, path) else [], reservations
-    )
+    return Level(reader.usages(path, counts), above, children, types if caller.can(Role.READ, path) else [], listed)
 
 
 def _children(tx: Tx, caller: Caller, reader: _Reader, path: str, after: str, limit: int) -> list[str]:
@@ -167,9 +147,7 @@ def _children(tx: Tx, caller: Caller, reader: _Reader, path: str, after: str, li
     depth = len(path.split("/")) if path else 0
     if depth > 2:
         return []
-    child = [states.c.tenant, states.c.tenant + "/" + states.c.environment, states.c.name][depth]
-    visible = [granted(states.c.name, caller, Role.READ), under(states.c.name, path), states.c.version > 0]
-    stored = tx.execute(select(child).where(*visible, child > after).distinct().order_by(child).limit(limit)).scalars()
+    stored = levels.children(tx, caller, path, after, limit)
     limited = {each for each, _ in reader.limits if covers(path, each) and each != path}
     if depth < 2:
         limited = {"/".join(each.split("/")[: depth + 1]) for each in limited}
@@ -183,7 +161,7 @@ def near_limits(db: Database, caller: Caller) -> list[Usage]:
         paths = {path for path, each_state in reader.limits if not each_state}
         for path in (path for path, each_state in reader.limits if each_state):
             paths.update(_states_near_default(tx, caller, reader, path))
-        counts = reader.counts(paths)
+        counts = levels.counts(tx, paths)
     usages = (usage for path in sorted(paths) for usage in reader.usages(path, counts[path]))
     return sorted((usage for usage in usages if usage.status != "ok"), key=lambda usage: -usage.share)
 
@@ -191,37 +169,22 @@ def near_limits(db: Database, caller: Caller) -> list[Usage]:
 def _states_near_default(tx: Tx, caller: Caller, reader: _Reader, path: str) -> Iterator[str]:
     """A default for each state can bind thousands, so the database picks those that are large enough to matter."""
     default = InForce(dict.fromkeys(LEVELS, path), {(path, True): reader.limits[path, True]})
-    query = select(counters.c.path).where(under(counters.c.path, path), counters.c.path.like("%/%/%"))
-    query = query.where(granted(counters.c.path, caller, Role.READ)).group_by(counters.c.path)
     for pattern in [ALL_TYPES, *default.patterns]:
         bound = default.bound("state", pattern)
         if figures := [figure for figure in (bound.soft, bound.hard) if figure is not None]:
-            like = (counters.c.type != ALL_TYPES) & counters.c.type.like(pattern.replace("*", "%"))
-            of_type = query.where(counters.c.type == ALL_TYPES if pattern == ALL_TYPES else like)
-            yield from tx.execute(
-                of_type.having(func.sum(counters.c.resources) >= _NEAR_SHARE * min(figures))
-            ).scalars()
-    yield from (name for name in reader.reserving if covers(path, name) and caller.can(Role.READ, name))
+            yield from levels.states_with_at_least(tx, caller, path, pattern, _NEAR_SHARE * min(figures))
+    names = (each.state_name for each in reader.reserving)
+    yield from (name for name in names if covers(path, name) and caller.can(Role.READ, name))
 
 
 def daily_totals(db: Database, caller: Caller, path: str, current: int, days: int) -> list[tuple[date, int]]:
     """The count at the end of each day in UTC, oldest first, worked back from today's by what each version added."""
     caller.require(Role.READ, path)
-    earlier = versions.alias()
-    previous = (earlier.c.state_id == versions.c.state_id) & (earlier.c.number == versions.c.number - 1)
-    # What the oldest version left by pruning added is unknown, and counts as nothing.
-    is_known = (versions.c.number == 1) | earlier.c.number.is_not(None)
     with db.reading() as tx:
-        today = int(tx.now // _DAY)
-        seconds_to_day = versions.c.created_at / _DAY
-        day = (func.floor(seconds_to_day) if db.is_postgres else cast(seconds_to_day, Integer)).label("day")
-        query = select(day, func.sum(versions.c.resources - func.coalesce(earlier.c.resources, 0)))
-        query = query.select_from(versions.join(states).outerjoin(earlier, previous)).group_by("day")
-        here = states.c.name == path if level_of(path) == "state" else under(states.c.name, path)
-        recent = versions.c.created_at >= (today - days + 1) * _DAY
-        growth = {int(number): int(added) for number, added in tx.execute(query.where(here, recent, is_known))}
+        today = int(tx.now // DAY)
+        growth = levels.growth_by_day(tx, path, today - days + 1)
     totals = []
     for age in range(days):
-        totals.append((moment(today * _DAY).date() - timedelta(age), current))
+        totals.append((moment(today * DAY).date() - timedelta(age), current))
         current -= growth.get(today - age, 0)
     return totals[::-1]

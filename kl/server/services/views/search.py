@@ -5,12 +5,10 @@ so a write between pages repeats or skips nothing.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
-
-from sqlalchemy import select
 
 from kl.core.api.endpoint import Role
 from kl.core.api.inspect import FindResources, ItemT, Page, Resource, Search, Secret, bad_cursor
@@ -21,11 +19,10 @@ from kl.core.state.secret_places import places
 from kl.core.state.sensitive import Secrets, Values
 from kl.errors import InvalidInputError, NotFoundError
 from kl.server.caller import Caller
-from kl.server.db import tables
 from kl.server.db.database import Database, Tx
 from kl.server.services.views import masking
 from kl.server.services.views.version_index import no_such_state
-from kl.server.store import audit, rows, states, versions
+from kl.server.store import audit, rows, states, summaries, versions
 from kl.server.store.opening import opened
 from kl.server.store.rows import Entry
 
@@ -165,17 +162,13 @@ def _fill(
     return None
 
 
-def _states(tx: Tx, caller: Caller, request: Search, first: str) -> list[Any]:
-    name = tables.states.c.name
-    query = select(*tables.states.c["id", "name", "version", "encrypted"]).where(tables.states.c.version > 0)
-    if request.state is not None:
-        only = StateName.parse(request.state)
+def _states(tx: Tx, caller: Caller, request: Search, first: str) -> Sequence[Any]:
+    only = None if request.state is None else StateName.parse(request.state)
+    if only:
         caller.require(Role.READ, str(only))
         if not states.find(tx, only).exists:
             raise no_such_state(only)
-        query = query.where(name == str(only))
-    visible = [states.granted(name, caller, Role.READ), states.under(name, parse_prefix(request.prefix)), name >= first]
-    return list(tx.execute(query.where(*visible).order_by(name).limit(_PAGE_STATES + 1)).all())
+    return summaries.to_search(tx, caller, parse_prefix(request.prefix), only, first, _PAGE_STATES + 1)
 
 
 def _require_version(tx: Tx, state_id: int, place: _Place) -> None:

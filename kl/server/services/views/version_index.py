@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import select
 
 from kl.core.api.endpoint import Role
 from kl.core.names import StateName
@@ -18,8 +17,7 @@ from kl.core.state.tree import StateTree, StoredBlock
 from kl.errors import NotFoundError, PolicyError
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
-from kl.server.db.tables import versions
-from kl.server.store import rows, states
+from kl.server.store import history, rows, states
 from kl.server.store.opening import opened
 from kl.server.store.rows import Entry
 from kl.server.store.states import StoredState
@@ -106,8 +104,7 @@ def reading(db: Database, caller: Caller, name: StateName, role: Role = Role.REA
 
 def index_of(tx: Tx, state: StoredState, number: int) -> VersionIndex:
     """Version 0 is the empty state before the first."""
-    query = select(versions.c.created_at, versions.c.encrypted).filter_by(state_id=state.id, number=number)
-    version = tx.execute(query).first()
+    version = history.find(tx, state.id, number)
     if version is None and number:
         cause = "was pruned" if number < state.version else "does not exist"
         raise NotFoundError(f"Version {number} of {state.name} {cause}.", "`kl state history` lists the versions.")

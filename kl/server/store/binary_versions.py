@@ -1,4 +1,4 @@
-"""Figures across all tenants."""
+"""The releases of Terraform and OpenTofu that have written a state, across all tenants."""
 
 from sqlalchemy import func, select
 

@@ -10,7 +10,7 @@ from kl.core.holds import moment
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
 from kl.server.db.tables import drift_checks, kept_writes, states, versions
-from kl.server.services.views.history import growth
+from kl.server.store.history import growth
 from kl.server.store.states import NEWEST, granted
 
 T = TypeVar("T")
