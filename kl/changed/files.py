@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from kl.changed.secret_hashes import secret_hash
 from kl.config.listing import read_file
-from kl.core.slicing.row_hashes import digest
+from kl.core.digests import digest
 
 MISSING = b"missing"
 # Beyond these, planning the block is likely to be quicker than hashing what it names.

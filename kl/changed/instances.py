@@ -20,8 +20,8 @@ from kl.config.files import Edit, to_bytes
 from kl.config.listing import automatic_variable_files
 from kl.config.references import usage_of
 from kl.config.syntax import Node
+from kl.core.digests import digest
 from kl.core.hcl_strings import quote
-from kl.core.slicing.row_hashes import digest
 from kl.core.slicing.units import ModulePath, Unit
 from kl.errors import BinaryFailedError
 from kl.terraform import scratch

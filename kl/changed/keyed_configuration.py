@@ -14,7 +14,7 @@ from kl.client import identity
 from kl.client.context import Context
 from kl.config.encryption import encrypts_state
 from kl.config.modules import Tree
-from kl.core.slicing.row_hashes import digest
+from kl.core.digests import digest
 from kl.core.slicing.units import Unit
 from kl.errors import InvalidInputError
 from kl.scoped.scoped import tree_of

@@ -23,7 +23,7 @@ from kl.config.declarations import SETTINGS
 from kl.config.syntax import NULL, Node, plain_string
 from kl.config.variables import may_be_set
 from kl.core.api.baselines import BlockKey, Source
-from kl.core.slicing.row_hashes import WHOLE, digest
+from kl.core.digests import WHOLE, digest
 from kl.core.slicing.units import NOTICES, ModulePath, Unit
 from kl.errors import InvalidInputError
 

@@ -3,7 +3,7 @@
 import hashlib
 from functools import lru_cache
 
-from kl.core.slicing.row_hashes import digest
+from kl.core.digests import digest
 
 
 @lru_cache(maxsize=1024)

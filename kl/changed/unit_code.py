@@ -7,7 +7,7 @@ from kl.changed.dependencies import Dependencies, dependencies_of
 from kl.changed.inputs import PlanInputs
 from kl.config import providers
 from kl.config.syntax import Node
-from kl.core.slicing.row_hashes import digest
+from kl.core.digests import digest
 from kl.core.slicing.units import NOTICES, Unit
 
 

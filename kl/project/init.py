@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from kl.client import commands, run_access, settings
+from kl.client import cloud_workspaces, commands, run_access, settings
 from kl.client.context import Context
 from kl.config.backend_block import BackendBlock, backend_block
 from kl.core import atomic, urls
-from kl.core.api import cloud_workspaces, platform, states
+from kl.core.api import platform, states
 from kl.core.api.endpoint import Empty, OfState, Role
 from kl.core.api.run_tokens import IssueRunToken
 from kl.core.names import DEFAULT, WORKSPACE, covers, split_template

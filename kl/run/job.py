@@ -9,13 +9,13 @@ from kl.changed.report import Report
 from kl.client.context import Context
 from kl.client.run_options import RunOptions
 from kl.config.encryption import encrypts_state
-from kl.core import unfinished_text
 from kl.core.api.holds import Holder
 from kl.core.api.reviews import Review
 from kl.core.api.slices import Scope
 from kl.core.api.states import Head
 from kl.core.text import plural
 from kl.errors import BinaryFailedError, KlError, LockedError
+from kl.run import unfinished_text
 from kl.run.lease import LockWait, Run, take_soft_lock
 from kl.run.results import Outcome
 from kl.scoped.selection import Selection

@@ -5,8 +5,8 @@ from itertools import takewhile
 
 from kl.core.api.endpoint import Role
 from kl.core.api.grants import Grant, describe, highest_role
-from kl.core.run_tokens import RunAccess
 from kl.errors import ForbiddenError
+from kl.server.model.run_tokens import RunAccess
 
 ANONYMOUS = "anonymous"
 

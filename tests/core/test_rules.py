@@ -8,9 +8,9 @@ import pytest
 from kl.core.api.rules import Removal, Rule
 from kl.core.patterns import patterns_for_address, require_address_pattern, require_type_pattern
 from kl.core.rules import broken_rules, describe
-from kl.core.state.removals import removals
 from kl.errors import InvalidInputError
 from kl.plan.details import details_of
+from kl.server.model.removals import removals
 from tests.support.plans import entry, plan_of
 
 DEEP = 'module.db["eu.1"].module.main.aws_db_instance.this[0]'

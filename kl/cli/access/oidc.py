@@ -9,8 +9,8 @@ from kl.cli.access.tokens import GrantOption, PrefixOption, RoleOption, as_cell,
 from kl.cli.terminal import output
 from kl.core.api import access
 from kl.core.api.endpoint import Empty
+from kl.core.claims import parse_claims
 from kl.core.durations import format_duration, parse_duration
-from kl.core.trust import parse_claims
 from kl.errors import UsageError
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from kl.core import unfinished_text
 from kl.errors import KlError, QuotaExceededError, RuleError
 from kl.plan.markdown import code, markdown
+from kl.run import unfinished_text
 from kl.run.results import Outcome
 
 _MOST_UNFINISHED = 3

@@ -13,12 +13,12 @@ from kl.cli.server.database import DatabaseUrl, DataDir, KeyFile, open_database
 from kl.client import credentials
 from kl.core.durations import parse_duration
 from kl.core.hosts import is_loopback
-from kl.core.trust import parse_issuer
 from kl.errors import UnauthenticatedError, UsageError
 from kl.server import logs
 from kl.server.auth import tokens
 from kl.server.db.database import Database
 from kl.server.http import serving
+from kl.server.model.trust import parse_issuer
 from kl.server.services.webhooks.delivery import Deliverer
 from kl.server.settings import ServerSettings
 

@@ -15,7 +15,6 @@ from kl.cli.terminal import output
 from kl.cli.terminal.meter import meter
 from kl.client.identity import who
 from kl.core.durations import parse_duration
-from kl.core.holds import moment
 from kl.core.names import parse_prefix
 from kl.core.text import one_line, plural
 from kl.errors import KlError, UsageError
@@ -24,6 +23,7 @@ from kl.server.caller import Caller
 from kl.server.db import keys
 from kl.server.db.engines import shown
 from kl.server.db.sealing import CLEAR, Sealer, key_id
+from kl.server.model.holds import moment
 from kl.server.upkeep import backups, compaction, pruning, rotation, verification
 from kl.server.upkeep.backups import Contents
 from kl.server.upkeep.pruning import Pruning

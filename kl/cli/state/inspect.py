@@ -11,7 +11,7 @@ from kl.cli.options import Json, Prefix, PrefixArgument, Server, State, one_pref
 from kl.cli.state import diff_view
 from kl.cli.terminal import output
 from kl.cli.terminal.paging import PAGE, Cursor, Limit, show_page, working
-from kl.core import unfinished_text, urls
+from kl.core import urls
 from kl.core.api import inspect
 from kl.core.api.changes import DIFF, Compare
 from kl.core.api.endpoint import OfState
@@ -20,6 +20,7 @@ from kl.core.durations import format_duration
 from kl.core.state.change_text import totals
 from kl.core.text import plural
 from kl.errors import UsageError
+from kl.run import unfinished_text
 from kl.state import stored
 
 _MANY_RESOURCES = 2000

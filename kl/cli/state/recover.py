@@ -15,7 +15,7 @@ from kl.cli.terminal import output
 from kl.cli.terminal.paging import PAGE, Limit
 from kl.core.api.recovery import KeptWrite, Recovery
 from kl.core.api.unfinished import UnfinishedApply
-from kl.core.recovery.merge import clash_error
+from kl.core.recovery_text import clash_error
 from kl.core.text import plural
 from kl.errors import UsageError
 from kl.state.recovery import Recoverer

@@ -7,7 +7,6 @@ from typing import Any
 
 import jwt
 
-from kl.core import trust
 from kl.core.api.access import Exchange, NewToken
 from kl.core.names import StateName
 from kl.core.text import one_line
@@ -16,6 +15,7 @@ from kl.server.auth import trust_rules
 from kl.server.auth.issuers import LEEWAY_SECONDS, SIGNING_ALGORITHMS, Issuer
 from kl.server.caller import Caller
 from kl.server.db.database import Database
+from kl.server.model import trust
 
 log = logging.getLogger(__name__)
 _issuers: dict[str, Issuer] = {}

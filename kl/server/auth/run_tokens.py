@@ -6,15 +6,15 @@ import msgspec
 
 from kl.core.api.endpoint import Role
 from kl.core.api.run_tokens import PREFIX, IssueRunToken, RunToken
-from kl.core.holds import Hold
-from kl.core.holds_text import lost
 from kl.core.names import StateName, parse_prefix
-from kl.core.run_tokens import RunAccess, Terms, Use
 from kl.core.workspaces import misplaced, overrides_prefix, workspace_of
 from kl.errors import InvalidInputError
 from kl.server.auth.tokens import digest_of
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
+from kl.server.model.holds import Hold
+from kl.server.model.holds_text import lost
+from kl.server.model.run_tokens import RunAccess, Terms, Use
 from kl.server.store import holds, states, workspaces
 from kl.server.store import run_tokens as stored
 from kl.server.store.run_tokens import ended

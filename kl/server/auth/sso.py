@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from kl.core import trust, urls
+from kl.core import urls
 from kl.core.api.access import NewToken
 from kl.core.api.grants import Grant, simplified
 from kl.core.api.sign_in import CALLBACK_PATH, DEFAULT_TOKEN_TTL, SetSso, Sso
@@ -17,6 +17,7 @@ from kl.errors import ForbiddenError, InvalidInputError, NotFoundError
 from kl.server.auth import tokens
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
+from kl.server.model import trust
 from kl.server.store import audit
 from kl.server.store import sso as stored
 from kl.server.store.tokens import LOCK_SUBJECT, expire_personal, forget_personal

@@ -10,12 +10,12 @@ from kl.core.api.access import CreateToken, ListTokens, NewToken, Token
 from kl.core.api.endpoint import Role
 from kl.core.api.grants import Grant
 from kl.core.api.inspect import Page
-from kl.core.holds import moment
 from kl.core.text import one_line
 from kl.errors import ConflictError, NotFoundError, UnauthenticatedError
 from kl.server.auth import granting
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
+from kl.server.model.holds import moment
 from kl.server.store import audit
 from kl.server.store import tokens as stored
 from kl.server.store.grants import grants_of, manages

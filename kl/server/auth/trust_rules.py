@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from kl.core import trust
 from kl.core.api.access import AddRule, NewToken, Rule
 from kl.core.api.endpoint import Role
 from kl.core.text import one_line
@@ -11,6 +10,7 @@ from kl.errors import ForbiddenError, NotFoundError
 from kl.server.auth import granting, tokens
 from kl.server.caller import Caller
 from kl.server.db.database import Database
+from kl.server.model import trust
 from kl.server.store import audit
 from kl.server.store import trust_rules as stored
 from kl.server.store.tokens import LOCK_SUBJECT, forget_given_by, revoke_given_by

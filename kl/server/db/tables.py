@@ -129,7 +129,7 @@ units = Table(
     _required("needs", Text),
 )
 
-# `store.holds` maps these to kl.core.holds.Hold. An ended lock stays a while, to tell what a late write came from.
+# `store.holds` maps these to kl.server.model.holds.Hold. An ended lock stays a while, to trace a late write.
 holds = Table(
     "holds",
     metadata,
@@ -258,7 +258,7 @@ tokens = Table(
     Column("person", Text),
 )
 
-# `token_id` is the token that asked for it. `terms` and `use` are JSON: see kl.core.run_tokens.
+# `token_id` is the token that asked for it. `terms` and `use` are JSON: see kl.server.model.run_tokens.
 run_tokens = Table(
     "run_tokens",
     metadata,

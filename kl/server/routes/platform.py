@@ -7,9 +7,9 @@ from starlette.responses import Response
 
 from kl.core.api.endpoint import Empty, Role
 from kl.core.api.platform import IAC_VERSIONS, VERSION, WHOAMI, IacVersions, Identity, ListIacVersions, ServerVersion
-from kl.core.holds import moment
 from kl.server import metrics, release
 from kl.server.db.readiness import require_ready
+from kl.server.model.holds import moment
 from kl.server.routes import openapi
 from kl.server.routes.routing import JSON, Call, Route, all_routes, api
 from kl.server.store import binary_versions

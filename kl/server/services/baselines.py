@@ -17,14 +17,14 @@ from kl.core.api.baselines import (
     Record,
     Recorded,
 )
-from kl.core.holds import Hold
-from kl.core.holds_text import lost
 from kl.core.names import StateName
-from kl.core.slicing.row_hashes import RowHashes, StoredContent, StoredRow
-from kl.core.state.admission import MAY_OVERWRITE
 from kl.errors import InvalidInputError
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
+from kl.server.model.admission import MAY_OVERWRITE
+from kl.server.model.holds import Hold
+from kl.server.model.holds_text import lost
+from kl.server.model.row_hashes import RowHashes, StoredContent, StoredRow
 from kl.server.services import upstream_outputs
 from kl.server.services.locking import locks
 from kl.server.store import applies, audit, baselines, holds, rows, states, versions

@@ -7,13 +7,13 @@ import msgspec
 from kl.core.api.endpoint import Role
 from kl.core.api.grants import Grant
 from kl.core.api.run_tokens import Refusal
-from kl.core.holds_text import lost
 from kl.core.names import StateName
-from kl.core.run_tokens import RunAccess
 from kl.core.text import one_line
 from kl.errors import ForbiddenError, NotFoundError, WrongLockError
 from kl.server.caller import Caller
 from kl.server.db.database import Database
+from kl.server.model.holds_text import lost
+from kl.server.model.run_tokens import RunAccess
 from kl.server.services import slices
 from kl.server.services.locking import locks
 from kl.server.services.locking.locks import LockInfo

@@ -5,14 +5,14 @@ from collections import Counter
 
 from kl.core.api.endpoint import Role
 from kl.core.api.quota import QuotaCheck, QuotaReply
-from kl.core.holds import Hold, Label, inherited_reservation, quota_group
-from kl.core.holds_text import lost
 from kl.core.names import StateName
-from kl.core.quota import ALL_TYPES, Reserved, TypeReserved
 from kl.core.text import one_line
 from kl.errors import InvalidInputError
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
+from kl.server.model.holds import Hold, Label, inherited_reservation, quota_group
+from kl.server.model.holds_text import lost
+from kl.server.model.quota import ALL_TYPES, Reserved, TypeReserved
 from kl.server.services import rule_checks
 from kl.server.services.writes import size
 from kl.server.store import audit, counters, holds, rules, states, usage

@@ -12,12 +12,12 @@ from kl.core.api.reviews import Decide, ListReviews, PlanSummary, Register, Revi
 from kl.core.api.rules import Rule
 from kl.core.api.slices import Scope
 from kl.core.approval import Identity
-from kl.core.holds import moment
 from kl.core.names import StateName
 from kl.core.text import one_line
 from kl.errors import ConflictError, ForbiddenError, InvalidInputError, KlError, NotFoundError, StalePlanError
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
+from kl.server.model.holds import moment
 from kl.server.services import slices
 from kl.server.store import holds, reviews, rules, states
 from kl.server.store.state_tx import state_transaction

@@ -7,10 +7,10 @@ import msgspec
 from kl.core.api.endpoint import Role
 from kl.core.api.rules import BrokenRule, Removal, Rule
 from kl.core.rules import as_flag, broken_rules
-from kl.core.state.removals import removals
 from kl.core.text import one_line
 from kl.server.caller import Caller
 from kl.server.db.database import Tx
+from kl.server.model.removals import removals
 from kl.server.store.opening import opened
 from kl.server.store.versions import NewVersion
 

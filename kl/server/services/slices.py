@@ -8,12 +8,12 @@ import msgspec
 from kl.core.addresses import unit_of, without_keys
 from kl.core.api.slices import Blocks, Graph, Scope, Slice
 from kl.core.names import StateName
-from kl.core.slicing.conflicts import may_depend, plan_relevant_content
 from kl.core.state import document
 from kl.core.text import one_line
 from kl.errors import InvalidInputError, StalePlanError
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
+from kl.server.model.conflicts import may_depend, plan_relevant_content
 from kl.server.store import audit, holds, rows, slice_rows, states, versions
 from kl.server.store.states import StoredState
 

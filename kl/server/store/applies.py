@@ -12,11 +12,11 @@ from sqlalchemy import ColumnElement, exists, or_, select
 
 from kl.core.addresses import unit_of
 from kl.core.api.unfinished import BeginApply, UnfinishedApply
-from kl.core.holds import Hold, moment
 from kl.core.state.model import Block, canonical
 from kl.errors import InvalidInputError
 from kl.server.db.database import Tx
 from kl.server.db.tables import applies, holds
+from kl.server.model.holds import Hold, moment
 from kl.server.store import rows
 
 

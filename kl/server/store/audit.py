@@ -8,11 +8,11 @@ from sqlalchemy import func, or_, select
 from kl.core.api.access import Event, ListEvents
 from kl.core.api.endpoint import Role
 from kl.core.api.inspect import Page
-from kl.core.holds import moment
 from kl.core.names import StateName, parse_prefix
 from kl.server.caller import Caller
 from kl.server.db import tables
 from kl.server.db.database import Database, Tx
+from kl.server.model.holds import moment
 from kl.server.store import timeline, webhook_queue
 from kl.server.store.states import granted, under
 

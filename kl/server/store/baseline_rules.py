@@ -15,8 +15,9 @@ from msgspec import Struct, field
 
 from kl.core.addresses import without_keys
 from kl.core.api.baselines import INGREDIENTS, Applied, BlockKey, Compare, Converged, Difference, Source
-from kl.core.slicing.row_hashes import NOTHING, RowHashes, StoredContent, digest
+from kl.core.digests import digest
 from kl.errors import InvalidInputError
+from kl.server.model.row_hashes import NOTHING, RowHashes, StoredContent
 
 EVERY_BLOCK = "*"
 _EARLIER_KEYS = 4

@@ -3,9 +3,9 @@
 from sqlalchemy import func, select
 
 from kl.core.api.platform import MAX_IAC_VERSIONS, IacVersion
-from kl.core.holds import moment
 from kl.server.db.database import Database
 from kl.server.db.tables import versions
+from kl.server.model.holds import moment
 
 
 def iac_versions(db: Database, limit: int) -> list[IacVersion]:

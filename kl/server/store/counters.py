@@ -9,9 +9,9 @@ from sqlalchemy import Executable, bindparam, or_, select
 
 from kl.core.names import StateName
 from kl.core.patterns import type_of
-from kl.core.quota import ALL_TYPES
 from kl.server.db.database import Tx
 from kl.server.db.tables import counters
+from kl.server.model.quota import ALL_TYPES
 from kl.server.store.rows import Entry, NewRow
 
 _MOST_NAMED_TYPES = 500

@@ -6,10 +6,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from sqlalchemy import ColumnElement, Select, func, select
 
 from kl.core.api.endpoint import Role
-from kl.core.holds import moment
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
 from kl.server.db.tables import drift_checks, kept_writes, states, versions
+from kl.server.model.holds import moment
 from kl.server.store.history import growth
 from kl.server.store.states import NEWEST, granted
 

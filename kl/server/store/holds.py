@@ -9,14 +9,14 @@ from sqlalchemy import ColumnElement, and_, bindparam, or_, select
 from kl.core.api.endpoint import Role
 from kl.core.api.holds import Holder
 from kl.core.api.slices import Scope
-from kl.core.holds import PLAN_OPERATIONS, BinaryLock, Hold, Label, Progress, Term
-from kl.core.holds_text import as_holder
 from kl.core.names import StateName
-from kl.core.quota import ALL_TYPES, Reserved, TypeReserved
 from kl.server.caller import Caller
 from kl.server.db import tables
 from kl.server.db.database import Tx
 from kl.server.db.tables import holds
+from kl.server.model.holds import PLAN_OPERATIONS, BinaryLock, Hold, Label, Progress, Term
+from kl.server.model.holds_text import as_holder
+from kl.server.model.quota import ALL_TYPES, Reserved, TypeReserved
 from kl.server.store import states
 from kl.server.store.states import StoredState
 

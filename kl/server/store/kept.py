@@ -8,11 +8,11 @@ from sqlalchemy import ColumnElement, and_, false, func, or_, select, true
 
 from kl.core.api.recovery import KeptWrite
 from kl.core.api.slices import LINEAGE_PREFIX
-from kl.core.holds import Hold, moment
-from kl.core.state.admission import Stamp
 from kl.errors import KlError, NotFoundError, PolicyError
 from kl.server.db.database import Tx
 from kl.server.db.tables import kept_writes
+from kl.server.model.admission import Stamp
+from kl.server.model.holds import Hold, moment
 from kl.server.store.state_tx import StateTx
 from kl.server.store.states import StoredState
 from kl.server.store.uploads import Upload

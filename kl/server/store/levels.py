@@ -7,10 +7,10 @@ from sqlalchemy import Integer, cast, func, select
 
 from kl.core.api.endpoint import Role
 from kl.core.names import level_of
-from kl.core.quota import ALL_TYPES
 from kl.server.caller import Caller
 from kl.server.db.database import Tx
 from kl.server.db.tables import counters, limits, states, versions
+from kl.server.model.quota import ALL_TYPES
 from kl.server.store.rows import batches
 from kl.server.store.states import binding, granted, under, visible
 

@@ -12,11 +12,11 @@ from kl.core.api.endpoint import Role
 from kl.core.api.quota import Limit, Limits, LimitScope, SetLimit, UnsetLimit
 from kl.core.names import StateName, segments
 from kl.core.patterns import require_type_pattern
-from kl.core.quota import ALL_TYPES
 from kl.errors import ForbiddenError, InvalidInputError
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
 from kl.server.db.tables import limits
+from kl.server.model.quota import ALL_TYPES
 from kl.server.store import audit
 from kl.server.store.counters import paths_of
 from kl.server.store.states import binding

@@ -11,10 +11,10 @@ import msgspec
 from sqlalchemy import bindparam, case, func, or_, select
 
 from kl.core.api.quota import Reservation
-from kl.core.holds import moment
-from kl.core.quota import ALL_TYPES, TypeReserved, matching
 from kl.server.db.database import Tx
 from kl.server.db.tables import holds, states
+from kl.server.model.holds import moment
+from kl.server.model.quota import ALL_TYPES, TypeReserved, matching
 from kl.server.store.rows import batches
 
 

@@ -8,7 +8,6 @@ from sqlalchemy import ColumnElement, bindparam, exists, select
 
 from kl.core.api.endpoint import Role
 from kl.core.api.rules import Rule, RuleKind, SetRules, UnsetRules
-from kl.core.holds import moment
 from kl.core.names import StateName, segments
 from kl.core.patterns import require_address_pattern
 from kl.core.rules import as_flag
@@ -17,6 +16,7 @@ from kl.errors import InvalidInputError
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
 from kl.server.db.tables import rules, states
+from kl.server.model.holds import moment
 from kl.server.store import audit
 from kl.server.store.states import binding
 

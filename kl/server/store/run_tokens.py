@@ -8,10 +8,10 @@ import msgspec
 from sqlalchemy import bindparam, or_, select
 
 from kl.core.api.run_tokens import LEASE_SECONDS, Refusal
-from kl.core.run_tokens import RunAccess, Terms, Use
 from kl.errors import UnauthenticatedError
 from kl.server.db.database import Database, Tx
 from kl.server.db.tables import run_tokens, tokens
+from kl.server.model.run_tokens import RunAccess, Terms, Use
 from kl.server.store.tokens import LONGEST_GRACE
 
 _MOST_REFUSALS = 10

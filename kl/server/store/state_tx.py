@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from kl.core.api.holds import Kind
-from kl.core.holds import Hold, Term
 from kl.core.names import StateName
-from kl.core.quota import ALL_TYPES, matching
 from kl.errors import KlError
 from kl.server.caller import Caller
 from kl.server.db import tables
 from kl.server.db.database import Database, Tx
+from kl.server.model.holds import Hold, Term
+from kl.server.model.quota import ALL_TYPES, matching
 from kl.server.store import applies, audit, baselines, holds, states, usage
 from kl.server.store.states import StoredState
 

@@ -7,10 +7,10 @@ from sqlalchemy import ColumnElement, and_, bindparam, false, func, or_, select,
 from kl.core.api.endpoint import Role
 from kl.core.api.states import Head
 from kl.core.names import StateName
-from kl.core.state.admission import Stamp
 from kl.server.caller import Caller
 from kl.server.db.database import Tx
 from kl.server.db.tables import kept_writes, states, versions
+from kl.server.model.admission import Stamp
 from kl.server.store import applies
 
 

@@ -8,10 +8,10 @@ from sqlalchemy import ColumnElement, and_, bindparam, func, or_, select
 from kl.core.api.access import ListTokens
 from kl.core.api.endpoint import Role
 from kl.core.api.grants import Grant
-from kl.core.holds import PLAN_OPERATIONS
 from kl.server.caller import Caller
 from kl.server.db.database import Tx
 from kl.server.db.tables import holds, states, tokens
+from kl.server.model.holds import PLAN_OPERATIONS
 from kl.server.store import grants, timeline
 from kl.server.store.states import granted
 

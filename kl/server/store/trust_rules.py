@@ -10,10 +10,10 @@ from sqlalchemy import select
 from kl.core.api.access import Rule
 from kl.core.api.endpoint import Role
 from kl.core.api.grants import Grant
-from kl.core.holds import moment
 from kl.server.caller import Caller
 from kl.server.db.database import Tx
 from kl.server.db.tables import trust_rules
+from kl.server.model.holds import moment
 from kl.server.store import grants
 
 

@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import Mapping
 from functools import cached_property
 
-from kl.core.holds import Hold
 from kl.core.names import StateName
 from kl.core.state import document
-from kl.core.state.admission import Stamp
 from kl.core.state.document import CHECKS, Document
 from kl.server.db.database import Database, Tx
+from kl.server.model.admission import Stamp
+from kl.server.model.holds import Hold
 from kl.server.store import rows, states, versions
 from kl.server.store.rows import Entry, NewRow
 from kl.server.store.states import StoredState

@@ -9,13 +9,13 @@ import msgspec
 
 from kl.core.api.endpoint import Role
 from kl.core.api.quota import QuotaReply, TypeDimension
-from kl.core.holds import Hold
 from kl.core.names import StateName
 from kl.core.patterns import patterns_for_type
-from kl.core.quota import ALL_TYPES, Allowance, Level, dimension, judge, matching
 from kl.errors import PolicyError
 from kl.server.caller import Caller
 from kl.server.db.database import Tx
+from kl.server.model.holds import Hold
+from kl.server.model.quota import ALL_TYPES, Allowance, Level, dimension, judge, matching
 from kl.server.store import counters, limits, reservations
 from kl.server.store.counters import Count
 from kl.server.store.states import StoredState

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from sqlalchemy import or_, select
 
 from kl.core.state import document
-from kl.core.state.admission import Stamp
 from kl.errors import NotFoundError
 from kl.server.db import tables
 from kl.server.db.database import Tx
 from kl.server.db.tables import versions
+from kl.server.model.admission import Stamp
 from kl.server.store import rows
 from kl.server.store.rows import Entry, NewRow
 from kl.server.store.states import StoredState

@@ -11,7 +11,6 @@ from typing import IO, Any
 from sqlalchemy import MetaData, Table, exc, func, select, text
 
 from kl.core import atomic
-from kl.core.holds import moment
 from kl.core.progress import OnProgress, unreported
 from kl.errors import InvalidInputError, KlError, UnavailableError
 from kl.server import release
@@ -20,6 +19,7 @@ from kl.server.db import schema
 from kl.server.db.database import Database, Tx
 from kl.server.db.sealing import CLEAR, header_of, key_id
 from kl.server.db.tables import meta, metadata
+from kl.server.model.holds import moment
 from kl.server.store import audit, webhooks
 from kl.server.upkeep import archive
 from kl.server.upkeep.archive import End, Record, Rows, Start, TableStart

@@ -14,7 +14,6 @@ from kl.core.addresses import unit_of
 from kl.core.names import StateName
 from kl.core.patterns import type_of
 from kl.core.progress import OnProgress, unreported
-from kl.core.quota import ALL_TYPES
 from kl.core.state import document
 from kl.core.state.document import Piece, Row
 from kl.core.text import one_line
@@ -23,6 +22,7 @@ from kl.server.db import tables
 from kl.server.db.database import Database, Tx
 from kl.server.db.sealing import SealError
 from kl.server.db.tables import ALIVE
+from kl.server.model.quota import ALL_TYPES
 from kl.server.store import counters, rows, states
 from kl.server.store.uploads import Upload
 

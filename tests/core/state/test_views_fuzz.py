@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from kl.core.addresses import Address
 from kl.core.state import edits as state_edits
 from kl.core.state.diff import compare
-from kl.core.state.impact import impact
 from kl.core.state.model import State
 from kl.core.state.query import Query
-from kl.core.state.secret_places import places
 from kl.core.state.sensitive import Secrets, Values
 from kl.errors import KlError
+from kl.server.model.impact import impact
+from kl.server.model.secret_places import places
 from tests.support.documents import document, mark, output, thing
 
 CLEAN = document(thing("t.a", mark("v"), v="planted-1"), thing("t.b[0]", needs=["t.a"]), outputs={"o": output("x")})

@@ -7,8 +7,8 @@ from starlette.responses import Response
 from kl.core.api import access, platform
 from kl.core.api.endpoint import Empty, Role
 from kl.core.api.grants import Grant, parse_grant
+from kl.core.claims import parse_claims
 from kl.core.durations import parse_duration
-from kl.core.trust import parse_claims
 from kl.errors import InvalidInputError, NotFoundError
 from kl.server.console.paging import PAGE_ITEMS, page_of
 from kl.server.console.visit import PageRoute, Question, Visit

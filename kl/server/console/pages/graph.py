@@ -4,11 +4,11 @@ from starlette.responses import Response
 
 from kl.core.addresses import without_keys
 from kl.core.api import changes
-from kl.core.state.tree import Item, direct_edges, items_within, module_of, module_steps
 from kl.core.text import plural
 from kl.server.console.drawing.graph import Node, lay_out
 from kl.server.console.paging import page_of
 from kl.server.console.state_page import StatePage
+from kl.server.model.tree import Item, direct_edges, items_within, module_of, module_steps
 from kl.server.services.views import browsing
 
 # More than about thirty boxes cannot be read, so a large module is drawn a page at a time.

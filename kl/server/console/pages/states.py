@@ -8,13 +8,13 @@ from kl.core import urls
 from kl.core.api import inspect, states
 from kl.core.api.endpoint import OfState, Role
 from kl.core.names import StateName
-from kl.core.state.tree import items_within, module_of, module_steps
 from kl.errors import NotFoundError
 from kl.server.console.pages import graph, history
 from kl.server.console.paging import PAGE_ITEMS, page_of
 from kl.server.console.rendering import clip
 from kl.server.console.state_page import StatePage
 from kl.server.console.visit import PageRoute, Visit, download, redirect
+from kl.server.model.tree import items_within, module_of, module_steps
 from kl.server.services.views import browsing
 from kl.server.services.views.browsing import Value
 from kl.server.store import estate

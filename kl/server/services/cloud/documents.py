@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from kl.core.api.endpoint import Role
-from kl.core.holds import Hold, Label, blockers
 from kl.core.names import StateName
 from kl.server.caller import Caller
 from kl.server.db.database import Database
+from kl.server.model.holds import Hold, Label, blockers
 from kl.server.services import binary_requests
 from kl.server.services.cloud import locks
 from kl.server.services.views import outputs

@@ -3,13 +3,13 @@
 import secrets
 
 from kl.core.api.endpoint import Role
-from kl.core.holds import BinaryLock, Hold, Label
-from kl.core.holds_text import locked
 from kl.core.names import StateName
 from kl.core.text import one_line
 from kl.errors import UnavailableError
 from kl.server.caller import Caller
 from kl.server.db.database import Database
+from kl.server.model.holds import BinaryLock, Hold, Label
+from kl.server.model.holds_text import locked
 from kl.server.services.locking.locks import acquire
 from kl.server.store import holds, states
 from kl.server.store.state_tx import StateTx, state_transaction

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 from kl.core.api.endpoint import Role
 from kl.core.names import StateName
-from kl.core.run_tokens import RunAccess, Use
 from kl.errors import WrongLockError
 from kl.server.caller import Caller
 from kl.server.db.database import Database
+from kl.server.model.run_tokens import RunAccess, Use
 from kl.server.services import binary_requests
 from kl.server.services.locking import locks
 from kl.server.services.locking.locks import LockInfo

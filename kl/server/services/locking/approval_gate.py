@@ -8,9 +8,9 @@ from kl.core import approval
 from kl.core.api.endpoint import Role
 from kl.core.api.holds import EndRun, StartRun
 from kl.core.api.rules import Rule
-from kl.core.holds import APPLY_OPERATIONS, Hold
 from kl.core.text import one_line
 from kl.errors import KlError, LockedError, RuleError
+from kl.server.model.holds import APPLY_OPERATIONS, Hold
 from kl.server.services.reviews import approval_rules, as_review
 from kl.server.store import reviews
 from kl.server.store.state_tx import StateTx

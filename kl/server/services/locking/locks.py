@@ -4,13 +4,21 @@ import msgspec
 
 from kl.core.api.endpoint import Role
 from kl.core.api.holds import Released
-from kl.core.holds import APPLY_OPERATIONS, PLAN_OPERATIONS, BinaryLock, Hold, Label, blockers, inherited_reservation
-from kl.core.holds_text import as_holder, locked, wrong_id
 from kl.core.names import StateName
 from kl.core.text import one_line
 from kl.errors import WrongLockError
 from kl.server.caller import Caller
 from kl.server.db.database import Database
+from kl.server.model.holds import (
+    APPLY_OPERATIONS,
+    PLAN_OPERATIONS,
+    BinaryLock,
+    Hold,
+    Label,
+    blockers,
+    inherited_reservation,
+)
+from kl.server.model.holds_text import as_holder, locked, wrong_id
 from kl.server.services.locking import approval_gate, orphans
 from kl.server.store import holds, kept
 from kl.server.store.state_tx import StateTx, state_transaction

@@ -6,8 +6,8 @@ A plain binary sends no heartbeat, so its lock does not normally expire.
 from datetime import datetime
 
 from kl.core.api.endpoint import Role
-from kl.core.holds import Hold
 from kl.errors import WrongLockError
+from kl.server.model.holds import Hold
 from kl.server.store import holds
 from kl.server.store.state_tx import StateTx
 

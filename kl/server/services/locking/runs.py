@@ -4,13 +4,13 @@ from kl.core.api.endpoint import Role
 from kl.core.api.holds import EndRun, RunStarted, StartRun
 from kl.core.api.states import Head
 from kl.core.api.unfinished import BeginApply
-from kl.core.holds import BinaryLock, Hold, Label, blockers
-from kl.core.holds_text import lost
 from kl.core.names import StateName
 from kl.core.text import one_line
 from kl.errors import InvalidInputError, NotFoundError
 from kl.server.caller import Caller
 from kl.server.db.database import Database
+from kl.server.model.holds import BinaryLock, Hold, Label, blockers
+from kl.server.model.holds_text import lost
 from kl.server.services import slices
 from kl.server.services.locking import approval_gate, locks
 from kl.server.store import applies, states

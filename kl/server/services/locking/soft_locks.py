@@ -1,13 +1,13 @@
 """Soft locks: holds that need no running process."""
 
 from kl.core.api.holds import Holder, Released, ReleaseSoftLock, TakeSoftLock
-from kl.core.holds import Hold, Label, blockers
-from kl.core.holds_text import as_holder, locked, wrong_id
 from kl.core.names import StateName
 from kl.core.text import one_line
 from kl.errors import WrongLockError
 from kl.server.caller import Caller
 from kl.server.db.database import Database
+from kl.server.model.holds import Hold, Label, blockers
+from kl.server.model.holds_text import as_holder, locked, wrong_id
 from kl.server.services import slices
 from kl.server.services.locking import locks
 from kl.server.store.state_tx import StateTx, state_transaction

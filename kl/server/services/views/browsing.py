@@ -7,10 +7,10 @@ from kl.core.names import StateName
 from kl.core.state.model import Block, Instance
 from kl.core.state.query import provider_source
 from kl.core.state.sensitive import MASK, Secrets, Values, as_text, hidden_paths, leaves, path_text
-from kl.core.state.tree import StateTree
 from kl.errors import NotFoundError
 from kl.server.caller import Caller
 from kl.server.db.database import Database
+from kl.server.model.tree import StateTree
 from kl.server.services.views import masking
 from kl.server.services.views.version_index import index_of, open_rows, reading
 from kl.server.store import audit

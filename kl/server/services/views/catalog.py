@@ -4,10 +4,10 @@ from collections import Counter
 from typing import Any
 
 from kl.core.api.inspect import LastDrift, ListStates, Page, StateSummary, Status
-from kl.core.holds import moment
 from kl.core.names import StateName
 from kl.server.caller import Caller
 from kl.server.db.database import Database
+from kl.server.model.holds import moment
 from kl.server.services.views import links
 from kl.server.services.views.version_index import no_such_state
 from kl.server.store import applies, holds, summaries

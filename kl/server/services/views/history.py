@@ -9,13 +9,13 @@ from urllib.parse import quote, unquote
 from kl.core.addresses import Address, unit_of
 from kl.core.api.changes import Change
 from kl.core.api.inspect import ListVersions, Page, Touched, Version, bad_cursor
-from kl.core.holds import moment
 from kl.core.names import StateName
 from kl.core.patterns import type_of
 from kl.core.state.diff import compare, tally
 from kl.core.state.sensitive import Secrets
 from kl.errors import InvalidInputError
 from kl.server.db.database import Database, Tx
+from kl.server.model.holds import moment
 from kl.server.services.views import differences
 from kl.server.services.views.differences import Entries, is_near, parsed_key
 from kl.server.services.views.version_index import no_such_state, open_rows

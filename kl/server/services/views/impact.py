@@ -5,10 +5,10 @@ from typing import NamedTuple
 from kl.core.addresses import Address, unit_of, without_keys
 from kl.core.api.changes import Dependent, Impact, OfAddress, Reader
 from kl.core.names import StateName
-from kl.core.state.impact import impact
-from kl.core.state.output_origins import outputs_holding
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
+from kl.server.model.impact import impact
+from kl.server.model.output_origins import outputs_holding
 from kl.server.services.views import links
 from kl.server.services.views.differences import is_near
 from kl.server.services.views.version_index import VersionIndex, index_of, reading

@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 
 from kl.core.api.endpoint import Role
 from kl.core.api.quota import Reservation
-from kl.core.holds import moment
 from kl.core.names import LEVELS, covers, level_of
-from kl.core.quota import ALL_TYPES, matching
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
+from kl.server.model.holds import moment
+from kl.server.model.quota import ALL_TYPES, matching
 from kl.server.store import levels, reservations
 from kl.server.store.levels import DAY
 from kl.server.store.limits import InForce

@@ -15,11 +15,11 @@ from kl.core.api.inspect import FindResources, ItemT, Page, Resource, Search, Se
 from kl.core.names import StateName, parse_prefix
 from kl.core.state.model import Block, Instance, bounded_depth
 from kl.core.state.query import Query, provider_source
-from kl.core.state.secret_places import places
 from kl.core.state.sensitive import Secrets, Values
 from kl.errors import InvalidInputError, NotFoundError
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
+from kl.server.model.secret_places import places
 from kl.server.services.views import masking
 from kl.server.services.views.version_index import no_such_state
 from kl.server.store import audit, rows, states, summaries, versions

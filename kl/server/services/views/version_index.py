@@ -13,10 +13,10 @@ from kl.core.api.endpoint import Role
 from kl.core.names import StateName
 from kl.core.state.model import State, bounded_depth
 from kl.core.state.sensitive import has_marks
-from kl.core.state.tree import StateTree, StoredBlock
 from kl.errors import NotFoundError, PolicyError
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
+from kl.server.model.tree import StateTree, StoredBlock
 from kl.server.store import history, rows, states
 from kl.server.store.opening import opened
 from kl.server.store.rows import Entry

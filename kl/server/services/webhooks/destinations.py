@@ -48,5 +48,5 @@ def require_public(url: SplitResult) -> None:
     if private:
         raise ForbiddenError(
             f"{host} is a loopback or private address, which only an admin of the whole server may name.",
-            "Give a public address, or ask such an admin to add the webhook with --scope.",
+            "Give a public address, or ask such an admin to add the webhook for your prefix.",
         )

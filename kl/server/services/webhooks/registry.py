@@ -11,11 +11,11 @@ from kl.core.api.access import Event
 from kl.core.api.endpoint import Role
 from kl.core.api.inspect import Page
 from kl.core.api.webhooks import AddWebhook, Delivery, ListDeliveries, NewWebhook, Webhook
-from kl.core.holds import moment
 from kl.core.names import parse_prefix
 from kl.errors import ConflictError, ForbiddenError, InvalidInputError, NotFoundError
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
+from kl.server.model.holds import moment
 from kl.server.services.webhooks import destinations, messages, sending
 from kl.server.store import audit, webhook_queue, webhooks
 from kl.server.store.audit_actions import ACTIONS
@@ -66,7 +66,7 @@ def _prefix(caller: Caller, given: str | None) -> str:
     caller.require_somewhere(Role.ADMIN, "Adding a webhook")
     own = caller.prefixes(Role.ADMIN)
     if len(own) != 1:
-        raise InvalidInputError(f"You are an admin of {', '.join(own)}.", "Name one prefix with --scope.")
+        raise InvalidInputError(f"You are an admin of {', '.join(own)}.", "Name one prefix as the scope.")
     return own[0]
 
 

@@ -2,11 +2,11 @@
 
 from functools import lru_cache, partial
 
-from kl.core.recovery import merge
-from kl.core.recovery.ancestry import History
 from kl.core.state.model import State
 from kl.errors import ConflictError, NotFoundError
 from kl.server.db.database import Tx
+from kl.server.model import merge
+from kl.server.model.ancestry import History
 from kl.server.store import holds, kept, versions
 from kl.server.store.state_tx import StateTx
 from kl.server.store.states import StoredState

@@ -12,9 +12,9 @@ from kl.core import quota_text, rules
 from kl.core.api.endpoint import Role
 from kl.core.api.quota import QuotaReply
 from kl.core.api.rules import BrokenRule
-from kl.core.holds import APPLY_OPERATIONS, Hold, quota_group
-from kl.core.quota import ALL_TYPES
 from kl.server.db.database import Tx
+from kl.server.model.holds import APPLY_OPERATIONS, Hold, quota_group
+from kl.server.model.quota import ALL_TYPES
 from kl.server.services import rule_checks
 from kl.server.services.writes import size
 from kl.server.store import counters, kept, limits, states, usage, versions

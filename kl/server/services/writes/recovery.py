@@ -10,15 +10,15 @@ import msgspec
 from kl.core.api.recovery import AcceptFile, Accepting, Outcome, Recovery, Side
 from kl.core.api.slices import LINEAGE_PREFIX
 from kl.core.names import StateName
-from kl.core.recovery import merge
-from kl.core.recovery.ancestry import base_version
+from kl.core.recovery_text import clash_error
 from kl.core.slicing.units import AddressSet
-from kl.core.state import admission
 from kl.core.state.model import State
 from kl.core.text import one_line
 from kl.errors import ConflictError
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
+from kl.server.model import admission, merge
+from kl.server.model.ancestry import base_version
 from kl.server.services.writes import ancestry
 from kl.server.services.writes.commit import Source, Write, commit, count_changes
 from kl.server.services.writes.whole_state import require_free, require_version
@@ -165,7 +165,7 @@ def _store(
 ) -> Recovery:
     report, source = proposal.report, proposal.source
     if report.outcome == "clash":
-        raise merge.clash_error(report)
+        raise clash_error(report)
     with state_transaction(db, caller, name) as stx:
         require_free(stx, soft_lock_id=request.soft_lock_id)
         require_version(stx, report.version)

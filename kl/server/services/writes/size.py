@@ -4,10 +4,10 @@ It stops a state from growing, and never traps one: what an apply has built can 
 the limit can always be made smaller.
 """
 
-from kl.core.holds import Hold
 from kl.core.names import StateName
 from kl.errors import TooLargeError
 from kl.server.db.database import Database, Tx
+from kl.server.model.holds import Hold
 from kl.server.store import holds, states
 from kl.server.store.states import StoredState
 from kl.server.store.versions import NewVersion

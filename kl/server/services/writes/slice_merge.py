@@ -8,10 +8,7 @@ import msgspec
 from msgspec import Raw
 
 from kl.core.api.slices import Scope
-from kl.core.holds import Hold
-from kl.core.holds_text import lost
 from kl.core.names import StateName
-from kl.core.slicing.conflicts import RowAction, merge_checks, row_action
 from kl.core.slicing.units import AddressSet
 from kl.core.state import document
 from kl.core.state.document import CHECKS, Piece, Row
@@ -19,6 +16,9 @@ from kl.core.text import one_line
 from kl.errors import ConflictError, KlError, PolicyError, QuotaExceededError, WrongLockError
 from kl.server.caller import Caller
 from kl.server.db.database import Database
+from kl.server.model.conflicts import RowAction, merge_checks, row_action
+from kl.server.model.holds import Hold
+from kl.server.model.holds_text import lost
 from kl.server.services import slices
 from kl.server.services.writes.commit import Write, commit
 from kl.server.store import holds, kept, rows, slice_rows

@@ -1,10 +1,7 @@
 """Writes of a whole state: from the binaries, and by hand."""
 
 from kl.core.api.states import Delete, Replace, Written
-from kl.core.holds import Hold, write_blockers
-from kl.core.holds_text import locked, lost
 from kl.core.names import StateName
-from kl.core.state import admission
 from kl.core.text import one_line
 from kl.errors import (
     ConflictError,
@@ -17,6 +14,9 @@ from kl.errors import (
 )
 from kl.server.caller import Caller
 from kl.server.db.database import Database
+from kl.server.model import admission
+from kl.server.model.holds import Hold, write_blockers
+from kl.server.model.holds_text import locked, lost
 from kl.server.services.writes import ancestry
 from kl.server.services.writes.commit import Source, Write, admit, commit
 from kl.server.store import holds, kept, rows, versions

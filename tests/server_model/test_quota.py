@@ -1,6 +1,6 @@
 import pytest
 
-from kl.core.quota import Allowance, Level, judge
+from kl.server.model.quota import Allowance, Level, judge
 
 
 def status(level, delta, allowance=None):

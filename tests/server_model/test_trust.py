@@ -1,11 +1,11 @@
 import pytest
 
-from kl.core import trust
 from kl.core.api.access import Rule
 from kl.core.api.endpoint import Role
 from kl.core.api.grants import Grant
-from kl.core.trust import GITHUB, GITLAB
 from kl.errors import ForbiddenError, InvalidInputError
+from kl.server.model import trust
+from kl.server.model.trust import GITHUB, GITLAB
 
 OWN = "https://git.example.com"
 

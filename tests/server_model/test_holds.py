@@ -3,7 +3,7 @@
 import pytest
 
 from kl.core.api.slices import Scope, Slice
-from kl.core.holds import (
+from kl.server.model.holds import (
     Hold,
     Term,
     blockers,
@@ -11,7 +11,7 @@ from kl.core.holds import (
     inherited_reservation,
     write_blockers,
 )
-from kl.core.quota import Reserved
+from kl.server.model.quota import Reserved
 
 
 def scope(writes="t.a", reads=None):

@@ -8,8 +8,8 @@ from msgspec import Struct, field
 
 from kl.core.api.holds import Kind
 from kl.core.api.slices import Scope
-from kl.core.quota import ALL_TYPES, Allowance, Reserved, matching
-from kl.core.slicing.conflicts import clash
+from kl.server.model.conflicts import clash
+from kl.server.model.quota import ALL_TYPES, Allowance, Reserved, matching
 
 PLAN_OPERATIONS = ("OperationTypePlan", "plan")
 APPLY_OPERATIONS = ("OperationTypeApply", "apply")

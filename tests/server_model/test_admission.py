@@ -1,7 +1,7 @@
 import pytest
 
-from kl.core.state.admission import Stamp, Succession, compare, require_successor
 from kl.errors import ConflictError
+from kl.server.model.admission import Stamp, Succession, compare, require_successor
 
 STORED = Stamp(5, "main")
 SLICE = Stamp(9, "kl-slice-00000000")

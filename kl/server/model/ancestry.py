@@ -10,9 +10,9 @@ deleted it. With one that is too old, a merge only reports needless clashes. So 
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from kl.core.recovery import merge
-from kl.core.state.admission import Stamp
 from kl.core.state.model import State
+from kl.server.model import merge
+from kl.server.model.admission import Stamp
 
 LOOK_BACK = 50
 

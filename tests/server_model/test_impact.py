@@ -1,8 +1,8 @@
 import pytest
 
 from kl.core.addresses import Address
-from kl.core.state.impact import impact
 from kl.errors import NotFoundError
+from kl.server.model.impact import impact
 from tests.support.documents import state, thing
 
 

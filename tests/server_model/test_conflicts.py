@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from kl.core.slicing.conflicts import may_depend, merge_checks
 from kl.core.slicing.units import AddressSet
+from kl.server.model.conflicts import may_depend, merge_checks
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import msgspec
 
 from kl.core.api.holds import Holder
 from kl.core.durations import format_duration
-from kl.core.holds import Hold, moment
-from kl.core.slicing.conflicts import clash
 from kl.core.text import one_line
 from kl.errors import LockedError, WrongLockError
+from kl.server.model.conflicts import clash
+from kl.server.model.holds import Hold, moment
 
 _NAMED_HOLDERS = 3
 

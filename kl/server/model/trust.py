@@ -10,7 +10,7 @@ from kl.core.api.endpoint import Role
 from kl.core.hosts import is_loopback
 from kl.core.names import covers
 from kl.core.text import one_line
-from kl.errors import ForbiddenError, InvalidInputError, UsageError
+from kl.errors import ForbiddenError, InvalidInputError
 
 GITHUB, GITLAB = "https://token.actions.githubusercontent.com", "https://gitlab.com"
 PUBLIC_ISSUERS = {"github": GITHUB, "gitlab": GITLAB}
@@ -113,14 +113,3 @@ def job_name(rule: Rule, claims: Mapping[str, object]) -> str:
         if project in claims and run in claims:
             return f"{rule.name}:{one_line(str(claims[project]), 100)}#{one_line(str(claims[run]), 30)}"
     return f"{rule.name}:{one_line(str(claims.get('sub')), 130)}"
-
-
-def parse_claims(given: Sequence[str]) -> dict[str, str]:
-    claims: dict[str, str] = {}
-    for text in given:
-        name, _, value = (part.strip() for part in text.partition("="))
-        if not (name and value):
-            raise UsageError(f"The claim {text!r} is not NAME=VALUE.", "Write it like repository=acme/infra.")
-        if claims.setdefault(name, value) != value:
-            raise UsageError(f"The claim {name} is given twice.", "Add one rule for each value.")
-    return claims

@@ -1,7 +1,7 @@
 import pytest
 
-from kl.core.state.tree import StateTree, StoredBlock, direct_edges, module_steps
 from kl.server.console.drawing.graph import Node, lay_out
+from kl.server.model.tree import StateTree, StoredBlock, direct_edges, module_steps
 
 EDGES = "ab bc ad de ed az"
 TREE = StateTree(

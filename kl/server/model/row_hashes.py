@@ -4,29 +4,20 @@ Binaries and releases write one object in different ways, and rewrite bookkeepin
 None of that may make a block look changed. Reading a row is costly, so its hashes are kept under its bytes' digest.
 """
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import msgspec
 from msgspec import Struct
 
 from kl.core.addresses import without_keys
 from kl.core.api.baselines import Source
-from kl.core.slicing.conflicts import without_bookkeeping
+from kl.core.digests import WHOLE, digest
 from kl.core.state.model import bounded_depth, canonical, decode
 from kl.errors import InvalidInputError
+from kl.server.model.conflicts import without_bookkeeping
 
-_encode = msgspec.msgpack.Encoder().encode
-
-WHOLE = ""
 NOTHING = b""
-
-
-def digest(*parts: bytes) -> bytes:
-    """The parts are encoded with their lengths, so moving a byte from one part to the next gives another hash."""
-    return hashlib.blake2b(_encode(parts), digest_size=16).digest()
 
 
 class StoredRow(NamedTuple):

@@ -1,8 +1,8 @@
 import pytest
 
-from kl.core.recovery.ancestry import History, base_version
-from kl.core.state.admission import Stamp
 from kl.core.state.model import State
+from kl.server.model.admission import Stamp
+from kl.server.model.ancestry import History, base_version
 from tests.support.remote import encrypted
 from tests.support.shorthand import state_of
 

@@ -1,6 +1,6 @@
 import pytest
 
-from kl.core.recovery.merge import evidence, merge
+from kl.server.model.merge import evidence, merge
 from tests.support.documents import output, state, thing
 from tests.support.shorthand import state_of, words_of
 

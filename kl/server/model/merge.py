@@ -9,13 +9,9 @@ from msgspec import Raw
 
 from kl.core.addresses import key_suffix
 from kl.core.api.inspect import Touched
-from kl.core.api.recovery import Recovery, Side
-from kl.core.slicing.conflicts import without_bookkeeping
+from kl.core.api.recovery import Side
 from kl.core.state.model import Block, Instance, State, canonical, decode
-from kl.core.text import one_line
-from kl.errors import ConflictError
-
-_NAMED_CLASHES = 10
+from kl.server.model.conflicts import without_bookkeeping
 
 
 class _Object(NamedTuple):
@@ -183,13 +179,3 @@ def evidence(document: State, before: State, after: State) -> Evidence:
 
 def differences(first: State, second: State) -> set[str]:
     return set(_changed(_items(first), _items(second)))
-
-
-def clash_error(report: Recovery) -> ConflictError:
-    named, more = report.clashes[:_NAMED_CLASHES], len(report.clashes) - _NAMED_CLASHES
-    return ConflictError(
-        f"{report.state_name} has moved on, and both sides changed {', '.join(map(one_line, named))}"
-        + (f" and {more:,} more." if more > 0 else "."),
-        "Nothing was changed. Choose a side for these with --prefer kept or --prefer current.",
-        {"clashes": report.clashes},
-    )

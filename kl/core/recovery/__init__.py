@@ -1,1 +1,0 @@
-"""Bringing a refused write back into a state that has moved on."""

@@ -1,0 +1,1 @@
+"""The server's rules as plain data and functions, with no database: holds, quota, merges and trust."""
