@@ -1,17 +1,14 @@
-"""`terraform_remote_state` blocks: where they are, what they read, and which of their outputs are used."""
+"""`terraform_remote_state` blocks: where they are, and what they read."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from kl.config.files import ConfigFile, files_with, merged_blocks
 from kl.config.listing import config_names, installed_modules
-from kl.config.references import Reference
-from kl.config.syntax import Node, plain_string
+from kl.config.syntax import Node
 from kl.config.terraform_block import module_folders
 
 TYPE = "terraform_remote_state"
-_SETTINGS = ("backend", "config", "defaults", "workspace")
 
 
 class RemoteState(NamedTuple):
@@ -60,25 +57,3 @@ def all_remote_states(directory: Path, data_dir: Path) -> list[RemoteState]:
 def reads_remote_state(directory: Path, data_dir: Path) -> bool:
     """Whether a `terraform_remote_state` may use a protocol that KiloLock serves."""
     return any(each.backend in (None, "http", "remote") for each in all_remote_states(directory, data_dir))
-
-
-def used_outputs(address: str, references: Iterable[Reference]) -> set[str] | None:
-    """The outputs of the block at `address` that these references read. None if any of them may be read."""
-    names = set[str]()
-    for reference in references:
-        if reference.name != address:
-            continue
-        words = [*map(_word, reference.steps), None, None, None]
-        # An index is an instance's key or an attribute's name, and only what follows it tells which.
-        is_instance = reference.is_indexed and words[0] != "outputs"
-        attribute, output = words[is_instance : is_instance + 2]
-        if attribute == "outputs" and output not in (None, "outputs"):
-            names.add(str(output))
-        elif is_instance or attribute not in _SETTINGS:
-            return None
-    return names
-
-
-def _word(step: Node) -> str | None:
-    """`.a` and `["a"]` are the same step."""
-    return step.text if step.kind == "attribute" else plain_string(step.children[-1]) if step.kind == "index" else None

@@ -23,7 +23,7 @@ from kl.terraform.planfile import SavedPlan
 def plan(context: Context, request: Request, reporter: Reporter) -> Outcome:
     job = Job(context, request, reporter)
     out = Path(job.arguments.out) if job.arguments.out else None
-    with runner.signals(), inputs.captured(job):
+    with runner.signals(), inputs.captured(job, plans=True):
         if out:
             saving.check_writable(out, "--out")
         preparing.prepare(job)
@@ -34,7 +34,7 @@ def plan(context: Context, request: Request, reporter: Reporter) -> Outcome:
 
 def apply(context: Context, request: Request, reporter: Reporter) -> Outcome:
     job = Job(context, request, reporter)
-    with runner.signals(), inputs.captured(job), ExitStack() as held:
+    with runner.signals(), inputs.captured(job, plans=True), ExitStack() as held:
         preparing.prepare(job)
         if request.override_rules is None and review.is_required(job.context):
             return _apply_with_approval(job)
@@ -56,7 +56,7 @@ def apply_saved(context: Context, request: Request, reporter: Reporter, source: 
         job.check_backend()
         binary = saved_plans.binary_for(job.context, saved)
         preparing.require_state_is_complete(job.context)
-        with inputs.captured(job):
+        with inputs.captured(job, plans=False):
             inputs.complete_for_saved_plan(job, binary, saved, path)
             return _apply_copy(job, binary, saved, path, source)
 

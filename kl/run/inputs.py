@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,10 +20,13 @@ _FALSE = ("0", "f", "false")
 
 
 @contextmanager
-def captured(job: Job) -> Iterator[None]:
-    """Inside, the files that `job.arguments.variables` names can be read any number of times."""
-    given = job.arguments
-    with variables.Variables(given.variables).repeatable(job.context.directory) as flags:
+def captured(job: Job, *, plans: bool) -> Iterator[None]:
+    """Inside, the files of variables can be read any number of times. A saved plan may need no automatic file."""
+    given, directory = job.arguments, job.context.directory
+    with (
+        variables.automatic_pipes_repeatable(directory) if plans else nullcontext(),
+        variables.Variables(given.variables).repeatable(directory) as flags,
+    ):
         job.arguments = replace(given, variables=flags)
         yield
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from kl.core.addresses import block_address
+from kl.core.state import remote_state
+from kl.core.state.model import decode
 from kl.plan.model import Plan
 from kl.run import wiring
 from kl.run.job import Job
@@ -37,7 +39,7 @@ class DataSource(NamedTuple):
 
 
 class _Instance(msgspec.Struct):
-    attributes: dict[str, Any] = {}
+    attributes: msgspec.Raw = msgspec.Raw(b"{}")
 
 
 class _Resource(msgspec.Struct):
@@ -56,7 +58,7 @@ class _ShownResource(msgspec.Struct):
     mode: str
     type: str
     name: str
-    values: dict[str, Any] = {}
+    values: msgspec.Raw = msgspec.Raw(b"{}")
 
 
 class _ShownModule(msgspec.Struct):
@@ -78,11 +80,13 @@ class _ShownPlan(msgspec.Struct):
 
 
 def data_sources(job: Job, planned: Planned) -> list[DataSource]:
-    """Only Terraform can open an encrypted plan, and it then gives each attribute's bare value, without its type."""
+    """Only Terraform can open an encrypted plan, so for that this starts the providers."""
     if not planned.encrypted:
         state = msgspec.json.decode(PlanFile(planned.path).prior_state() or b"{}", type=_State)
         return [
-            DataSource(block_address(each.module, "data", each.type, each.name), each.type, instance.attributes)
+            DataSource(
+                block_address(each.module, "data", each.type, each.name), each.type, decode(instance.attributes) or {}
+            )
             for each in state.resources
             if each.mode == "data"
             for instance in msgspec.json.decode(each.instances, type=list[_Instance])
@@ -91,8 +95,15 @@ def data_sources(job: Job, planned: Planned) -> list[DataSource]:
     for module in modules:
         modules += module.child_modules
     return [
-        DataSource(block_address(module.address, "data", each.type, each.name), each.type, each.values)
+        DataSource(block_address(module.address, "data", each.type, each.name), each.type, _as_stored(each))
         for module in modules
         for each in module.resources
         if each.mode == "data"
     ]
+
+
+def _as_stored(shown: _ShownResource) -> dict[str, Any]:
+    """A state wraps the value of an attribute that may have any type. `show` does not."""
+    values = decode(shown.values) or {}
+    wrapped = ("outputs", "defaults", "config") if shown.type == remote_state.TYPE else ()
+    return {name: {"value": value} if name in wrapped else value for name, value in values.items()}

@@ -8,7 +8,7 @@ from kl.core import urls
 from kl.core.api.states import Head
 from kl.core.text import one_line
 from kl.errors import BinaryNotFoundError, InvalidInputError, RuleError, StalePlanError, UsageError
-from kl.run import holding, plan_checks, reading, review, terragrunt_inputs, unchanged, wiring
+from kl.run import holding, plan_checks, reading, review, terragrunt_inputs, unchanged, upstream, wiring
 from kl.run.job import Job, Request
 from kl.run.results import Access, Planned
 from kl.terraform import backend as backends
@@ -56,6 +56,7 @@ def take_up(job: Job, held: ExitStack, binary: Binary, saved: SavedPlan, path: P
         review.require_approved(job, review_id)
         access = holding.for_saved_plan(job, held, saved)
     planned = _read_fresh(job, binary, saved, path, source, access)
+    upstream.require_current(job, planned, saved, source)
     plan_checks.require_fits(job.context, planned)
     return planned
 

@@ -3,6 +3,7 @@
 A plan is a zip, or under OpenTofu's encryption a JSON envelope. The binaries ignore an extra member or key.
 """
 
+import re
 import shutil
 import zipfile
 import zlib
@@ -24,6 +25,7 @@ from kl.terraform import scratch
 
 FORMAT = 1
 _PLAN, _STATE, _MODULES, _NOTE = "tfplan", "tfstate", "tfconfig/modules.json", "kilolock.json"
+_CONFIGURATION_FILE = re.compile(r"tfconfig/m-(?P<module>[^/]*)/(?P<file>[^/\\:]+\.(?:tf|tofu)(?:\.json)?)")
 _NOTE_KEY = "kilolock"
 # A plan holds its changes and two states, each of which may be as large as a document.
 _MAX_UNPACKED = 3 * files.MAX_DOCUMENT
@@ -168,6 +170,19 @@ class PlanFile:
         """The state that the plan starts from, as refreshed. It holds secrets in clear."""
         with self._refusing_damage(), self._open() as archive:
             return _member(archive, _STATE)
+
+    def extract_configuration(self, root: Path, data_dir: Path) -> None:
+        """Write the .tf files that the plan was made from into `root`, as `init` would have installed them."""
+        folders = {"": "."}
+        with self._refusing_damage(), self._open() as archive:
+            for name in archive.namelist():
+                if found := _CONFIGURATION_FILE.fullmatch(name):
+                    folder = root / folders.setdefault(found["module"], str(len(folders)))
+                    folder.mkdir(exist_ok=True)
+                    (folder / found["file"]).write_bytes(_member(archive, name))
+        modules = [{"Key": key, "Dir": folder} for key, folder in folders.items()]
+        (data_dir / "modules").mkdir(parents=True)
+        (data_dir / "modules" / "modules.json").write_bytes(msgspec.json.encode({"Modules": modules}))
 
     def backend_settings(self) -> dict[str, Any]:
         with self._refusing_damage(), self._open() as archive:

@@ -11,10 +11,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from kl.config.listing import automatic_variable_files
 from kl.core.files import MAX_TEXT, read_bytes
-from kl.terraform import cli_args, scratch
+from kl.terraform import cli_args, scratch, streams
 
 _VAR_FILE = "-var-file="
+_TRIES_TO_END = 20
+# Its input ends when kl closes it, or is killed.
+_PUT_BACK = streams.IGNORE_SIGNALS + 'read done; mv -f -- "$1" "$2"; rm -f -- "$1"'
 
 
 class Variables:
@@ -50,29 +54,60 @@ class Variables:
 
 
 @contextmanager
+def automatic_pipes_repeatable(directory: Path) -> Iterator[None]:
+    """The same for a `terraform.tfvars` or `*.auto.tfvars` that is a named pipe, as secret managers mount them.
+
+    Terraform finds these by name, so kl's own pipe stands in for each, and the user's is put back afterwards.
+    """
+    with ExitStack() as stack:
+        for path in [path.resolve() for path in automatic_variable_files(directory) if path.is_fifo()]:
+            aside = path.with_name(f".{path.name}.kl-aside")
+            try:
+                os.link(path, aside)
+            except OSError:
+                continue  # Another run serves this pipe already, or its folder cannot be written.
+            streams.start_helper(stack, _PUT_BACK, str(aside), str(path))
+            stack.enter_context(_serving(path, read_bytes(path, MAX_TEXT)))
+        yield
+
+
+@contextmanager
 def _served(name: str, content: bytes) -> Iterator[Path]:
     """The pipe keeps the file's name, because the binary tells JSON from HCL by it."""
-    over = threading.Event()
+    with scratch.folder("kl-variables-") as folder, _serving(folder / name, content):
+        yield folder / name
+
+
+@contextmanager
+def _serving(path: Path, content: bytes) -> Iterator[None]:
+    """Make a named pipe that gives `content` to one reader after another."""
+    over, spare = threading.Event(), path.with_name(f".{path.name}.kl-next")
+
+    def renew() -> None:
+        spare.unlink(missing_ok=True)
+        os.mkfifo(spare, 0o600)
+        spare.replace(path)
 
     def serve() -> None:
         while not over.is_set():
             with suppress(BrokenPipeError, FileNotFoundError), open(os.open(path, os.O_WRONLY), "wb") as pipe:
                 # The next reader gets a new pipe. On this one, the present reader might get the content twice.
-                os.mkfifo(spare, 0o600)
-                spare.replace(path)
+                renew()
                 pipe.write(content)
 
-    with scratch.folder("kl-variables-") as folder:
-        path, spare = Path(folder, name), Path(folder, f"{name}.next")
-        os.mkfifo(path, 0o600)
-        thread = threading.Thread(target=serve, name="variables", daemon=True)
-        thread.start()
-        try:
-            yield path
-        finally:
-            over.set()
+    renew()
+    thread = threading.Thread(target=serve, name="variables", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        # The thread must have ended before the user's pipe is put back, or it would replace that too.
+        for _ in range(_TRIES_TO_END):
             with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb"):
-                thread.join(0.1)
+                thread.join(0.05)
+            if not thread.is_alive():
+                break
 
 
 def through_environment(step: str, flags: Sequence[str], env: Mapping[str, str]) -> dict[str, str]:

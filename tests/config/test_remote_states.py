@@ -4,10 +4,7 @@ import json
 
 import pytest
 
-from kl.config.parser import parse_expression
-from kl.config.references import references_in
 from kl.config.remote_addresses import remote_state_addresses
-from kl.config.remote_states import used_outputs
 from tests.support.hcl_text import block, call, local, variable
 from tests.support.trees import make_tree
 
@@ -48,22 +45,3 @@ PLAIN = reader(f'{{ address = "{URL}" }}')
 def test_the_addresses_that_would_get_the_password(tmp_path, files, addresses):
     tree = make_tree(tmp_path, files)
     assert remote_state_addresses(tmp_path, tree.data_dir, {}) == addresses
-
-
-@pytest.mark.parametrize(
-    ("expression", "outputs"),
-    [
-        ('[@.outputs.a.b, @.outputs["c"], @["outputs"].d]', {"a", "c", "d"}),
-        ('[@["k"].outputs.a, @[each.key].outputs.b, @[*].outputs.c, @.0.outputs.d]', {"a", "b", "c", "d"}),
-        ('@["outputs"].outputs.a', None),
-        ("[@.backend, @y.outputs.a]", set()),
-        ("@.outputs[var.name]", None),
-        ('lookup(@.outputs, "a")', None),
-        ("@[0]", None),
-        ("@[var.attribute].a", None),
-        ("[for each in @ : each.outputs.a]", None),
-    ],
-)
-def test_the_outputs_that_are_used(expression, outputs):
-    address = "data.terraform_remote_state.x"
-    assert used_outputs(address, references_in(parse_expression(expression.replace("@", address), ""))) == outputs

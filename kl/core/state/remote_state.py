@@ -45,11 +45,16 @@ def remote_reads(blocks: Iterable[Block]) -> Iterator[RemoteRead]:
     for block in blocks:
         for instance in block.instances if (block.mode, block.type) == ("data", TYPE) else ():
             attributes = _mapping(instance.get("attributes"))
-            outputs = _mapping(_mapping(attributes.get("outputs")).get("value"))
-            defaults = _mapping(_mapping(attributes.get("defaults")).get("value"))
+            outputs = dynamic_map(attributes, "outputs")
+            defaults = dynamic_map(attributes, "defaults")
             defaulted = frozenset(name for name in outputs if name in defaults and defaults[name] == outputs[name])
             source = source_of(attributes)
             yield RemoteRead(block.address_of(instance), str(source) if source else None, outputs, defaulted)
+
+
+def dynamic_map(attributes: dict[str, Any], name: str) -> dict[str, Any]:
+    """The value of `outputs`, `defaults` or `config`, which a state stores beside its type."""
+    return _mapping(_mapping(attributes.get(name)).get("value"))
 
 
 def _mapping(value: Any) -> dict[str, Any]:
@@ -61,7 +66,7 @@ def source_of(attributes: dict[str, Any], *, on_server: str | None = None) -> St
 
     A server has many addresses behind proxies, and cannot tell by itself which are its own.
     """
-    config = _mapping(_mapping(attributes.get("config")).get("value"))
+    config = dynamic_map(attributes, "config")
     try:
         if attributes.get("backend") == "http" and isinstance(address := config.get("address"), str):
             found = urls.split_address(address.replace(OUTPUTS_PATH, urls.STATES_PATH))

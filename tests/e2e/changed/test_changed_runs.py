@@ -179,7 +179,7 @@ def test_two_people_apply_at_once_and_an_older_checkout_is_warned(make_stack, tm
 
 
 @pytest.mark.parametrize("binary", ["terraform-1.5.7", *tools.LATEST])
-def test_one_key_of_a_large_for_each_plans_one_instance(make_stack, binary):
+def test_one_key_of_a_large_for_each_plans_one_instance_of_a_call_and_all_of_a_resource(make_stack, binary):
     values = {f"k{number}": {"size": number} for number in range(12)}
     inner = block('variable "sizes"', type='map(object({ size = number, tier = optional(string, "basic") }))')
     files = {
@@ -196,12 +196,13 @@ def test_one_key_of_a_large_for_each_plans_one_instance(make_stack, binary):
 
     stack = applied(make_stack(binary=binary), files | with_values(values, values))
     edited = {key: value for key, value in values.items() if key != "k0"} | {"k1": {"size": 99}, 'n"ew': {"size": 1}}
-    for edit, owner in [((edited, values), "module.each"), ((edited, edited), expand("module.inner.@r"))]:
-        write_files(stack.directory, with_values(*edit))
-        done = changed(stack, "apply")
-        assert done.json["changed"]["instances"] == {owner: ["k0", "k1", 'n"ew']}, done.stderr
-        assert "k1" in done.stderr
-        assert not [line for line in done.stderr.splitlines() if "Refreshing" in line and "k5" in line]
+    write_files(stack.directory, with_values(edited, values))
+    done = changed(stack, "apply")
+    assert done.json["changed"]["instances"] == {"module.each": ["k0", "k1", 'n"ew']}, done.stderr
+    assert not [line for line in done.stderr.splitlines() if "Refreshing" in line and "k5" in line]
+    write_files(stack.directory, with_values(edited, edited))
+    done = changed(stack, "apply").json
+    assert (done["changed"]["instances"], done["scope"]["targets"], done["scope"]["sliced"]) == ({}, [], True)
     assert full_plan(stack) == set()
     assert changed(stack, "plan").json["changed"]["planned"] == {}
 
@@ -234,16 +235,31 @@ def test_a_dependency_that_turns_out_to_change_brings_in_its_other_readers(make_
     assert changed(stack, "plan", "-var=v=from a pipe").json["changed"]["planned"] == {}
 
 
-def test_a_configuration_that_cannot_be_cut_is_planned_with_targets_or_whole(make_stack):
+def test_a_configuration_that_cannot_be_cut_is_planned_whole(make_stack):
     listing = r("listing", 'length(fileset(path.root, "*.tf"))') + r("apart") + output("o", "@listing.output")
     stack = applied(make_stack(), listing)
     write_files(stack.directory, {"more.tf": "# Empty."})
     done = changed(stack, "apply")
-    assert (addresses(done), done.json["scope"]["targets"]) == ("@listing", [expand("@listing")])
+    assert (addresses(done), done.json["scope"]) == ("@listing", None)
+    assert done.json["changed"]["everything"]
     assert stack.stored()["outputs"]["o"]["value"] == 3
-    write_files(stack.directory, {"more.tf": output("p", "@listing.id")})
-    assert changed(stack, "apply").json["changed"]["everything"]
-    assert full_plan(stack) == set()
+
+
+def test_nothing_is_destroyed_where_a_plain_plan_stops(make_stack):
+    quorum = block("validation", condition="var.nodes >= var.least", error_message='"Too few for a quorum."')
+    nodes = block('variable "nodes"', default=3) + block('variable "least"', quorum, default=3)
+    files = {
+        "main.tf": nodes + r("node", count="var.nodes") + r("other") + call("app"),
+        "m/main.tf": r("web") + output("db", "@db.id"),
+        "m/db.tf": r("db"),
+    }
+    stack = applied(make_stack(), files)
+    before = stack.stored()
+    assert "Too few for a quorum" in changed(stack, "apply", "-var=nodes=1", expect=1).output
+    (stack.directory / "m/db.tf").unlink()
+    for flag in ("--changed", expand("--target=module.app.@db")):
+        assert "undeclared resource" in stack.kl("apply", "--auto-approve", flag, expect=1).output
+    assert stack.stored() == before
 
 
 def test_moving_a_module_with_a_data_source_beside_a_delete_stays_on_a_slice(make_stack):
@@ -254,21 +270,27 @@ def test_moving_a_module_with_a_data_source_beside_a_delete_stays_on_a_slice(mak
     stack.tf("get")
     done = changed(stack, "apply")
     assert (addresses(done), done.json["changed"]["left_alone"]) == ("@gone module.new.@a", 1)
-    assert "cannot be planned" not in done.stderr
     assert changed(stack, "plan").json["changed"]["planned"] == {}
 
 
 def test_the_stand_in_prints_what_a_wrapper_expects_when_nothing_has_changed(make_stack):
-    stack = applied(make_stack(), TWO_MODULES)
+    typed = 'tomap({ a = toset([1.5, 2]), "b c" = toset([]) })'
+    outputs = (
+        output("typed", typed) + output("odd", '{ "a b" = [1, "x", null] }') + output("s", '"x"', sensitive="true")
+    )
+    stack = applied(make_stack(), TWO_MODULES | {"typed.tf": outputs})
 
     def stand_in(*words, **options):
         return run([f"{KL}-terraform", *words], cwd=stack.directory, env=stack.env | {"KL_CHANGED": "1"}, **options)
 
     assert "No changes." in stand_in("plan", "-no-color", "-out=saved", "-detailed-exitcode").stdout
     assert not stand_in("show", "-json", "saved").json.get("resource_changes")
-    assert "0 added, 0 changed, 0 destroyed" in stand_in("apply", "-no-color", "saved").stdout
+    ending = stack.tf("apply", "-auto-approve").stdout.partition("Apply complete!")[2]
+    assert "toset" in ending
+    assert stand_in("apply", "-no-color", "saved").stdout.partition("Apply complete!")[2] == ending
     lines = [json.loads(line) for line in stand_in("apply", "-json", "-auto-approve").stdout.splitlines()]
     assert [line["changes"]["operation"] for line in lines if line["type"] == "change_summary"] == ["plan", "apply"]
+    assert lines[-1]["outputs"]["web"]["value"] == "1"
     write_files(stack.directory, {"db.tf": call("db", v='"2"')})
     done = stand_in("plan", "-no-color", "-detailed-exitcode", expect=2)
     assert "2 to change" in done.stdout
