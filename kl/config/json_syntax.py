@@ -69,7 +69,8 @@ def _expression(value: Any, read: Callable[[str], Node]) -> Node:
     if isinstance(value, Node):
         return value
     if isinstance(value, str):
-        return read(value)
+        # Terraform replaces what is not valid Unicode, where native syntax would refuse it.
+        return read(value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
     if isinstance(value, _Object):
         return Node("object", "", tuple([_expression(each, read) for pair in value for each in pair]))
     if isinstance(value, list):

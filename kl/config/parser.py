@@ -1,4 +1,4 @@
-"""HCL's native syntax. It accepts what Terraform accepts, up to about 150 levels of nesting."""
+"""HCL's native syntax. It accepts what Terraform accepts, up to about 200 levels of nesting."""
 
 import re
 from collections.abc import Callable

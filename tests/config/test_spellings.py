@@ -6,6 +6,7 @@ import pytest
 
 from kl.config.backend_block import backend_block
 from kl.config.files import ConfigFile
+from kl.config.references import references_in
 from kl.config.requirements import locked_providers, required_providers
 from kl.config.variables import declared_variables, without_value
 from kl.core.slicing.units import Unit
@@ -144,3 +145,8 @@ def test_a_backend_in_either_syntax(tmp_path, files):
 def test_the_lock_file():
     text = b'# c\r\nprovider "r.io/h/aws" {\r\n version = "6.1.0"\r\n constraints = "~> 6"\r\n hashes = ["h1:a"]\r\n}'
     assert locked_providers(text) == {"r.io/h/aws": ("6.1.0", "~> 6", ("h1:a",))}
+
+
+def test_a_json_string_that_is_not_valid_unicode_keeps_its_references():
+    body = ConfigFile("a.tf.json", b'{"locals": {"a": "caf\xe9 \\ud83d ${var.x}"}}').checked().body
+    assert [each.name for each in references_in(body)] == ["var.x"]

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -341,3 +342,21 @@ def test_a_baseline_that_cannot_be_recorded_does_not_fail_the_apply(make_stack, 
     monkeypatch.setattr(baselines.RECORD, "path", baselines.COMPARE_INSTANCES.path)
     assert "not recorded for --changed" in user.kl("apply", "--auto-approve").stderr
     assert stack.count() == 1
+
+
+def test_secrets_count_without_being_stored_or_shown(make_stack):
+    secret = "hunter2-EPHEMERAL"
+    hook = block('provisioner "local-exec"', command='"true"', environment="{ K = try(file(var.key), var.key) }")
+    config = block('variable "key"', ephemeral="true") + block('variable "pin"', sensitive="true")
+    config += r("host", None, hook) + r("pin", "var.pin") + r("file", 'sensitive(file("pin.txt"))') + r("other")
+    stack = make_stack()
+    stack.env |= {"TF_VAR_key": secret, "TF_VAR_pin": "1"}
+    applied(stack, {"main.tf": config, "pin.txt": "1"})
+    assert list(changed(stack, "plan").json["changed"]["planned"]) == [expand("@host")]
+
+    write_files(stack.directory, {"pin.txt": "2"})
+    done = changed(stack, "plan", "--explain", "--out", "plan.out", env={"TF_VAR_pin": "2"})
+    assert addresses(done) == "@file @pin"
+    assert "it reads an ephemeral value" in done.output
+    with zipfile.ZipFile(stack.directory / "plan.out") as plan:
+        assert secret.encode() not in b"".join(map(plan.read, plan.namelist())) + done.output.encode()
