@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from kl.core.addresses import Address
 from kl.core.api.grants import describe
@@ -68,7 +68,7 @@ def clip(text: str, length: int) -> str:
 
 def code_spans(text: str) -> Markup:
     """Messages put commands in backticks."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(breakable(text))))
 
 
 def breakable(name: object) -> Markup:

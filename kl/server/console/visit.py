@@ -194,7 +194,7 @@ class Visit:
         path, query = self.shown_page
         ways = [("Back to the state", self.url(path))] if path.startswith("states/") and query else []
         sections = [each for each in self.sections() if each.is_current] or _SECTIONS[:1]
-        return ways + [(f"Back to {each.title}", self.url(each.path)) for each in sections]
+        return ways + [(f"Go to {each.title}", self.url(each.path)) for each in sections]
 
     def page(self, template: str, /, **values: object) -> Response:
         status = self.problem.status if self.problem else 200

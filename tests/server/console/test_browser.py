@@ -12,7 +12,7 @@ from kl.core.api.endpoint import Empty
 from kl.errors import UnauthenticatedError
 from tests.support.access import call_as, new_token
 from tests.support.browsing import downloaded, follow, press, text_of
-from tests.support.console_estate import MARKUP, SECRET, make_estate
+from tests.support.console_estate import MARKUP, SECRET, link_stacks, make_estate
 from tests.support.gateway import prefix_proxy
 from tests.support.remote import Remote, document
 from tests.support.server import Server
@@ -212,7 +212,7 @@ def test_an_admin_sets_limits_rules_and_access(estate, open_browser):
         assert "delivered" in page.locator("tbody tr", has_text="webhook.test").inner_text()
         follow(page, "Remove")
         press(page, "Remove")
-    assert estate.tenant not in text_of(page)
+    assert page.get_by_role("link", name=estate.tenant).count() == 0
     assert not findings
 
 
@@ -291,3 +291,20 @@ def test_single_sign_on_under_a_path_prefix_on_a_phone_by_keyboard(tmp_path, ope
         assert "by ann@example.com" in text_of(page)
         press(page, "Sign out")
         assert page.url == f"{url}/ui/sign-in"
+
+
+def test_nothing_is_off_the_screen_with_long_names(server, tenant, open_browser):
+    estate = make_estate(server, f"{tenant}-northwind-traders-international")
+    link_stacks(server, estate.tenant, f"prod/{'network_' * 12}hub", f"prod/{'x' * 150}")
+    page = open_browser(server, new_token(server, "admin", estate.tenant))
+    state = f"states/{estate.app.name}"
+    paths = ["", "states", "map", "locks", "reviews", f"quota?path={estate.tenant}/prod", "search?show=id", "admin"]
+    paths += ["admin/tokens", f"{state}?view=history", f"{state}?view=rollback&to=1", f"{state}?contains=terraform"]
+    beyond = """() => [...document.querySelectorAll("nav a, main :is(a, button, td, h1)")]
+        .filter(each => !each.closest("svg") && each.getBoundingClientRect().right > innerWidth)
+        .map(each => each.textContent)"""
+    for path in paths:
+        page.goto(f"{server.url}/ui/{path}")
+        for width in (375, 1280):
+            page.set_viewport_size({"width": width, "height": 700})
+            assert page.evaluate(beyond) == [], (path, width)

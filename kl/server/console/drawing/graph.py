@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 NODE_HEIGHT = 48
 _COLUMN_GAP, _ROW_GAP, _MARGIN = 56, 14, 20
-# Boxes are as wide as the longest name, within these bounds in characters.
-_SHORTEST_LABEL, _LONGEST_LABEL = 16, 44
-_CHARACTER_WIDTH, _PADDING = 7.6, 24
+# A column is as wide as its longest name, within these bounds in characters.
+_SHORTEST_LABEL, _LONGEST_LABEL = 14, 44
+_CHARACTER_WIDTH, _PADDING = 8.2, 24
 # Nodes with no link at all are packed in rows of this width, below the rest.
 _UNLINKED_WIDTH = 1100
 
@@ -38,7 +38,7 @@ class Box(NamedTuple):
 
     @property
     def caption(self) -> str:
-        return _shortened(self.node.caption, _LONGEST_LABEL + 4)
+        return _shortened(self.node.caption, _LONGEST_LABEL * 8 // 7)
 
 
 class Link(NamedTuple):
@@ -62,24 +62,30 @@ def lay_out(nodes: Sequence[Node], edges: Iterable[Edge]) -> Picture:
     linked = {end for edge in drawn for end in edge}
     places = _places([node.id for node in nodes if node.id in linked], drawn)
     first_free_row = max((row + 1 for _, row in places.values()), default=0)
-    # A caption is set smaller than a name.
-    longest = max((max(len(node.name), len(node.caption) * 7 // 8) for node in nodes), default=0)
-    width = round(min(max(longest, _SHORTEST_LABEL), _LONGEST_LABEL) * _CHARACTER_WIDTH) + _PADDING
-    columns = _UNLINKED_WIDTH // (width + _COLUMN_GAP)
+    widths = {node.id: _width(node) for node in nodes}
+    columns = _UNLINKED_WIDTH // (max(widths.values(), default=0) + _COLUMN_GAP)
     for count, node in enumerate(node for node in nodes if node.id not in linked):
         places[node.id] = (count % columns, first_free_row + count // columns)
-    boxes = {
-        name: Box(
-            by_id[name], _MARGIN + column * (width + _COLUMN_GAP), _MARGIN + row * (NODE_HEIGHT + _ROW_GAP), width
-        )
-        for name, (column, row) in places.items()
-    }
+    boxes, x = {}, _MARGIN
+    for column in sorted({column for column, _ in places.values()}):
+        rows = {name: row for name, (own, row) in places.items() if own == column}
+        width = max(widths[name] for name in rows)
+        boxes |= {
+            name: Box(by_id[name], x, _MARGIN + row * (NODE_HEIGHT + _ROW_GAP), width) for name, row in rows.items()
+        }
+        x += width + _COLUMN_GAP
     return Picture(
-        width=max((box.x for box in boxes.values()), default=0) + width + _MARGIN,
+        width=x - _COLUMN_GAP + _MARGIN,
         height=max((box.y for box in boxes.values()), default=0) + NODE_HEIGHT + _MARGIN,
         boxes=list(boxes.values()),
         links=[Link(a, b, _curve(boxes[a], boxes[b])) for a, b in drawn],
     )
+
+
+def _width(node: Node) -> int:
+    # A caption is set smaller than a name.
+    characters = max(len(node.name), len(node.caption) * 7 // 8, _SHORTEST_LABEL)
+    return round(min(characters, _LONGEST_LABEL) * _CHARACTER_WIDTH) + _PADDING
 
 
 def _places(names: list[str], edges: list[Edge]) -> dict[str, tuple[int, int]]:

@@ -19,7 +19,7 @@ def _node(page: StatePage, item: Item, style: str = "") -> Node:
     """Public modules call most resources `this`, so a box gives the type and the module too."""
     around = module_steps(item.address)[: -1 if item.kind == "module" else None]
     name = item.address.removeprefix(f"{around[-1][0]}." if around else "")
-    facts = [" / ".join(step.removeprefix("module.") for _, step in around) or "root module"]
+    facts = [f"in {around[-1][1].removeprefix('module.')}" if around else "root module"]
     if item.kind == "module":
         url = page.visit.state_url(page.name, view="graph", module=item.address)
         return Node(item.address, name, f"{facts[0]} · {plural(item.resources, 'resource')}", url, style or "info")

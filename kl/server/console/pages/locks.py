@@ -14,7 +14,7 @@ from kl.server.console.rendering import operation, relative
 from kl.server.console.visit import PageRoute, Question, Style, Visit, download
 from kl.server.store import estate
 
-_KEPT_LISTED = 30
+_KEPT_A_PAGE = 30
 _CONSEQUENCES = {
     "lock": "If its holder is still applying, their next write is refused and kept for recovery, and someone else may "
     "build the same objects meanwhile. Make sure that the holder is gone.",
@@ -28,9 +28,12 @@ _CONSEQUENCES = {
 def listing(visit: Visit) -> Response:
     name = str(visit.state()) if visit.text("state") else None
     holders = visit.ask(holds.HOLDERS, holds.ListHolders(state_name=name)).holders
-    kept = estate.kept(visit.db, visit.caller, _KEPT_LISTED, name)
-    page = page_of(holders, visit.number("cursor"))
-    return visit.page("locks/list.html", holders=page, kept=kept.items, kept_count=kept.total)
+    start = visit.number("kept") or 0
+    newest = estate.kept(visit.db, visit.caller, start + _KEPT_A_PAGE + 1, name)
+    kept = page_of(newest.items, start, limit=_KEPT_A_PAGE)
+    return visit.page(
+        "locks/list.html", holders=page_of(holders, visit.number("cursor")), kept=kept, kept_count=newest.total
+    )
 
 
 def _holder(visit: Visit) -> Holder:
