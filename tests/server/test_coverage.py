@@ -17,6 +17,7 @@ def test_a_guard_on_nothing_is_flagged_with_the_likely_spelling(remote, tenant):
         Guard(prod, protect="module.shop"): (1, None),
         Guard(prod, type="terraform_*"): (3, None),
         Guard(f"{tenant}/prdo"): (0, prod),
+        Guard(f"{tenant}/porduction"): (0, prod),
         Guard(f"{tenant}/Prod"): (0, prod),
         Guard(remote.name[:-1]): (0, remote.name),
         Guard(prod, protect="terraform_data.databse"): (0, "terraform_data.database"),

@@ -9,7 +9,7 @@ from functools import cache
 from kl.core.addresses import without_keys
 from kl.core.api.coverage import Coverage, Guard
 from kl.core.api.endpoint import Role
-from kl.core.names import DEFAULT, segments
+from kl.core.names import DEFAULT, level_of, segments
 from kl.core.patterns import matches_type, patterns_for_address, type_of
 from kl.server.caller import Caller
 from kl.server.db.database import Database
@@ -63,9 +63,12 @@ def _is_block(pattern: str, address: str) -> bool:
 def _likely_path(guard: Guard, levels: Collection[str]) -> str | None:
     """`--env prod` is short for `default/prod`, and was probably meant as the `prod` of another tenant."""
     typed = guard.path.removeprefix(f"{DEFAULT}/").removeprefix(f"{DEFAULT}/")
-    same_depth = [level for level in levels if min(level.count("/"), 2) == min(guard.path.count("/"), 2)]
-    longer = sorted(level for level in [*same_depth, *levels] if level.endswith(f"/{typed}"))
-    return next(iter(longer), None) or _closest(typed, same_depth)
+    parts = typed.count("/") + 1
+    # Where two levels end alike, one of the guard's own kind wins.
+    ranked = sorted(levels, key=lambda level: (level_of(level) == level_of(guard.path), level))
+    by_ending = {"/".join(level.split("/")[-parts:]): level for level in ranked}
+    ending = typed if typed in by_ending else _closest(typed, by_ending)
+    return by_ending[ending] if ending else None
 
 
 def _likely_pattern(guard: Guard, blocks: Collection[str]) -> str | None:

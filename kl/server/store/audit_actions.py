@@ -5,7 +5,7 @@ _BY_SUBJECT = {
     "audit": "prune",
     "baseline": "record",
     "console": "sign_in sign_out",
-    "drift": "check",
+    "drift": "check accept",
     "kept": "add full accept discard superseded",
     "key": "rotate",
     "limit": "set unset",
