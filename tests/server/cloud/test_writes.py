@@ -10,9 +10,10 @@ from kl.core.api.endpoint import OfState
 from kl.core.api.slices import Scope, Slice
 from kl.core.names import StateName
 from kl.core.workspaces import BASE_PATH
-from kl.errors import LockedError, UnavailableError
+from kl.errors import LockedError, UnavailableError, WrongLockError
 from kl.server.auth import tokens
-from kl.server.services.cloud import locks
+from kl.server.services.cloud import documents, locks
+from kl.server.store.uploads import Upload
 from tests.server.auth.test_tokens import store  # noqa: F401
 from tests.support.access import events, new_token
 from tests.support.cloud import CloudClient
@@ -142,6 +143,17 @@ def test_a_lock_whose_reply_was_lost_ends_by_itself_and_one_that_is_read_under_s
     store.now += 600
     with pytest.raises(LockedError):
         locks.lock(db, caller, name, "", "1.15.5")
+
+
+def test_a_binary_whose_lock_expired_before_its_first_read_cannot_overwrite_a_rival(store):  # noqa: F811
+    db, name = store.db, StateName.parse("acme/prod/app")
+    slow, rival = (tokens.authenticate(db, store.token(each)) for each in ("slow", "rival"))
+    locks.lock(db, slow, name, "", "1.15.5")
+    store.now += locks.UNCONFIRMED_SECONDS
+    documents.write(db, rival, name, Upload(db, document(1, block("rival"))), force=False)
+    with pytest.raises(WrongLockError) as refused:
+        documents.write(db, slow, name, Upload(db, document(2, block("slow"))), force=False)
+    assert "kept_write" in refused.value.details
 
 
 def test_a_repeated_unlock_succeeds_and_leaves_the_next_lock(remote, ann, bob):

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import msgspec
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
@@ -10,7 +11,8 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import MetaData
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-from kl.server.db import engines, keys, schema
+from kl.core.api.reviews import PlanSummary
+from kl.server.db import engines, keys, schema, tables
 from kl.server.db.database import Database
 from kl.server.db.tables import metadata
 from tests.support.processes import free_port
@@ -103,3 +105,17 @@ def test_a_locked_out_operator_gets_a_token_without_a_restart(user, store, serve
         assert server.http.get("/v1/api/platform/iac-versions", auth=("", token)).status_code == 200
     [(seconds,)] = sql(store, "SELECT expires_at - created_at FROM tokens WHERE revoked_at IS NULL")
     assert round(seconds) == 3600
+
+
+def test_an_upgrade_marks_the_stored_reviews_that_have_no_changes(database_url):
+    with connection(database_url) as old:
+        schema.upgrade(old, "0009")
+        old.execute(tables.states.insert(), {"id": 1, "name": "a/b/c", "tenant": "a", "environment": "b"})
+        texts = dict.fromkeys(("token_id", "actor", "who", "git_commit", "link", "changes"), "")
+        for has_changes in (True, False):
+            summary = msgspec.json.encode(PlanSummary(has_changes=has_changes, headline="", counts={}, changes=[]))
+            numbers = {"state_id": 1, "base_version": 0, "created_at": 0, "expires_at": 0}
+            named = {"id": str(has_changes), "plan_digest": str(has_changes), "summary": summary.decode()}
+            old.execute(tables.reviews.insert(), texts | numbers | named)
+        schema.upgrade(old)
+    assert dict(sql(database_url, "SELECT id, has_changes FROM reviews")) == {"True": True, "False": False}

@@ -81,7 +81,7 @@ def finish_sso(visit: Visit) -> Response:
             f"Start again at {settings.public_url}/ui/.",
         )
     if not visit.text("code"):
-        reason = one_line(visit.text("error_description") or visit.text("error"))
+        reason = one_line(": ".join(filter(None, map(visit.text, ("error", "error_description")))))
         raise ForbiddenError(f"The provider did not sign you in: {reason}", "Try again, or use a token.")
     claims = sso_provider.verified_claims(settings, sso_provider.Attempt(*secrets), visit.text("code"))
     person, grants = sso.identify(settings, claims)

@@ -75,7 +75,10 @@ def _writer(stx: StateTx, *, force: bool) -> _Writer:
 def _lost_lock(stx: StateTx) -> Hold | None:
     """The caller's last lock, if it ended lately and not by the binary's own unlock."""
     last = holds.latest_lock_of(stx.tx, stx.state, stx.caller.name)
-    if last is None or not locks.is_own(stx.caller, last) or not last.binary.attached:
+    if last is None or not locks.is_own(stx.caller, last):
+        return None
+    # A lock that expired unconfirmed is lost too: an outage may have held up the binary's first read.
+    if not (last.binary.attached or last.term.has_expired(last.term.ended_at or 0)):
         return None
     if last.operation == _FORCED_PUSH or (last.term.ended_at or 0) < stx.tx.now - _LONGEST_APPLY_SECONDS:
         return None
