@@ -11,8 +11,9 @@ from importlib import import_module
 def main() -> None:
     _prepare_process()
     args = sys.argv[1:]
-    pass_through = import_module("kl.cli.stand_in.pass_through")
-    sys.exit(pass_through.main(args) if pass_through.is_wanted(args) else import_module("kl.cli.main").run(args))
+    if import_module("kl.cli.passed_through").is_wanted(args):
+        sys.exit(import_module("kl.cli.stand_in.pass_through").main(args))
+    sys.exit(import_module("kl.cli.main").run(args))
 
 
 def terraform() -> None:

@@ -8,9 +8,8 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from kl.cli import chdir, failures, parsing
+from kl.cli import chdir, failures, parsing, passed_through
 from kl.cli.commands import ALIASES, COMMANDS, ELSEWHERE, GROUPS, SECTIONS
-from kl.cli.stand_in import pass_through
 from kl.cli.terminal import output
 from kl.core.text import one_line
 from kl.errors import InterruptedRunError, UsageError
@@ -29,7 +28,7 @@ class _Root(TyperGroup):
             with formatter.section(heading):
                 formatter.write_dl([(name.ljust(width), summary) for name, summary in section.items()])
         with formatter.section("Terraform's and OpenTofu's own commands, run with your token"):
-            formatter.write_text(", ".join(pass_through.COMMANDS))
+            formatter.write_text(", ".join(passed_through.COMMANDS))
         parsing.write_examples(formatter, "")
 
 
@@ -88,7 +87,7 @@ def _commands_to_load(args: list[str]) -> list[str]:
 
 def _no_such_command(words: list[str]) -> UsageError:
     typed, group = " ".join(words), "".join(words[:-1])
-    known = [*COMMANDS, *GROUPS, *pass_through.COMMANDS]
+    known = [*COMMANDS, *GROUPS, *passed_through.COMMANDS]
     in_group = [name for name in known if name.rpartition(" ")[0] == group]
     close = [name for name in known if not group and name.endswith(f" {typed}")]
     leaves = get_close_matches(words[-1], [name.rpartition(" ")[2] for name in in_group], cutoff=0.7)
@@ -114,8 +113,9 @@ def _usage_error(error: typer.TyperException, args: list[str], names: list[str])
 def _dispatch(args: list[str]) -> int:
     directory, args = chdir.split(args)
     args = _with_full_name(args)
-    if pass_through.is_wanted(args):
-        return pass_through.run([f"--chdir={directory}", *args] if directory else args)
+    if passed_through.is_wanted(args):
+        words = [f"--chdir={directory}", *args] if directory else args
+        return int(import_module("kl.cli.stand_in.pass_through").run(words))
     if directory:
         workdir.enter(directory)
     names = _commands_to_load(args)

@@ -15,21 +15,6 @@ from kl.terraform import command_line
 from kl.terraform.binaries.resolve import Finder
 from kl.terraform.binaries.versions import Family
 
-COMMANDS = (
-    *("console", "fmt", "get", "graph", "import", "metadata", "modules", "output", "providers"),
-    *("refresh", "show", "taint", "test", "untaint", "validate", "workspace"),
-    *("state pull", "state push", "state replace-provider", "state show"),
-)
-
-
-def is_wanted(args: list[str]) -> bool:
-    """Whether these arguments of `kl` name one of the binary's own commands."""
-    try:
-        _, words = chdir.split(args)
-    except UsageError:
-        return False
-    return " ".join(words[:1]) in COMMANDS or command_line.name(words) in COMMANDS
-
 
 def main(args: list[str]) -> int:
     return failures.reported(lambda: run(args))

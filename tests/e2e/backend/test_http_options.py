@@ -9,6 +9,7 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import certifi
 import httpx
 import pytest
 from cryptography import x509
@@ -144,6 +145,7 @@ for context in (client_context(ConnectionOptions(), "ca.pem", {{}}), ssl.create_
         print("refused")
 """
     python = tools.prefix("python-3.13") / "bin" / "python"
+    (tmp_path / "certifi").symlink_to(Path(certifi.__file__).parent)
     said = run([python, "-Bc", code], cwd=tmp_path, env={"PYTHONPATH": Path(kl.__file__).parents[1]})
     assert said.stdout.split() == ["accepted", "refused"]
 

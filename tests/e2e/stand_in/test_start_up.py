@@ -5,7 +5,7 @@ import pytest
 from tests.support.stack import resources
 from tests.support.stand_in import stand_in
 
-SLOW_TO_LOAD = {"typer", "rich", "tomlkit", "sqlalchemy", "kl.cli.main", "kl.run.job"}
+SLOW_TO_LOAD = {"typer", "pygments", "tomlkit", "sqlalchemy", "kl.cli.main", "kl.run.job"}
 
 
 @pytest.mark.parametrize("style", ["hcl", "cloud"])
