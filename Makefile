@@ -4,6 +4,8 @@ DEMO_BIN := .venv-demo/bin
 DEMO_INSTALL := $(DEMO_BIN)/python -m pip install --disable-pip-version-check --no-compile --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal --durations 25
 export CHECKPOINT_DISABLE := 1
+# Without cached bytecode, every test process compiles kl and the tests again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: tools test test-all test-fast lint demo demo-ui bench reference
 
