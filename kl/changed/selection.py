@@ -77,9 +77,6 @@ class ReadGraph:
                 pending.append(self._blocks[source.address].reads)
         return found
 
-    def directly_read(self, addresses: Iterable[str]) -> set[str]:
-        return {source.address for source in self.extract(addresses)[1] if source.address}
-
     def extract(self, addresses: Iterable[str]) -> tuple[list[BlockKey], list[Source]]:
         """These blocks, with only the sources that they need."""
         blocks = [self._blocks[address] for address in addresses]

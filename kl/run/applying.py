@@ -76,7 +76,7 @@ def _apply(job: Job, outcome: Outcome) -> None:
     try:
         with (
             wiring.for_apply(job.context, access.route, outcome.path, binary) as terraform,
-            unsaved.rescuing(job, access.run, outcome.scope) if access.run else nullcontext(),
+            unsaved.rescuing(job, access.run, outcome) if access.run else nullcontext(),
         ):
             job.execute(terraform.with_variables(variables), "apply", outcome.path, flags, access.run, sink)
     except BinaryFailedError as error:

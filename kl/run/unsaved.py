@@ -9,6 +9,7 @@ import os
 import shlex
 import shutil
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,10 +20,12 @@ from kl.client.context import Context
 from kl.core import urls
 from kl.core.api import recovery, states
 from kl.core.api.endpoint import Endpoint, OfState, Role
-from kl.core.api.slices import BACKEND_PATH, Scope
+from kl.core.api.slices import BACKEND_PATH
+from kl.core.state.model import State
 from kl.errors import ConflictError, ForbiddenError, InvalidInputError, KlError, UnavailableError
 from kl.run.job import Job
 from kl.run.lease import Run
+from kl.run.results import Planned
 from kl.terraform import errored_file, runner, workdir
 
 _PAUSE_SECONDS = 1.0
@@ -100,7 +103,7 @@ def _is_stored(context: Context, document: bytes, *, force: bool) -> bool:
 
 
 @contextmanager
-def rescuing(job: Job, run: Run, scope: Scope | None) -> Iterator[None]:
+def rescuing(job: Job, run: Run, planned: Planned) -> Iterator[None]:
     """Around the binary's apply. If that fails, store what it could not, and say what became of its state."""
     context = job.context
     own_file = context.data_dir / _FOLDER / f"{_state_key(context)}-{run.id}.tfstate"
@@ -111,7 +114,7 @@ def rescuing(job: Job, run: Run, scope: Scope | None) -> Iterator[None]:
                 yield
             except KlError:
                 new = [path for path in errored_file.found_in(context.directory) if _signature(path) not in earlier]
-                _Rescue(job, run, scope).finish(own_file, new, alone=alone)
+                _Rescue(job, run, planned).finish(own_file, new, alone=alone)
                 raise
     finally:
         if not errored_file.has_content(own_file):
@@ -120,11 +123,12 @@ def rescuing(job: Job, run: Run, scope: Scope | None) -> Iterator[None]:
 
 
 class _Rescue:
-    def __init__(self, job: Job, run: Run, scope: Scope | None) -> None:
+    def __init__(self, job: Job, run: Run, planned: Planned) -> None:
         self._job = job
         self._context = job.context
         self._run = run
-        self._scope = scope
+        self._scope = planned.scope
+        self._plan = planned.plan
 
     def finish(self, own_file: Path, new_files: list[Path], *, alone: bool) -> None:
         """This never raises: the apply's own failure follows."""
@@ -199,13 +203,27 @@ class _Rescue:
                 writer = _Writer(run.id)
             elif head.kept_writes > run.started.head.kept_writes:
                 return False  # The server has refused and kept this first write already.
+            elif not head.exists and (first := self._as_first_version(document)):
+                route, writer, document = urls.STATES_PATH, _Writer(run.id), first
             else:
-                # A first write that failed may have no lineage. Sent under no lock, it is kept for a person to accept.
+                # Nothing shows that it is this state's. Sent under no lock, it is kept for a person to accept.
                 route = urls.STATES_PATH
                 writer = _Writer(f"unsaved-{run.id}")
         write = Endpoint("POST", route + context.state_name, _Writer, bytes, Role.APPLY, "", upload=True)
         context.api.call(write, writer, document, timeout=_TIMEOUT_SECONDS)
         return True
+
+    def _as_first_version(self, document: bytes) -> bytes | None:
+        """A first write that failed has no lineage to be known by. It is ours if it holds only planned objects."""
+        state = State.parse(document)
+        if state.encrypted:
+            return None
+        stored = {
+            block.address_of(each) for block in state.blocks if block.mode == "managed" for each in block.instances
+        }
+        if not stored <= {change.address for change in self._plan.changes}:
+            return None
+        return document if state.lineage else state.following(state.serial, str(uuid.uuid4()))
 
     def _leave(self, path: Path, own_file: Path) -> Path:
         """Move the file into the stack's directory, since people delete `.terraform` freely, and write its marker."""

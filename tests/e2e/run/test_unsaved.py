@@ -27,6 +27,7 @@ def rig(tmp_path_factory):
     ("trial", "recovery_commands"),
     [
         (Trial("server cut off", "parallel scoped", lease=60), {0}),
+        (Trial("server cut off", "whole", first_write=True, lease=60), {0}),
         (Trial("server and kl killed", "two states", tools.TOFU, first_write=True, duration=8), {1, 2, 3, 4}),
         (Trial("SIGTERM to every process", "whole", delay=-1.5), {0}),
         (Trial("SIGHUP to every process", "scoped", tools.TOFU), {0}),
