@@ -33,7 +33,8 @@ def test_a_role_reaches_its_routes_and_no_others(server, tenant, role):
 def test_a_platform_route_needs_an_admin_with_no_prefix(server, role):
     token = new_token(server, role)
     statuses = {send(server, token, key, "app").status_code for key in RULES if RULES[key][1] == "platform"}
-    assert statuses == {200 if role == "admin" else 403}
+    # The person whose access is to end has none.
+    assert statuses == ({200, 404} if role == "admin" else {403})
 
 
 @pytest.mark.parametrize("token", [None, "kl_unknown"])
