@@ -104,7 +104,7 @@ def test_an_edit_by_a_range_leaves_every_other_byte(source):
     ("written", "value"),
     [
         *[('""', ""), ('("a")', "a"), ('"${"a"}"', "a"), (r'"a\n\"\u00e9$${b}"', 'a\n"é${b}')],
-        *[("<<-E\n  a\n   b\n  E", "a\n b\n"), ('"a" == "b"', None), ("1", None), ("a", None)],
+        *[("<<-E\n  a\n   b\n  E", "a\n b\n"), ('"$$${a}"', "$${a}"), ('"a" == "b"', None), ("1", None), ("a", None)],
     ],
 )
 def test_only_plain_strings_have_a_value(written, value):
