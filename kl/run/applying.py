@@ -80,7 +80,8 @@ def _apply(job: Job, outcome: Outcome) -> None:
         ):
             job.execute(terraform.with_variables(variables), "apply", outcome.path, flags, access.run, sink)
     except BinaryFailedError as error:
-        error.hint = "\n".join(filter(None, [error.hint, _tunnel_hint(job, outcome)]))
+        if not (access.run and access.run.cancellation.cut_short):
+            error.hint = "\n".join(filter(None, [error.hint, _tunnel_hint(job, outcome)]))
         raise
     finally:
         if sink:

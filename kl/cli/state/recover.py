@@ -110,7 +110,9 @@ class _View:
 
     def unfinished(self, apply: UnfinishedApply) -> None:
         sender = f"{apply.who} (token {apply.actor})" if apply.who else f"token {apply.actor}"
-        self.say(output.text(f"Unfinished apply, {output.when(apply.started_at)}, by {sender} {apply.link}", "bold"))
+        self.say(output.text(f"Unfinished apply, {output.when(apply.started_at)}, by {sender}", "bold"))
+        if apply.link:
+            self.say(output.text(f"  Job: {apply.link}"))
         shown = apply.addresses[: self.limit or None]
         for address in shown:
             self.say(output.text(f"  ? {address}", "yellow"))

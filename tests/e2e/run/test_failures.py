@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.hcl_text import block, expand, r, variable, write_files
 from tests.support.processes import KL, wait_for
+from tests.support.providers import mirror_env
 
 
 def running(command):
@@ -75,3 +76,12 @@ def test_an_automatic_file_of_variables_may_be_a_pipe_that_is_written_once(make_
     wait_for(lambda: [path.stat().st_ino for path in stack.directory.glob("*secret*")] == [inode])
     if not killed:
         assert stack.stored()["resources"][0]["instances"][0]["attributes"]["input"]["value"] == "piped"
+
+
+def test_a_failed_apply_names_a_data_source_that_may_have_opened_a_tunnel(make_stack):
+    stack = make_stack()
+    stack.env |= mirror_env(stack.env["HOME"], "external")
+    stack.write("main.tf", r("a", None, running("exit 1")))
+    assert "tunnel" not in stack.init().kl("apply", "--auto-approve", expect=1).stderr.partition("failed to apply")[2]
+    stack.write("more.tf", block('data "external" "ssh"', program='["echo", "{}"]'))
+    assert "If data.external.ssh opens a tunnel" in stack.init().kl("apply", "--auto-approve", expect=1).stderr

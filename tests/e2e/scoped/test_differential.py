@@ -1,6 +1,7 @@
 """A sliced run must plan and leave exactly what plain `-target` does on the full state."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -30,6 +31,7 @@ CASES = [
 
 # For a longer search, set KL_TEST_SEEDS to a range such as 100-300.
 FIRST_SEED, LAST_SEED = map(int, os.environ.get("KL_TEST_SEEDS", "0-4").split("-"))
+LOSS = re.compile(r"will be destroyed|be replaced|no longer be managed|will be removed|has been deleted")
 
 
 def write(stack, files):
@@ -71,9 +73,10 @@ def run_plainly(stack, scenario, before):
     return done.output, stack.server.http.get(twin).json()
 
 
-def run_sliced(stack, scenario):
+def run_sliced(stack, scenario, plain_output):
     """Another run holds the bystander meanwhile, so a run on the whole state would be refused."""
-    if scenario.pruned_on(stack.release):
+    # A loss is confirmed against the uncut configuration, which must therefore be sound.
+    if scenario.pruned_on(stack.release) and not LOSS.search(plain_output):
         # The binary rejects this block if it gets to see it.
         write_files(stack.directory, {"bystander.tf": r("bystander", "var.undeclared")})
         for path in stack.directory.rglob("*.tf"):
@@ -99,7 +102,7 @@ def compare(stack, scenario):
     before = prepare(stack, scenario)
     plain_output, plain = run_plainly(stack, scenario, before)
     assert expand(scenario.does) in plain_output
-    sliced_output, sliced = run_sliced(stack, scenario)
+    sliced_output, sliced = run_sliced(stack, scenario, plain_output)
     assert printed_plan(sliced_output) == printed_plan(plain_output)
     assert outcome(sliced, before) == outcome(plain, before)
     assert verdicts(sliced).items() >= verdicts(plain).items()
