@@ -23,6 +23,7 @@ class Scenario:
     only: str = ""
     plain_args: str = ""
     units: str = ""
+    confirmed: bool = False  # Its plan is checked against the uncut configuration, though it shows no loss.
 
     def pruned_on(self, release):
         return self.whole_on is not None and release.partition("-")[0] not in self.whole_on
@@ -170,6 +171,7 @@ SCENARIOS = {
         "-target=@a",
         "1 to add, 0 to change, 0 to destroy",
         provider="local",
+        confirmed=True,
     ),
     "count-added": Scenario(A, r("a", 1, count=2), "-target=@a", "has moved to"),
     "removed": Scenario(A + B, B + forget("@a"), "-target=@a", "will not be destroyed"),

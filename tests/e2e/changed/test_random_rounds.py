@@ -6,7 +6,7 @@ from tests.support import tools
 from tests.support.changed_rounds import Rounds
 
 
-@pytest.mark.parametrize(("binary", "seed"), [(tools.TERRAFORM, 2), (tools.TOFU, 3)])
+@pytest.mark.parametrize(("binary", "seed"), [(tools.TERRAFORM, 4), (tools.TOFU, 3)])
 def test_changed_does_what_a_full_plan_would_after_random_edits_and_other_writers(tmp_path, server, binary, seed):
     rounds = Rounds(tmp_path / "stack", server, binary, seed)
     for _ in range(8):

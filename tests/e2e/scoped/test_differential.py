@@ -76,7 +76,7 @@ def run_plainly(stack, scenario, before):
 def run_sliced(stack, scenario, plain_output):
     """Another run holds the bystander meanwhile, so a run on the whole state would be refused."""
     # A loss is confirmed against the uncut configuration, which must therefore be sound.
-    if scenario.pruned_on(stack.release) and not LOSS.search(plain_output):
+    if scenario.pruned_on(stack.release) and not (scenario.confirmed or LOSS.search(plain_output)):
         # The binary rejects this block if it gets to see it.
         write_files(stack.directory, {"bystander.tf": r("bystander", "var.undeclared")})
         for path in stack.directory.rglob("*.tf"):
