@@ -20,7 +20,15 @@ from kl.core.state import remote_state
 from kl.core.state.model import canonical
 from kl.core.state.remote_state import dynamic_map
 from kl.core.text import one_line
-from kl.errors import BinaryFailedError, ForbiddenError, InvalidInputError, NotFoundError, PolicyError, StalePlanError
+from kl.errors import (
+    BinaryFailedError,
+    ForbiddenError,
+    InvalidInputError,
+    KlError,
+    NotFoundError,
+    PolicyError,
+    StalePlanError,
+)
 from kl.run import reading
 from kl.run.job import Job
 from kl.run.reading import DataSource
@@ -56,10 +64,15 @@ def require_current(job: Job, planned: Planned, saved: SavedPlan, source: Path) 
         )
         try:
             differing = _differing(job, planned, read)
-        except (ForbiddenError, PolicyError, BinaryFailedError, InvalidInputError):
-            # Plain Terraform needs no access to it in order to apply, and so a pipeline's apply job may have none.
-            job.context.warn(f"This job cannot read {upstream} so kl cannot tell whether {source} has its old outputs.")
-            continue
+        except (ForbiddenError, PolicyError, BinaryFailedError, InvalidInputError) as error:
+            if not _used(job, planned, saved, read, set(dynamic_map(read.attributes, "outputs"))):
+                continue
+            # Terraform's own message could quote the backend's settings, which may hold a password.
+            kind = ForbiddenError if isinstance(error, ForbiddenError) else KlError
+            raise kind(
+                f"This job cannot read {upstream} so kl cannot tell whether {source} was made from its old outputs.",
+                "Give the job that applies the same access to that state as the job that plans.",
+            ) from None
         if differing and (used := sorted(_used(job, planned, saved, read, differing))):
             names = ", ".join(map(one_line, used[:_NAMED])) + (" and others" if len(used) > _NAMED else "")
             raise StalePlanError(

@@ -48,7 +48,7 @@ def test_it_is_stale_only_if_an_output_that_it_uses_has_changed(make_stack, serv
     assert stack.count() == 1
 
 
-def test_a_targeted_plan_counts_only_what_it_read_and_a_job_without_access_is_told(make_stack, server, tenant):
+def test_a_targeted_plan_counts_only_what_it_read_and_a_job_without_access_is_refused(make_stack, server, tenant):
     net = Remote(server, f"{tenant}/prod/net")
     net.post(document(1, outputs={"id": "one"}))
     read = reading("http", f'{{ address = "{server.address(net.name)}" }}')
@@ -64,4 +64,4 @@ def test_a_targeted_plan_counts_only_what_it_read_and_a_job_without_access_is_to
 
     stack.kl("plan", "--out=saved")
     narrow = {"TF_HTTP_PASSWORD": token_with(server, f"apply:{stack.state}")}
-    assert f"cannot read {net.name}" in stack.kl("apply", "saved", env=narrow).stderr
+    assert f"cannot read {net.name}" in stack.kl("apply", "saved", env=narrow, expect=6).stderr
