@@ -16,8 +16,9 @@ from tests.support.remote import Remote, block, document
 from tests.support.server import Server
 
 MAIN = "t0/prod/main"
-# A preview has the server judge the whole document that it would store.
-_READS_EVERYTHING = ("Search", "Rollback preview")
+# These do work in proportion to the estate: a preview has the server judge the whole document that it would store, and
+# the large server has 50 times as many stacks that read the main state.
+_UNBOUNDED = ("Search", "Rollback preview", "What a resource affects")
 # States, and the instances of the main state. The small server fills about one page of each list.
 SMALL, LARGE = (40, 1_000), (2_000, 100_000)
 
@@ -98,6 +99,6 @@ def ratios():
             ]
             first_views.append([1000 * seconds(view) for view in reversed(views)])
             against, measured = (1000 * each for each in medians(*views, rounds=15))
-            yield Ratio(f"Console: {name}", measured, against, "ms", at_most=None if name in _READS_EVERYTHING else 3)
+            yield Ratio(f"Console: {name}", measured, against, "ms", at_most=None if name in _UNBOUNDED else 3)
         yield Ratio("Console: the slowest first view, which indexes a version", *max(first_views), "ms")
         yield Ratio("Console: the largest page", max(sizes) / 1000, 500, "kB", at_most=1)

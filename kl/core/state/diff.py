@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -19,11 +20,34 @@ _OPAQUE = ("private", "identity")
 _IDENTITY = ("id", "arn", "unique_id", "region", "project")
 
 
-class _Side(NamedTuple):
+class _Object:
+    """It is decoded only if needed: of an object that came or went, the address is enough."""
+
+    def __init__(self, block: Block, instance: Instance) -> None:
+        self._block, self._instance = block, instance
+        self.stored: object = (block.provider, instance.fields)
+        self.kind, self.type = block.mode, block.type
+
+    @cached_property
+    def values(self) -> Values:
+        return Values.of_instance(self._block, self._instance)
+
+    @cached_property
+    def records(self) -> dict[str, Any]:
+        records = {name: self._instance.get(name) for name in _RECORDED + _OPAQUE}
+        records["provider"] = self._block.provider_of(self._instance)
+        return {name: value for name, value in records.items() if value not in (None, [])}
+
+
+class _Output(NamedTuple):
     stored: object
-    kind: str
     values: Values
     records: dict[str, Any]
+    kind: str = "output"
+    type: str = ""
+
+
+_Side = _Object | _Output
 
 
 @bounded_depth()
@@ -46,7 +70,7 @@ def compare(
     origins = _moves(old, new)
     left = set(origins.values())
     # A child never has its parent's type, which spares decoding a large state of one type.
-    types = {side.values.type for side in new.values() if side.kind == "managed"}
+    types = {side.type for side in new.values() if side.kind == "managed"}
     mirrors = Mirrors(lambda: stored_objects(b for b in chain(after.blocks, dependents()) if types != {b.type}))
     changes = []
     for address, side in (old | new).items():
@@ -54,9 +78,10 @@ def compare(
             continue
         was, now = old.get(origins.get(address, address)), new.get(address)
         attributes = []
-        if was != now and full:
+        differs = not (was and now and was.stored == now.stored)
+        if differs and full:
             attributes = _attributes(was, now, secrets)
-        elif was != now and was and now:
+        elif differs and was and now:
             attributes = _attributes(was, now, secrets, _noise(address, was, now, mirrors))
         if address in origins:
             changes.append(Change(address, "moved", side.kind, origins[address], attributes))
@@ -75,15 +100,9 @@ def _natural(address: str) -> list[str]:
 def _sides(state: State, same: set[bytes]) -> Iterator[tuple[str, _Side]]:
     for block in state.blocks:
         for instance in [] if block.raw in same else block.instances:
-            values = Values.of_instance(block, instance)
-            yield block.address_of(instance), _Side(instance.fields, block.mode, values, _records(block, instance))
+            yield block.address_of(instance), _Object(block, instance)
     for name, raw in state.outputs.items():
-        yield f"output.{name}", _Side(raw, "output", Values.of_output(name, raw), {})
-
-
-def _records(block: Block, instance: Instance) -> dict[str, Any]:
-    records = {name: instance.get(name) for name in _RECORDED + _OPAQUE} | {"provider": block.provider_of(instance)}
-    return {name: value for name, value in records.items() if value not in (None, [])}
+        yield f"output.{name}", _Output(raw, Values.of_output(name, raw), {})
 
 
 def _moves(old: dict[str, _Side], new: dict[str, _Side]) -> dict[str, str]:
@@ -93,8 +112,8 @@ def _moves(old: dict[str, _Side], new: dict[str, _Side]) -> dict[str, str]:
     """
     gone = {address: side for address, side in old.items() if address not in new and side.kind != "output"}
     come = {address: side for address, side in new.items() if address not in old and side.kind != "output"}
-    if not (gone and come):
-        return {}
+    types = {side.type for side in gone.values()} & {side.type for side in come.values()}
+    gone, come = ({address: side for address, side in each.items() if side.type in types} for each in (gone, come))
     origins: dict[str, str] = {}
     sources = _grouped(gone, _content)
     for content, places in _grouped(come, _content).items():

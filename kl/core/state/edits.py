@@ -154,16 +154,21 @@ def double_tracking_warnings(before: State, after: State) -> list[str]:
 
 def tracked_twice(before: State, after: State) -> list[tuple[str, str]]:
     """Pairs of a newly added address and another that has the same type, provider and id."""
-    known = {block.address_of(instance) for block, instance in before.objects()}
-    added = {(b.type, b.provider) for b, i in after.objects() if b.address_of(i) not in known}
+    same = {block.raw for block in before.blocks} & {block.raw for block in after.blocks}
+    old = {
+        block.address_of(instance) for block in before.blocks if block.raw not in same for instance in block.instances
+    }
+    new = {b.address_of(i): b for b in after.blocks if b.raw not in same for i in b.instances}
+    arrivals = new.keys() - old
+    added = {(new[address].type, new[address].provider) for address in arrivals}
     by_id: dict[tuple[str, str, str], list[str]] = {}
-    for block, instance in after.objects():
-        if block.mode == "managed" and (block.type, block.provider) in added:
+    for block in after.blocks:
+        for instance in block.instances if block.mode == "managed" and (block.type, block.provider) in added else ():
             attributes = instance.get("attributes")
             if isinstance(attributes, dict) and isinstance(id_ := attributes.get("id"), str) and id_:
                 by_id.setdefault((block.type, block.provider, id_), []).append(block.address_of(instance))
     pairs = []
     for group in by_id.values():
-        if other := next((address for address in group if address in known), None):
-            pairs += [(address, other) for address in group if address not in known]
+        if other := next((address for address in group if address not in arrivals), None):
+            pairs += [(address, other) for address in group if address in arrivals]
     return pairs

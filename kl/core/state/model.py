@@ -1,6 +1,6 @@
 """A state document, opened for viewing and editing. Whatever is not edited keeps its bytes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +13,7 @@ from kl.core.addresses import Address, Key, Step, block_address, key_suffix
 from kl.errors import InvalidInputError
 
 Fields = dict[str, Raw]
+Parts = Sequence[bytes | Raw]
 T = TypeVar("T")
 
 # A float cannot hold the numbers that states do, so fractions stay as their text.
@@ -225,18 +226,22 @@ class State:
 
     def following(self, serial: int, lineage: str) -> bytes:
         """This content as the document that comes after `serial` in `lineage`."""
-        blocks = [self._laid_out(block.raw) if block.is_edited else block.raw for block in self.blocks]
-        top = {name: bytes(raw) for name, raw in with_fields(self.fields, serial=serial + 1, lineage=lineage).items()}
-        top["outputs"] = self._joined(b"{}", [self._member(name, bytes(raw)) for name, raw in self.outputs.items()], 2)
-        top["resources"] = self._joined(b"[]", blocks, 2)
-        return self._joined(b"{}", [self._member(name, raw) for name, raw in top.items()], 1) + b"\n"
+        # Everything is a list of parts until the end, so that a large state is copied once.
+        blocks = [[self._laid_out(block.raw) if block.is_edited else block.raw] for block in self.blocks]
+        fields = with_fields(self.fields, serial=serial + 1, lineage=lineage)
+        top: dict[str, Parts] = {name: [raw] for name, raw in fields.items()}
+        top["outputs"] = self._enclosed(b"{}", [self._member(name, [raw]) for name, raw in self.outputs.items()], 2)
+        top["resources"] = self._enclosed(b"[]", blocks, 2)
+        document = self._enclosed(b"{}", [self._member(name, parts) for name, parts in top.items()], 1)
+        return b"".join([*document, b"\n"])
 
     def _laid_out(self, block: bytes) -> bytes:
         return msgspec.json.format(block, indent=2 if self.indented else -1).replace(b"\n", b"\n    ")
 
-    def _member(self, name: str, value: bytes) -> bytes:
-        return _go_json(name) + (b": " if self.indented else b":") + value
+    def _member(self, name: str, value: Parts) -> Parts:
+        return [_go_json(name), b": " if self.indented else b":", *value]
 
-    def _joined(self, brackets: bytes, items: list[bytes], depth: int) -> bytes:
+    def _enclosed(self, brackets: bytes, items: Sequence[Parts], depth: int) -> Parts:
         inner, outer = (b"\n" + b"  " * depth, b"\n" + b"  " * (depth - 1)) if self.indented and items else (b"", b"")
-        return brackets[:1] + inner + (b"," + inner).join(items) + outer + brackets[1:]
+        separated = [part for item in items for part in (b"," + inner, *item)][1:]
+        return [brackets[:1] + inner, *separated, outer + brackets[1:]]

@@ -66,7 +66,7 @@ def lay_out(nodes: Sequence[Node], edges: Iterable[Edge]) -> Picture:
     columns = _UNLINKED_WIDTH // (max(widths.values(), default=0) + _COLUMN_GAP)
     for count, node in enumerate(node for node in nodes if node.id not in linked):
         places[node.id] = (count % columns, first_free_row + count // columns)
-    boxes, x = {}, _MARGIN
+    boxes, x = dict[str, Box](), _MARGIN
     for column in sorted({column for column, _ in places.values()}):
         rows = {name: row for name, (own, row) in places.items() if own == column}
         width = max(widths[name] for name in rows)

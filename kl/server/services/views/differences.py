@@ -37,7 +37,7 @@ def difference(db: Database, caller: Caller, name: StateName, request: Compare) 
             )
             return changes, tally(changes)
 
-        changes, counts = new.remembered(("diff", request.before, *addresses, request.full, secrets), work_out)
+        changes, counts = new.remembered("diff", (request.before, addresses, request.full, secrets), work_out)
     audit.record_repeating(db, caller, "state.query", str(name))
     start = int(request.cursor or 0)
     end = start + request.limit

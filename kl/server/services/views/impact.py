@@ -62,4 +62,4 @@ def _affected(tx: Tx, index: VersionIndex, address: Address) -> _Affected:
         dependents = impact(part, address)
         return _Affected(dependents, outputs_holding(part, address, dependents))
 
-    return index.remembered(("impact", address), work_out)
+    return index.remembered("impact", address, work_out)

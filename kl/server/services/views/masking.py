@@ -32,8 +32,8 @@ def secrets(tx: Tx, caller: Caller, state: StoredState, version: int) -> Secrets
     later_reads = {entry.digest: entry for entry in later if f"data.{remote_state.TYPE}." in entry.key}
     reading = [*index.marked(tx).blocks, *open_rows(tx, later_reads.values()).blocks]
     # Which inputs are secret depends on the other states as they are now, and on what the caller may know of them.
-    upstream = repr({read.source: public(read.source) for read in remote_state.remote_reads(reading) if read.source})
-    return index.remembered(("secrets", state.version, upstream), lambda: Secrets(sources()))
+    upstream = {read.source: public(read.source) for read in remote_state.remote_reads(reading) if read.source}
+    return index.remembered("secrets", (state.version, upstream), lambda: Secrets(sources()))
 
 
 def public_outputs(tx: Tx, caller: Caller) -> PublicOutputs:
@@ -69,7 +69,7 @@ def secret_outputs(tx: Tx, state: StoredState) -> set[str]:
             name for name, raw in marked.outputs.items() if sensitive.holds_secret(Values.of_output(name, raw), known)
         }
 
-    return index.remembered(("outputs", repr(upstream)), work_out)
+    return index.remembered("outputs", upstream, work_out)
 
 
 def _unmarked_outputs(tx: Tx, name: str) -> list[str] | None:

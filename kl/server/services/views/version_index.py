@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
@@ -23,9 +23,8 @@ from kl.server.store.rows import Entry
 from kl.server.store.states import StoredState
 
 T = TypeVar("T")
-_MOST_RESULTS = 8
 _MOST_ROWS = 100_000
-_MOST_VERSIONS = 64
+_MOST_VERSIONS = 1000
 # Keyed by state id, version and time of writing: an id can be used again after its state is pruned.
 _recent: OrderedDict[tuple[int, int, float], "VersionIndex"] = OrderedDict()
 _lock = threading.Lock()
@@ -39,7 +38,7 @@ class VersionIndex:
         # Digests of rows that are known to mark nothing sensitive. The next version need not open them again.
         self.unmarked = unmarked
         self._marked: State | None = None
-        self._results: dict[Hashable, Any] = {}
+        self._results: dict[str, tuple[object, Any]] = {}
 
     @cached_property
     def tree(self) -> StateTree:
@@ -55,13 +54,13 @@ class VersionIndex:
     def outputs(self) -> list[Entry]:
         return [entry for _, entry in sorted(self.entries.items()) if entry.kind == "output"]
 
-    def remembered(self, key: Hashable, work_out: Callable[[], T]) -> T:
-        """The last few results are kept, so that each page of one does not cost the whole."""
-        known = self._results
-        found: T = known[key] if key in known else work_out()
-        others = [item for item in self._results.items() if item[0] != key]
-        self._results = dict([*others, (key, found)][-_MOST_RESULTS:])
-        return found
+    def remembered(self, kind: str, question: object, work_out: Callable[[], T]) -> T:
+        """The last result of each kind is kept, so that each page of it does not cost the whole."""
+        known = self._results.get(kind)
+        if known is None or known[0] != question:
+            known = self._results[kind] = question, work_out()
+        result: T = known[1]
+        return result
 
     def open(self, tx: Tx, keys: Iterable[str]) -> State:
         """Those of these rows that this version has."""

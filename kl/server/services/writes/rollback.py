@@ -25,28 +25,25 @@ class _Rollback(NamedTuple):
     current: State
     old: State
     result: State
-    document: bytes
 
 
 def _prepare(tx: Tx, state: StoredState, current_version: int, request: PreviewRollback | RollBack) -> _Rollback:
     if not state.exists:
         raise NotFoundError(f"{state.name} is deleted.", f"`kl state undelete --state {state.name}` brings it back.")
     current = State.parse(versions.read(tx, state, current_version).data)
-    old = result = State.parse(document := versions.read(tx, state, request.version).data)
+    old = result = State.parse(versions.read(tx, state, request.version).data)
     if request.addresses:
         if old.encrypted or current.encrypted:
             raise encrypted_error(state, current_version if current.encrypted else request.version)
         result = edits.restore(current, old, [Address.parse(text) for text in request.addresses])
-    if not old.encrypted:
-        document = result.following(current.serial, current.lineage)
-    return _Rollback(current, old, result, document)
+    return _Rollback(current, old, result)
 
 
 def preview(db: Database, caller: Caller, name: StateName, asked: PreviewRollback) -> RollbackPreview:
     note = f"to version {asked.version}" + (f": {one_line(' '.join(asked.addresses))}" if asked.addresses else "")
     with reading(db, caller, name) as (tx, state):
         request = RollBack(str(name), state.version, "rollback", note, version=asked.version, addresses=asked.addresses)
-        current, old, result, _ = _prepare(tx, state, state.version, asked)
+        current, old, result = _prepare(tx, state, state.version, asked)
         if old.encrypted or current.encrypted:
             return _preview_encrypted(request, current, old, force=asked.force)
         secrets = masking.secrets(tx, caller, state, asked.version)
@@ -77,8 +74,16 @@ def _preview_encrypted(request: RollBack, current: State, old: State, *, force: 
     return RollbackPreview(request, None, warnings, needed)
 
 
+def _document(tx: Tx, state: StoredState, request: RollBack) -> bytes:
+    """An encrypted version cannot be given the next serial, so it comes back byte for byte."""
+    current, old, result = _prepare(tx, state, request.expected_version, request)
+    if old.encrypted:
+        return versions.read(tx, state, request.version).data
+    return result.following(current.serial, current.lineage)
+
+
 def roll_back(db: Database, caller: Caller, name: StateName, request: RollBack) -> Written:
     """The document is made from the version that was previewed, and refused if that is no longer the newest."""
     with reading(db, caller, name) as (tx, state):
-        document = _prepare(tx, state, request.expected_version, request).document
+        document = _document(tx, state, request)
     return whole_state.replace(db, caller, name, Upload.ahead(db, name, document), request)
