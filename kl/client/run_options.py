@@ -55,6 +55,12 @@ def _read_lease(text: str, source: str) -> float:
     return seconds
 
 
+def _read_size(text: str, source: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 10):
+        raise UsageError(f"{source} is '{one_line(text, 40)}'.", "Give a whole number, or 0 for never.")
+    return int(text)
+
+
 def _read_plan_reader(text: str, source: str) -> str:
     if text not in ("auto", "show"):
         raise UsageError(f"{source} is '{one_line(text, 40)}'.", "Set it to auto, or to show to use `show -json`.")
@@ -82,6 +88,15 @@ def option(
 class RunOptions:
     changed: bool = option(
         False, "changed", WHAT, "Plan only what differs from the last apply.", variable="KL_CHANGED", in_file=True
+    )
+    verify_up_to: int = option(
+        400,
+        "verify-up-to SIZE",
+        WHAT,
+        "Terraform verifies what --changed chose, up to this many blocks and resources: 400 by default.",
+        read=_read_size,
+        variable="KL_VERIFY_UP_TO",
+        in_file=True,
     )
     files: tuple[str, ...] = option((), "file X.tf", WHAT, "Target all that this file declares. Repeatable.")
     no_slice: bool = option(
