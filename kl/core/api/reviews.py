@@ -1,4 +1,4 @@
-"""Reviews: what a saved plan does, and who approved it. A review names addresses and attributes, never values."""
+"""Reviews: what a saved plan does, and who approved it. The client masks any values that a review holds."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -9,15 +9,34 @@ from kl.core.api.endpoint import Count, Endpoint, Id, OfState, PageSize, Role, T
 from kl.core.api.quota import QuotaReply
 from kl.core.api.slices import Scope
 
-MOST_CHANGES = 2000
+MOST_CHANGES = 10_000
 Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 # failed: an apply began and did not succeed. replaced: a newer plan has the same soft lock.
 Status = Literal["pending", "approved", "rejected", "applying", "applied", "failed", "stale", "expired", "replaced"]
+# Whether a summary holds values, and if not, why.
+ValuesStatus = Literal["shown", "not_asked", "withheld", "encrypted", "unreadable", "pruned"]
+
+
+class ValueChange(Struct, frozen=True, omit_defaults=True):
+    """One masked value, as text. `before` or `after` is None where there is no value, or the old one is hidden.
+
+    A long text, a JSON document or a block has `lines` instead. Each starts with `+`, `-` or a space, or with `@`
+    where it says how many lines are left out.
+    """
+
+    path: Text
+    before: Text | None = None
+    after: Text | None = None
+    lines: tuple[Text, ...] = ()
 
 
 class PlannedChange(Struct, omit_defaults=True):
-    """`forced_by` names the attributes that force a replacement, and `note` gives any other reason."""
+    """`forced_by` names the attributes that force a replacement, and `note` gives any other reason.
+
+    `label` qualifies the action, as "create then destroy" does. `unknown` names the attributes that only the apply
+    will know. `unlisted_values` counts the changed values that did not fit in `values`.
+    """
 
     address: Text
     action: Id
@@ -25,10 +44,32 @@ class PlannedChange(Struct, omit_defaults=True):
     forced_by: list[Text] = []
     moved_from: Text | None = None
     note: Text = ""
+    label: Text = ""
+    values: list[ValueChange] = []
+    unknown: list[Text] = []
+    unlisted_values: Count = 0
+
+
+class PossibleRename(Struct, frozen=True):
+    old: Text
+    new: Text
+
+
+class AffectedStack(Struct, frozen=True):
+    """It reads the `changed` and `removed` outputs itself, or else it reads the affected stack `through`."""
+
+    state_name: Text
+    changed: list[Text] = []
+    removed: list[Text] = []
+    through: Text | None = None
 
 
 class PlanSummary(Struct, kw_only=True):
-    """`changes` has the destructive ones first, and leaves out `unlisted` more. `counts` is by action."""
+    """All that is shown of a plan: in the terminal, in Markdown and in the console.
+
+    `changes` has the destructive ones first, and leaves out `unlisted` more. `counts` is by action. `waiting` names
+    the stacks that are planned only after this plan's apply, which its approval does not cover.
+    """
 
     has_changes: bool
     headline: Text
@@ -37,6 +78,10 @@ class PlanSummary(Struct, kw_only=True):
     unlisted: Count = 0
     targets: list[Text] = []
     quota: QuotaReply | None = None
+    renames: list[PossibleRename] = []
+    stacks: list[AffectedStack] = []
+    waiting: list[Text] = []
+    values: ValuesStatus = "not_asked"
 
 
 class Register(OfState, kw_only=True):
