@@ -19,13 +19,15 @@ def _node(page: StatePage, item: Item, style: str = "") -> Node:
     """Public modules call most resources `this`, so a box gives the type and the module too."""
     around = module_steps(item.address)[: -1 if item.kind == "module" else None]
     name = item.address.removeprefix(f"{around[-1][0]}." if around else "")
-    facts = [f"in {around[-1][1].removeprefix('module.')}" if around else "root module"]
+    facts = [f"in {around[-1][1].removeprefix('module.')}"] if around else []
     if item.kind == "module":
         url = page.visit.state_url(page.name, view="graph", module=item.address)
-        return Node(item.address, name, f"{facts[0]} · {plural(item.resources, 'resource')}", url, style or "info")
+        return Node(item.address, name, " · ".join([*facts, plural(item.resources, "resource")]), url, style or "info")
     facts += [plural(item.resources, "instance")] if item.resources > 1 else []
-    url = page.visit.state_url(page.name, view="impact", address=item.address)
-    return Node(item.address, name, " · ".join(facts), url, style)
+    caption = " · ".join(facts) or ("data source" if name.startswith("data.") else "resource")
+    return Node(
+        item.address, name, caption, page.visit.state_url(page.name, view="impact", address=item.address), style
+    )
 
 
 def of_module(page: StatePage) -> Response:
