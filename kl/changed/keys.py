@@ -10,17 +10,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from kl.changed import aws_profile
 from kl.changed.dependencies import Dependencies, dependencies_of
 from kl.changed.files import Lookup
 from kl.changed.inputs import PlanInputs
 from kl.changed.ordering import in_dependency_order
 from kl.changed.paths import FilesRead, Paths
+from kl.changed.provider_target import target_of
 from kl.changed.secret_hashes import secret_hash
 from kl.changed.unit_code import UnitCode, UnitCodeReader
 from kl.config import providers
 from kl.config.declarations import SETTINGS
-from kl.config.syntax import NULL, Node, plain_string
+from kl.config.syntax import NULL, Node
 from kl.config.variables import may_be_set
 from kl.core.api.baselines import BlockKey, Source
 from kl.core.digests import WHOLE, digest
@@ -274,11 +274,13 @@ class _Builder:
         place = (self.tree.module_at(unit.module).place, unit.name)
         if place not in self.provider_settings:
             self.provider_settings[place] = self._provider_settings(unit)
-        value.parts.append(self.provider_settings[place])
-        value.provider += _checksum(self.provider_settings[place])
+        target = target_of(self.inputs, self.paths.evaluator, unit)
+        value.parts += [self.provider_settings[place], target.hash]
+        value.provider += _checksum(self.provider_settings[place]) + _checksum(target.hash)
+        value.why_incomplete = value.why_incomplete or target.why_incomplete
 
     def _provider_settings(self, unit: Unit) -> bytes:
-        """Its entry in `required_providers`, its locked version, and what it takes from the environment."""
+        """Its entry in `required_providers`, and its locked version."""
         name = unit.name.removeprefix("provider.")
         type_ = self.tree.module_at(unit.module).provider_type(name)
         parts = []
@@ -293,20 +295,7 @@ class _Builder:
         # built-in provider is not locked.
         for source in own if own or type_ == "terraform" else locked:
             parts.append(digest(source.encode(), locked[source].version.encode()))
-        parts += map(os.fsencode, self._settings_from_outside(unit, type_))
         return digest(*sorted(parts))
-
-    def _settings_from_outside(self, unit: Unit, type_: str) -> list[str]:
-        bodies = self.tree.code(unit)
-        if unit.module and not bodies and type_ in providers.USE_AWS_PROFILES:
-            return []  # It is inherited, so its caller's key has these.
-        environments = [self.inputs.environ]
-        if type_ in providers.USE_AWS_PROFILES:
-            for body in bodies or [NULL]:
-                if not body.argument("region"):
-                    profile = plain_string(body.argument("profile"))
-                    environments.append(aws_profile.with_region(self.inputs.environ, profile))
-        return sorted({setting for environ in environments for setting in providers.settings_in(environ, type_)})
 
     def _add_stored(self, value: _Value, block: Unit, readers: Iterable[Dependencies]) -> None:
         attributes = set()

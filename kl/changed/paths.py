@@ -31,7 +31,7 @@ class FilesRead:
 class Paths:
     def __init__(self, inputs: PlanInputs) -> None:
         self._files = inputs.files
-        self._evaluator = Evaluator(inputs.tree, RunValues(inputs.variables, inputs.workspace, inputs.files.matching))
+        self.evaluator = Evaluator(inputs.tree, RunValues(inputs.variables, inputs.workspace, inputs.files.matching))
         self._templates: dict[str, FilesRead] = {}
 
     def read_by_functions(self, unit: Unit, dependencies: Dependencies, *, secret: bool) -> FilesRead:
@@ -40,7 +40,7 @@ class Paths:
         for site in dependencies.file_calls:
             function = site.node.text
             wanted = site.node.children[: 2 if function == "fileset" else 1]
-            arguments = [self._evaluator.at(unit, Site(node, site.bindings)) for node in wanted]
+            arguments = [self.evaluator.at(unit, Site(node, site.bindings)) for node in wanted]
             read = FilesRead()
             self._add_call(function, arguments, read)
             is_secret = secret or any(name in _HOLD_SECRETS or name.endswith("_wo") for name in site.within)
@@ -90,7 +90,7 @@ class Paths:
         for site in dependencies.file_calls:
             wanted = site.node.children[: 2 if site.node.text == "fileset" else 1]
             plain = not any(each.kind == "name" for node in wanted for each in node.walk())
-            arguments = [self._evaluator.at(Unit(()), Site(node, ())) for node in wanted] if plain else []
+            arguments = [self.evaluator.at(Unit(()), Site(node, ())) for node in wanted] if plain else []
             self._add_call(site.node.text, arguments, found)
         return found
 
@@ -104,7 +104,7 @@ class Paths:
             if providers.WRITTEN_PATHS.get(unit.name.rpartition(".")[0]) == argument:
                 continue
             if any_argument or providers.may_be_a_path(argument):
-                for name, value in self._evaluator.leaves(self._evaluator.at(unit, site), argument):
+                for name, value in self.evaluator.leaves(self.evaluator.at(unit, site), argument):
                     self._add_value(unit, type_, name, value, found)
         return found
 

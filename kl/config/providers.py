@@ -1,9 +1,9 @@
-"""What kl knows of providers' blocks: which depend on this machine or the clock, which arguments are paths, and which
-settings come from the environment. The data sources of a provider that is not listed are planned every time.
+"""What kl knows of providers' blocks: which depend on this machine or the clock, and which arguments are paths.
+
+The data sources of a provider that is not listed are read again in every run.
 """
 
 import re
-from collections.abc import Mapping
 
 from kl.config.references import Site, Usage
 
@@ -28,7 +28,7 @@ _SURELY_A_PATH = frozenset({"filename", "chart", "source_dir", "source_file", "c
 _MAYBE_A_PATH = re.compile(r"(?:.*_)?(?:paths?|files?|filename|dir|directory|folder|source|context|repository)")
 _MAYBE_A_FOLDER = re.compile(r"source_file|filename|context|chart|(?:\w+_)?dir(?:ectory)?")
 # They label an object, whatever they look like.
-_LABELS = frozenset({"tags", "labels", "description", "default_tags"})
+LABELS = frozenset({"tags", "labels", "description", "default_tags"})
 # These run a program while planning. Each comes with the argument that names it, if one does.
 PROGRAMS = {
     "data.external": "program",
@@ -40,8 +40,6 @@ PROGRAMS = {
 WRITTEN_PATHS = {"data.archive_file": "output_path"}
 # These record the permissions of the files that they read, unless the argument sets others.
 RECORDS_PERMISSIONS = {"archive_file": "output_file_mode"}
-# These take their region from an AWS profile, if nothing else names one.
-USE_AWS_PROFILES = ("aws", "awscc")
 _UPLOADS = re.compile(r".*_(?:object|blob|file|image|notebook|script)")
 # A new credential on each read. Were it part of a key, every run would make its other readers look changed.
 _CREDENTIALS = {
@@ -50,25 +48,6 @@ _CREDENTIALS = {
     "aws_ecrpublic_authorization_token": ("authorization_token", "password", "expires_at"),
     "google_client_config": ("access_token",),
 }
-_PREFIXES = {
-    "aws": ("AWS_", "TF_AWS_"),
-    "awscc": ("AWS_",),
-    "google": ("GOOGLE_", "GCLOUD_", "CLOUDSDK_"),
-    "google-beta": ("GOOGLE_", "GCLOUD_", "CLOUDSDK_"),
-    "azurerm": ("ARM_",),
-    "azuread": ("ARM_",),
-    "azapi": ("ARM_",),
-    "kubernetes": ("KUBE_",),
-    "helm": ("KUBE_", "HELM_"),
-    "openstack": ("OS_",),
-    "postgresql": ("PG",),
-}
-# The variables that say where things are built, such as AWS_REGION. Credentials are left out: they differ from one
-# person and one job to the next, and would make every block look changed.
-_SETTING = re.compile(
-    r"DEFAULT_TAGS_.*|IGNORE_TAGS_.*|ENDPOINT_URL.*|(?:.*_)?(?:REGION|REGION_NAME|ZONE|PROJECT|PROJECT_ID|PROJECT_NAME)"
-    r"|SUBSCRIPTION_ID|TENANT_ID|ENVIRONMENT|ACCOUNT_ID|ORGANIZATION|OWNER|HOST|ADDR|BASE_URL|ENDPOINT|NAMESPACE|CTX"
-)
 
 
 def why_never_settled(type_: str, *, is_data: bool) -> str:
@@ -105,7 +84,7 @@ def may_be_a_path(argument: str) -> bool:
 def planned_arguments(usage: Usage) -> list[tuple[str, Site]]:
     """Those in which a provider could find a path while it plans."""
     arguments = [*usage.settings, *(each for each in usage.members if may_be_a_path(each[0]))]
-    return [(name, site) for name, site in arguments if _LABELS.isdisjoint(site.within)]
+    return [(name, site) for name, site in arguments if LABELS.isdisjoint(site.within)]
 
 
 def may_be_a_folder(argument: str) -> bool:
@@ -115,13 +94,3 @@ def may_be_a_folder(argument: str) -> bool:
 
 def lasting_attribute(type_: str, attribute: str) -> str:
     return "id" if attribute in _CREDENTIALS.get(type_, ()) else attribute
-
-
-def settings_in(environ: Mapping[str, str], provider: str) -> list[str]:
-    prefixes = _PREFIXES.get(provider, (f"{provider.upper()}_",))
-    return sorted(
-        f"{name}={value}"
-        for name, value in environ.items()
-        for prefix in prefixes
-        if name.startswith(prefix) and _SETTING.fullmatch(name.removeprefix(prefix))
-    )

@@ -256,38 +256,6 @@ def test_the_surroundings_are_in_the_keys(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("settings", "environ", "expected"),
-    [
-        (None, {"AWS_PROFILE": "west"}, "aws_vpc.x module.m.aws_vpc.x"),
-        ({}, {"AWS_PROFILE": "west"}, "aws_vpc.x module.m.aws_vpc.x"),
-        ({}, {"AWS_PROFILE": "keys"}, "aws_vpc.x module.m.aws_vpc.x"),
-        ({"profile": '"west"'}, {"AWS_CONFIG_FILE": "missing"}, "aws_vpc.x module.m.aws_vpc.x"),
-        ({}, {"AWS_PROFILE": "also-east"}, ""),
-        ({"region": '"us-east-1"'}, {"AWS_PROFILE": "west"}, ""),
-        ({"profile": '"also-east"'}, {"AWS_PROFILE": "west"}, ""),
-    ],
-)
-def test_the_region_of_an_aws_profile_counts_where_it_is_used(tmp_path, settings, environ, expected):
-    config = (
-        "[default]\nregion = us-east-1\n[profile also-east]\nregion=us-east-1\n[profile west]\nregion = us-west-2\n"
-    )
-    write_files(tmp_path, {".aws/config": config, ".aws/credentials": "[keys]\nregion = eu-west-1\n"})
-    provider = "" if settings is None else block('provider "aws"', **settings)
-    files, home = {"main.tf": provider + aws("vpc") + call("m") + TWO, "m/main.tf": aws("vpc")}, {"HOME": str(tmp_path)}
-    assert differing(keys(tmp_path, files, environ=home), keys(tmp_path, {}, environ=home | environ)) == expected
-
-
-def test_an_aws_profile_and_a_variable_that_name_one_region_give_one_key(tmp_path):
-    write_files(tmp_path, {".aws/config": "[default]\nregion = us-east-1\n", "bad": "secret\n"})
-    files = {"main.tf": aws("vpc") + call("m"), "m/main.tf": aws("vpc")}
-    laptop = keys(tmp_path, files, environ={"HOME": str(tmp_path)})
-    assert differing(laptop, keys(tmp_path, {}, environ={"AWS_REGION": "us-east-1"})) == ""
-    with pytest.raises(InvalidInputError, match="AWS region in") as error:
-        keys(tmp_path, {}, environ={"AWS_CONFIG_FILE": str(tmp_path / "bad")})
-    assert "secret" not in error.value.message
-
-
-@pytest.mark.parametrize(
     ("files", "reason"),
     [
         (local(now="timestamp()") + r("a", "local.now"), "timestamp()"),
