@@ -27,12 +27,16 @@ def is_same(first: Identity, second: Identity) -> bool:
 
 
 def how_to_approve(review: Review) -> str:
-    return f"Someone other than {review.author}, with the apply role, approves it with: kl review approve {review.id}"
+    role = "the apply role on each state" if review.set_id or review.members else "the apply role"
+    return (
+        f"Someone other than {review.author}, with {role}, approves it with: "
+        f"kl review approve {review.set_id or review.id}"
+    )
 
 
 def obstacle(review: Review) -> KlError | None:
     """Why this plan cannot be applied now, if it cannot. A rejection stands even where no approval is required."""
-    plan = f"The plan of review {review.id}"
+    plan = f"The plan of review {review.set_id or review.id}"
     details = {"review_id": review.id, "status": review.status}
     if review.status == "rejected":
         reason = f": {review.comment.rstrip('.')}" if review.comment else ""

@@ -1,6 +1,7 @@
 """State names, and the prefixes that tokens and limits are bound to."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from kl.errors import InvalidInputError
@@ -45,6 +46,13 @@ class StateName(NamedTuple):
 
     def __str__(self) -> str:
         return "/".join(self)
+
+
+def distinct_states(texts: Iterable[str]) -> list[StateName]:
+    names = [StateName.parse(text) for text in texts]
+    if len(set(names)) < len(names):
+        raise InvalidInputError("The request names one state twice.")
+    return names
 
 
 def split_template(template: str) -> tuple[str, str]:

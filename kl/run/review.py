@@ -39,9 +39,20 @@ def is_required(context: Context) -> bool:
 
 
 def register(job: Job, planned: Planned, *, base_version: int, quota: QuotaReply | None) -> Review:
+    request = registration(job, planned, base_version=base_version, quota=quota)
+    review = job.context.api.call(reviews.REGISTER, request)
+    job.reporter.registered(review, page_of(job.context, review))
+    return review
+
+
+def page_of(context: Context, review: Review) -> str:
+    return urls.console_page(context.server_url, f"reviews/{review.id}")
+
+
+def registration(job: Job, planned: Planned, *, base_version: int, quota: QuotaReply | None) -> reviews.Register:
     """`planned.path` must be the file as it was saved."""
     context = job.context
-    request = reviews.Register(
+    return reviews.Register(
         context.state_name,
         plan_digest=digest_of(planned.path),
         base_version=base_version,
@@ -52,9 +63,6 @@ def register(job: Job, planned: Planned, *, base_version: int, quota: QuotaReply
         commit=identity.commit(context.directory, context.environ),
         link=one_line(identity.job_link(context.environ), 2000),
     )
-    review = context.api.call(reviews.REGISTER, request)
-    job.reporter.registered(review, urls.console_page(job.context.server_url, f"reviews/{review.id}"))
-    return review
 
 
 def require_approved(job: Job, review_id: str) -> None:

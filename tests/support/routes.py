@@ -57,6 +57,7 @@ RULES = {
     "GET /v1/api/states/head": ("read", "state", {}),
     "GET /v1/api/states/document": ("read", "state", {"version": 1}),
     "GET /v1/api/states/status": ("read", "state", {}),
+    "GET /v1/api/states/links": ("read", "prefix", {}),
     "GET /v1/api/states/readers": ("read", "state", {}),
     "GET /v1/api/states/public-outputs": ("outputs", "state", {}),
     "GET /v1/api/states/history": ("read", "state", {}),
@@ -75,6 +76,11 @@ RULES = {
     "GET /v1/api/reviews/required": ("read", "state", {}),
     "GET /v1/api/reviews/show": ("read", "prefix", {"id": "none"}),
     "POST /v1/api/reviews/register": ("plan", "state", _REVIEW),
+    "POST /v1/api/reviews/register-set": (
+        "plan",
+        "prefix",
+        {"plans": [_REVIEW | {"state_name": STATE, "plan_digest": "1" * 64}]},
+    ),
     "POST /v1/api/reviews/approve": ("apply", "prefix", {"id": "none"}),
     "POST /v1/api/reviews/reject": ("apply", "prefix", {"id": "none"}),
     "GET /v1/api/kept": ("read", "state", {}),
@@ -88,6 +94,11 @@ RULES = {
     "POST /v1/api/runs/renew": ("plan", "state", {"id": "hold"}),
     "POST /v1/api/runs/end": ("plan", "state", {"id": "hold"}),
     "POST /v1/api/quota/check": ("plan", "state", {"planned_resource_delta": 1}),
+    "POST /v1/api/quota/check-set": (
+        "plan",
+        "prefix",
+        {"checks": [{"state_name": STATE, "planned_resource_delta": 1}]},
+    ),
     "GET /v1/api/drift/unaccepted": ("read", "state", {}),
     "POST /v1/api/drift/unaccepted": ("plan", "state", {}),
     "POST /v1/api/drift/accept": ("apply", "state", {"keys": []}),
@@ -142,7 +153,7 @@ CONTENT = document(2, block("r", 2), outputs={"o": "text"})
 
 
 def fields_of(key, state):
-    fields = {name: state if value == STATE else value for name, value in RULES[key][2].items()}
+    fields = json.loads(json.dumps(RULES[key][2]).replace(json.dumps(STATE), json.dumps(state)))
     return fields | ({"state_name": state} if RULES[key][1] == "state" and ROUTES[key].endpoint else {})
 
 

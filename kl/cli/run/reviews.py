@@ -10,7 +10,7 @@ from kl.cli.terminal import output
 from kl.client.run_options import check_id
 from kl.core import approval, quota_text, rules, urls
 from kl.core.api import reviews
-from kl.core.api.reviews import PlannedChange, Review
+from kl.core.api.reviews import PlannedChange, PlanSummary, Review
 from kl.core.text import plural
 
 ReviewId = Annotated[str, typer.Argument(metavar="ID", help="As `kl plan --out` and `kl review list` print it.")]
@@ -39,7 +39,7 @@ def list_(
         output.show_json(reply)
     elif reply.reviews:
         rows = [
-            [each.id, each.state_name, _status(each), each.author, output.when(each.created_at), each.summary.headline]
+            [each.id, each.place, _status(each), each.author, output.when(each.created_at), each.summary.headline]
             for each in reply.reviews
         ]
         output.show(output.table(["ID", "State", "Status", "Author", "Planned", "Changes"], rows))
@@ -75,7 +75,7 @@ def approve(
         _show(review, stderr=True)
         # For any other status the server has a refusal that says more than a question would.
         if review.status == "pending":
-            output.confirm(f"Approve this plan for {review.state_name}?", yes=yes)
+            output.confirm(f"Approve {'these plans' if review.members else 'this plan'} for {review.place}?", yes=yes)
         review = api.call(reviews.APPROVE, request)
     if json:
         output.show_json(review)
@@ -104,32 +104,43 @@ def _status(review: Review) -> Text:
 
 
 def _show(review: Review, *, stderr: bool) -> None:
-    summary = review.summary
     decision = review.decided_by and f"{review.decided_by}, {output.when(review.decided_at)}"
     facts = {
-        "State": f"{review.state_name}, version {review.base_version}",
+        "State": None if review.members else f"{review.state_name}, version {review.base_version}",
         "Status": _status(review),
         "Author": f"{review.author} ({review.who})" if review.who else review.author,
         "Planned": output.when(review.created_at),
         "Expires": output.when(review.expires_at) if review.status in ("pending", "approved", "expired") else None,
         "Commit": review.commit,
         "Job": review.link,
-        "Targets": ", ".join(summary.targets),
+        "Targets": ", ".join(review.summary.targets),
         "Decided by": decision,
         "Comment": review.comment,
     }
     lines: list[str | Text] = [output.text(f"Review {review.id}", "bold")]
     lines += [Text.assemble(f"  {name + ':':<12}", output.text(value)) for name, value in facts.items() if value]
-    lines += ["", output.text(summary.headline, "bold"), *map(_line, summary.changes)]
+    lines += ["", *_plan_lines(review.summary)]
+    for member in review.members:
+        title = output.text(f"{member.state_name}, version {member.base_version}: ", "bold cyan")
+        lines += ["", Text.assemble(title, _status(member)), *_plan_lines(member.summary)]
+    if review.hidden_members:
+        lines += ["", f"It also has {plural(review.hidden_members, 'plan')} on states that you may not read."]
+    if waiting := review.summary.waiting:
+        lines += ["", f"Planned after this apply, and not covered by this review: {', '.join(waiting)}"]
+    for line in lines:
+        output.show(line, stderr=stderr)
+    if not stderr and review.required and review.status == "pending":
+        output.note(approval.how_to_approve(review))
+
+
+def _plan_lines(summary: PlanSummary) -> list[str | Text]:
+    lines: list[str | Text] = [output.text(summary.headline, "bold"), *map(_line, summary.changes)]
     if summary.unlisted:
         lines.append(f"  and {plural(summary.unlisted, 'more change')}, which the plan itself lists")
     if summary.quota:
         lines += ["", quota_text.verdict(summary.quota)]
         lines += [output.text(rules.describe(broken), "red") for broken in summary.quota.broken_rules]
-    for line in lines:
-        output.show(line, stderr=stderr)
-    if not stderr and review.required and review.status == "pending":
-        output.note(approval.how_to_approve(review))
+    return lines
 
 
 def _line(change: PlannedChange) -> Text:

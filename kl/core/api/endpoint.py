@@ -15,6 +15,8 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 Delta = Annotated[int, msgspec.Meta(ge=-(2**31) + 1, le=2**31 - 1)]
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=MAX_SECONDS)]
 PageSize = Annotated[int, msgspec.Meta(ge=1, le=1000)]
+# In one request about a set of plans.
+MOST_PLANS = 5000
 Text = Annotated[str, msgspec.Meta(max_length=2000, pattern=r"\A[^\x00]*\Z")]
 Id = Annotated[str, msgspec.Meta(min_length=1, max_length=200, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
 

@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from kl.core.api.endpoint import Endpoint, OfState, Role
+from kl.core.api.endpoint import Endpoint, OfState, Role, Text
+from kl.core.api.inspect import Page
 
 
 class Link(Struct, frozen=True):
@@ -22,12 +23,20 @@ class Links(Struct):
     links: list[Link]
 
 
+class ListLinks(Struct, omit_defaults=True):
+    """`contains` is a part of the name at either end, in any case."""
+
+    contains: Text = ""
+    cursor: Text | None = None
+
+
 class OutputNames(Struct):
     """`names` is null for a state that is not stored here, or that OpenTofu encrypts."""
 
     names: list[str] | None
 
 
+LINKS = Endpoint("GET", "/v1/api/states/links", ListLinks, Page[Link], Role.READ, "Who reads whom", reach="prefix")
 READERS = Endpoint(
     "GET", "/v1/api/states/readers", OfState, Links, Role.READ, "The states that read this one, and their readers"
 )

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from kl.core.api.endpoint import Count, Delta, Empty, Endpoint, Id, OfState, Role, Seconds, Text
+from kl.core.api.endpoint import MOST_PLANS, Count, Delta, Empty, Endpoint, Id, OfState, Role, Seconds, Text
 from kl.core.api.rules import BrokenRule, Reason, Removal
 
 TypeName = Annotated[str, Meta(max_length=200, pattern=r"\A[^\x00]*\Z")]
@@ -116,6 +116,21 @@ class QuotaCheck(OfState):
     override_rules: Reason | None = None
 
 
+class SetCheck(Struct):
+    """Plans of different states, in the order of their applies. Each is judged with those before it added.
+
+    Nothing is reserved unless every plan is admitted.
+    """
+
+    checks: Annotated[list[QuotaCheck], Meta(max_length=MOST_PLANS)]
+
+
+class SetVerdict(Struct):
+    """A reply for each check. Above the state, `planned_delta` is the running total."""
+
+    replies: list[QuotaReply]
+
+
 class Release(OfState):
     id: Id
 
@@ -166,6 +181,9 @@ _BASE = "/v1/api/quota"
 _ADMIN = "/v1/admin/quota"
 REMAINING = Endpoint("GET", f"{_BASE}/remaining", OfState, QuotaReply, Role.READ, "A state's headroom")
 CHECK = Endpoint("POST", f"{_BASE}/check", QuotaCheck, QuotaReply, Role.PLAN, "Judge a plan; reserving needs apply")
+CHECK_SET = Endpoint(
+    "POST", f"{_BASE}/check-set", SetCheck, SetVerdict, Role.PLAN, "Judge the sum of several plans", reach="prefix"
+)
 RELEASE = Endpoint("POST", f"{_BASE}/release", Release, Empty, Role.APPLY, "Give up a reservation")
 SET_LIMIT = Endpoint("POST", f"{_ADMIN}/set", SetLimit, Limit, Role.ADMIN, "Set a limit", reach="prefix")
 UNSET_LIMIT = Endpoint("POST", f"{_ADMIN}/unset", UnsetLimit, Limit, Role.ADMIN, "Remove a limit", reach="prefix")

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from kl.core.api.endpoint import Count, Endpoint, Id, OfState, PageSize, Role, Text
+from kl.core.api.endpoint import MOST_PLANS, Count, Endpoint, Id, OfState, PageSize, Role, Text
 from kl.core.api.quota import QuotaReply
 from kl.core.api.slices import Scope
 
@@ -100,10 +100,19 @@ class Register(OfState, kw_only=True):
     link: Text = ""
 
 
+class RegisterSet(Struct):
+    """Plans of different states, in the order of their applies, which are approved or rejected together."""
+
+    plans: Annotated[list[Register], Meta(min_length=1, max_length=MOST_PLANS)]
+
+
 class Review(Struct, kw_only=True):
     """`author` and `decided_by` are verified: a person, or else a token's name. `who` is what the client said.
 
     `required` tells whether this plan applies only once it is approved. A list leaves `summary.changes` empty.
+
+    The review of a set has a member for each plan, and sums them up. Its `state_name` is that of the first.
+    `hidden_members` counts those on states that the caller may not read. Only a member has a `set_id`.
     """
 
     id: str
@@ -121,6 +130,15 @@ class Review(Struct, kw_only=True):
     decided_at: datetime | None
     comment: str
     summary: PlanSummary
+    set_id: str | None = None
+    members: "list[Review]" = []
+    hidden_members: int = 0
+
+    @property
+    def place(self) -> str:
+        """Such as `acme/prod/app`, or `acme/prod/app and 2 more`."""
+        others = len(self.members[1:]) + self.hidden_members
+        return f"{self.state_name} and {others:,} more" if others else self.state_name
 
     @property
     def is_waiting(self) -> bool:
@@ -160,6 +178,9 @@ class Requirement(Struct):
 
 _BASE = "/v1/api/reviews"
 REGISTER = Endpoint("POST", f"{_BASE}/register", Register, Review, Role.PLAN, "Register a saved plan for review")
+REGISTER_SET = Endpoint(
+    "POST", f"{_BASE}/register-set", RegisterSet, Review, Role.PLAN, "Register several plans as one", reach="prefix"
+)
 REQUIRED = Endpoint("GET", f"{_BASE}/required", OfState, Requirement, Role.READ, "Whether applies need approval")
 LIST = Endpoint("GET", _BASE, ListReviews, Reviews, Role.READ, "List reviews", reach="prefix")
 SHOW = Endpoint("GET", f"{_BASE}/show", OfReview, Review, Role.READ, "One review, with its changes", reach="prefix")

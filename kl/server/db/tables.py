@@ -235,6 +235,7 @@ reviews = Table(
     *(Column(name, Text) for name in ("person", "scope", "soft_lock_id", "decision", "decided_by", "run_id")),
     _required("changes", Text),
     _required("has_changes", Boolean, server_default=true()),
+    Column("set_id", Text, index=True),
     Index("ix_reviews_plan", "state_id", "plan_digest", unique=True),
     Index("ix_reviews_created_at", "created_at"),
     Index("ix_reviews_unused", "created_at", sqlite_where=UNUSED_WITH_CHANGES, postgresql_where=UNUSED_WITH_CHANGES),

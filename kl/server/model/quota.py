@@ -34,7 +34,8 @@ class Level(NamedTuple):
     """A state, an environment or a tenant.
 
     `reserved` is what other plans have set aside. `unplanned` is the part of `current` that applies stored beyond
-    their admitted growth: a peak that is under way, or one that never came down.
+    their admitted growth: a peak that is under way, or one that never came down. `earlier` is the net change of the
+    plans of the same set that are applied first.
     """
 
     current: int = 0
@@ -42,6 +43,7 @@ class Level(NamedTuple):
     soft: int | None = None
     hard: int | None = None
     unplanned: int = 0
+    earlier: int = 0
 
 
 class Allowance(NamedTuple):
@@ -85,12 +87,13 @@ def judge(
 
 
 def dimension(level: Level, delta: int | None, allowance: Allowance | None) -> Dimension:
-    projected = level.current + level.reserved + (delta or 0)
+    planned = level.earlier + (delta or 0)
+    projected = level.current + level.reserved + planned
     over = level.hard is not None and projected > level.hard
     return Dimension(
         current=level.current,
         reserved=level.reserved,
-        planned_delta=delta or 0,
+        planned_delta=planned,
         projected=projected,
         soft_limit=level.soft,
         hard_limit=level.hard,
@@ -108,11 +111,12 @@ def _passes_over_limit(level: Level, delta: int, allowance: Allowance | None) ->
     It is if it adds nothing, or stays within what its plan reserved. A write is also admitted at its plan's peak: an
     apply that swaps 10 resources for 10 others may create the new ones first, and write a snapshot with all 20.
     """
-    if delta <= 0:
+    if delta <= 0 or level.earlier + delta <= 0:
         return True
     if allowance is None:
         return False
-    above_start = allowance.used + delta
+    # A reservation was admitted beside the set's earlier plans as they were then. They may have grown since.
+    above_start = allowance.used + delta + max(0, level.earlier)
     if above_start <= allowance.growth:
         return True
     if not allowance.may_peak or (allowance.peak is not None and above_start > allowance.peak):

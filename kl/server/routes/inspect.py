@@ -18,9 +18,11 @@ from kl.core.api.inspect import (
     Status,
     Version,
 )
-from kl.core.api.links import PUBLIC_OUTPUTS, READERS, Links, OutputNames
+from kl.core.api.links import LINKS, PUBLIC_OUTPUTS, READERS, Link, Links, ListLinks, OutputNames
 from kl.server.routes.routing import Call, api
 from kl.server.services.views import catalog, history, links, masking, search
+
+_READERS_A_PAGE = 500
 
 
 @api(STATES)
@@ -48,6 +50,11 @@ def secrets(call: Call, request: Search) -> Page[Secret]:
     return search.secrets(call.db, call.caller, request)
 
 
+@api(LINKS)
+def list_links(call: Call, request: ListLinks) -> Page[Link]:
+    return links.listing(call.db, call.caller, request.contains, request.cursor or "", _READERS_A_PAGE)
+
+
 @api(READERS)
 def readers(call: Call, _: OfState) -> Links:
     with call.db.reading() as tx:
@@ -60,4 +67,4 @@ def public_outputs(call: Call, _: OfState) -> OutputNames:
         return OutputNames(masking.public_outputs(tx, call.caller)(str(call.name)))
 
 
-ROUTES = [list_states, status, list_versions, query, secrets, readers, public_outputs]
+ROUTES = [list_states, status, list_versions, query, secrets, list_links, readers, public_outputs]

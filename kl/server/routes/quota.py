@@ -2,7 +2,7 @@
 
 from kl.core.api import quota
 from kl.core.api.endpoint import Empty, OfState
-from kl.core.api.quota import Limit, Limits, QuotaCheck, QuotaReply, Release, SetLimit, UnsetLimit
+from kl.core.api.quota import Limit, Limits, QuotaCheck, QuotaReply, Release, SetCheck, SetLimit, SetVerdict, UnsetLimit
 from kl.server.routes.routing import Call, api
 from kl.server.services import preflight
 from kl.server.store import limits
@@ -16,6 +16,11 @@ def remaining(call: Call, _: OfState) -> QuotaReply:
 @api(quota.CHECK)
 def check(call: Call, request: QuotaCheck) -> QuotaReply:
     return preflight.check(call.db, call.caller, call.name, request)
+
+
+@api(quota.CHECK_SET)
+def check_set(call: Call, request: SetCheck) -> SetVerdict:
+    return SetVerdict(preflight.check_set(call.db, call.caller, request.checks))
 
 
 @api(quota.RELEASE)
@@ -39,4 +44,4 @@ def list_limits(call: Call, _: Empty) -> Limits:
     return limits.visible(call.db, call.caller)
 
 
-ROUTES = [remaining, check, release, set_limit, unset_limit, list_limits]
+ROUTES = [remaining, check, check_set, release, set_limit, unset_limit, list_limits]

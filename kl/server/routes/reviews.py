@@ -2,7 +2,7 @@
 
 from kl.core.api import reviews
 from kl.core.api.endpoint import OfState
-from kl.core.api.reviews import Decide, ListReviews, OfReview, Register, Requirement, Review, Reviews
+from kl.core.api.reviews import Decide, ListReviews, OfReview, Register, RegisterSet, Requirement, Review, Reviews
 from kl.server.routes.routing import Call, api
 from kl.server.services import reviews as service
 
@@ -10,6 +10,11 @@ from kl.server.services import reviews as service
 @api(reviews.REGISTER)
 def register(call: Call, request: Register) -> Review:
     return service.register(call.db, call.caller, call.name, request)
+
+
+@api(reviews.REGISTER_SET)
+def register_set(call: Call, request: RegisterSet) -> Review:
+    return service.register_set(call.db, call.caller, request.plans)
 
 
 @api(reviews.REQUIRED)
@@ -37,4 +42,4 @@ def reject(call: Call, request: Decide) -> Review:
     return service.reject(call.db, call.caller, request)
 
 
-ROUTES = [register, required, listed, show, approve, reject]
+ROUTES = [register, register_set, required, listed, show, approve, reject]

@@ -2,6 +2,7 @@
 
 import itertools
 import secrets
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -12,15 +13,16 @@ from kl.core.api.reviews import Decide, ListReviews, PlanSummary, Register, Revi
 from kl.core.api.rules import Rule
 from kl.core.api.slices import Scope
 from kl.core.approval import Identity
-from kl.core.names import StateName
+from kl.core.names import StateName, distinct_states
 from kl.core.text import one_line
 from kl.errors import ConflictError, ForbiddenError, InvalidInputError, KlError, NotFoundError, StalePlanError
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
+from kl.server.model import review_sets
 from kl.server.model.holds import moment
 from kl.server.services import slices
 from kl.server.store import holds, reviews, rules, states
-from kl.server.store.state_tx import state_transaction
+from kl.server.store.state_tx import StateTx, state_transaction, states_transaction
 from kl.server.store.states import StoredState
 
 # A plan with a soft lock lasts as long as that does.
@@ -39,42 +41,67 @@ def is_required(db: Database, name: StateName) -> bool:
 
 def register(db: Database, caller: Caller, name: StateName, request: Register) -> Review:
     with state_transaction(db, caller, name) as stx:
-        tx = stx.tx
-        if known := reviews.of_plan(tx, stx.state, request.plan_digest):
-            return as_review(tx, known)
-        # Lock ids are no secret, so only a token that could take the soft lock may speak for it.
-        soft_lock = stx.find_hold("soft_lock", request.soft_lock_id) if caller.can(Role.APPLY, stx.name) else None
-        if soft_lock and not soft_lock.by_hand:
-            reviews.mark_replaced(tx, stx.state, soft_lock.id)
-        review_id = secrets.token_hex(6)
-        reviews.add(
-            tx,
-            stx.state,
-            _for_any_reader(request.summary),
-            id=review_id,
-            plan_digest=request.plan_digest,
-            base_version=request.base_version,
-            scope=msgspec.json.encode(request.scope).decode() if request.scope else None,
-            soft_lock_id=soft_lock.id if soft_lock else None,
-            token_id=caller.token_id,
-            actor=caller.name,
-            person=caller.person,
-            who=one_line(request.who),
-            git_commit=one_line(request.commit, 80),
-            link=one_line(request.link, 1000),
-            created_at=tx.now,
-            expires_at=(soft_lock and soft_lock.term.expires_at) or tx.now + _LIFETIME_SECONDS,
-        )
-        review = as_review(tx, reviews.find(tx, review_id))
-        stx.audit(
-            "review.waiting" if review.required else "review.register",
-            id=review.id,
-            author=review.author,
-            headline=one_line(review.summary.headline, 500),
-            commit=review.commit,
-            link=review.link,
-        )
-        return review
+        if known := reviews.of_plan(stx.tx, stx.state, request.plan_digest):
+            return as_review(stx.tx, known)
+        return _audited(stx, _add(stx, request, secrets.token_hex(6), None))
+
+
+def register_set(db: Database, caller: Caller, plans: Sequence[Register]) -> Review:
+    names = distinct_states(each.state_name for each in plans)
+    for name in names:
+        caller.require(Role.PLAN, str(name))
+    with states_transaction(db, caller, names) as opened:
+        tx, pairs = opened[0].tx, list(zip(opened, plans, strict=True))
+        known = [row for stx, request in pairs if (row := reviews.of_plan(tx, stx.state, request.plan_digest))]
+        if known:
+            earlier = reviews.with_members(tx, known[0].set_id or known[0].id)
+            if len(known) < len(plans) or [row.id for row in known] != [row.id for row in earlier]:
+                raise ConflictError("One of these plans belongs to another review.", "Plan again.")
+            return _summed_up(tx, caller, known)
+        set_id = secrets.token_hex(6)
+        for number, (stx, request) in enumerate(pairs):
+            _audited(stx, _add(stx, request, f"{set_id}{number:04x}", set_id))
+        return _summed_up(tx, caller, reviews.with_members(tx, set_id))
+
+
+def _add(stx: StateTx, request: Register, review_id: str, set_id: str | None) -> Review:
+    tx, caller = stx.tx, stx.caller
+    # Lock ids are no secret, so only a token that could take the soft lock may speak for it.
+    soft_lock = stx.find_hold("soft_lock", request.soft_lock_id) if caller.can(Role.APPLY, stx.name) else None
+    if soft_lock and not soft_lock.by_hand:
+        reviews.mark_replaced(tx, stx.state, soft_lock.id)
+    reviews.add(
+        tx,
+        stx.state,
+        _for_any_reader(request.summary),
+        id=review_id,
+        set_id=set_id,
+        plan_digest=request.plan_digest,
+        base_version=request.base_version,
+        scope=msgspec.json.encode(request.scope).decode() if request.scope else None,
+        soft_lock_id=soft_lock.id if soft_lock else None,
+        token_id=caller.token_id,
+        actor=caller.name,
+        person=caller.person,
+        who=one_line(request.who),
+        git_commit=one_line(request.commit, 80),
+        link=one_line(request.link, 1000),
+        created_at=tx.now,
+        expires_at=(soft_lock and soft_lock.term.expires_at) or tx.now + _LIFETIME_SECONDS,
+    )
+    return as_review(tx, reviews.find(tx, review_id))
+
+
+def _audited(stx: StateTx, review: Review) -> Review:
+    stx.audit(
+        "review.waiting" if review.required else "review.register",
+        id=review.set_id or review.id,
+        author=review.author,
+        headline=one_line(review.summary.headline, 500),
+        commit=review.commit,
+        link=review.link,
+    )
+    return review
 
 
 def _for_any_reader(summary: PlanSummary) -> PlanSummary:
@@ -95,21 +122,31 @@ def listed(db: Database, caller: Caller, request: ListReviews) -> list[Review]:
         return request.all or (review.status in _OPEN and review.summary.has_changes)
 
     with db.reading() as tx:
-        found = (as_review(tx, row) for row in reviews.candidates(tx, caller, request, name))
+        found = _with_sets_folded(tx, caller, reviews.candidates(tx, caller, request, name))
         return list(itertools.islice(filter(is_wanted, found), request.limit))
+
+
+def _with_sets_folded(tx: Tx, caller: Caller, rows: Iterable[Any]) -> Iterator[Review]:
+    seen = set[str]()
+    for row in rows:
+        if row.set_id is None:
+            yield as_review(tx, row)
+        elif row.set_id not in seen:
+            seen.add(row.set_id)
+            yield _summed_up(tx, caller, reviews.with_members(tx, row.set_id))
 
 
 def show(db: Database, caller: Caller, review_id: str) -> Review:
     with db.reading() as tx:
-        return as_review(tx, _find(tx, caller, review_id), with_changes=True)
+        return _described(tx, caller, review_id)
 
 
 def obstacle_to_approval(db: Database, caller: Caller, review_id: str) -> KlError | None:
     """Why this caller cannot approve the review now, if they cannot."""
     with db.reading() as tx:
-        row = _find(tx, caller, review_id)
+        _find(tx, caller, review_id)
         try:
-            _require_decidable(caller, row, as_review(tx, row), "approved")
+            _decidable(tx, caller, review_id, "approved")
         except KlError as error:
             return error
     return None
@@ -126,45 +163,73 @@ def reject(db: Database, caller: Caller, request: Decide) -> Review:
 
 def _decide(db: Database, caller: Caller, request: Decide, decision: Status) -> Review:
     with db.reading() as tx:
-        name = StateName.parse(_find(tx, caller, request.id).state_name)
-    with state_transaction(db, caller, name) as stx:
-        tx = stx.tx
-        row = _find(tx, caller, request.id)
-        review = as_review(tx, row)
-        _require_decidable(caller, row, review, decision)
-        by, comment = str(identity_of(caller)), one_line(request.comment, 1000)
-        # The first decision stands. Someone who comes second with the same one is added to its comment.
-        addition = f"{by} also {decision} it" + (f": {comment}" if comment else "")
-        if review.status != decision:
-            reviews.update(tx, row.id, decision=decision, decided_by=by, decided_at=tx.now, comment=comment)
-        elif addition in row.comment or (by == row.decided_by and comment in row.comment):
-            return as_review(tx, row, with_changes=True)
-        else:
-            reviews.update(tx, row.id, comment=" · ".join(filter(None, [row.comment, addition])))
-        action = "review.approve" if decision == "approved" else "review.reject"
-        stx.audit(action, id=row.id, author=review.author, by=by, comment=comment)
-        return as_review(tx, reviews.find(tx, row.id), with_changes=True)
+        names = [StateName.parse(row.state_name) for row in _find(tx, caller, request.id)]
+    with states_transaction(db, caller, names) as opened:
+        tx, by_name = opened[0].tx, {stx.name: stx for stx in opened}
+        for row, review in _decidable(tx, caller, request.id, decision):
+            _record_decision(by_name[row.state_name], row, review, decision, one_line(request.comment, 1000))
+        return _described(tx, caller, request.id)
 
 
-def _require_decidable(caller: Caller, row: Any, review: Review, decision: Status) -> None:
-    caller.require(Role.APPLY, review.state_name, "Deciding on a review")
+def _record_decision(stx: StateTx, row: Any, review: Review, decision: Status, comment: str) -> None:
+    tx, by = stx.tx, str(identity_of(stx.caller))
+    # The first decision stands. Someone who comes second with the same one is added to its comment.
+    addition = f"{by} also {decision} it" + (f": {comment}" if comment else "")
+    if review.status != decision:
+        reviews.update(tx, row.id, decision=decision, decided_by=by, decided_at=tx.now, comment=comment)
+    elif addition in row.comment or (by == row.decided_by and comment in row.comment):
+        return
+    else:
+        reviews.update(tx, row.id, comment=" · ".join(filter(None, [row.comment, addition])))
+    action = "review.approve" if decision == "approved" else "review.reject"
+    stx.audit(action, id=row.set_id or row.id, author=review.author, by=by, comment=comment)
+
+
+def _decidable(tx: Tx, caller: Caller, review_id: str, decision: Status) -> list[tuple[Any, Review]]:
+    """The plans that this decision changes. A set is approved whole, and a rejection stops all that is left of it."""
+    rows = _find(tx, caller, review_id)
+    if rows[0].set_id not in (None, review_id):
+        raise ConflictError(f"This plan is one of a set. Decide on the set's review, {rows[0].set_id}.")
+    if not all(caller.can(Role.READ, row.state_name) for row in rows):
+        raise ForbiddenError(
+            "Deciding on a set needs the apply role on each of its states, and this token cannot read them all."
+        )
+    for row in rows:
+        caller.require(Role.APPLY, row.state_name, "Deciding on a review")
     if decision == "approved":
         caller.require_unexpired()
-    if review.status not in (*_OPEN, decision):
-        closed = approval.obstacle(msgspec.structs.replace(review, required=True))
-        raise closed or ConflictError(f"Review {review.id} is {review.status}.")
-    if decision == "approved" and approval.is_same(identity_of(caller), _author(row)):
+    found = [(row, as_review(tx, row)) for row in rows]
+    still_open = [(row, review) for row, review in found if review.status in (*_OPEN, decision)]
+    closed = next((review for _, review in found if review.status not in (*_OPEN, decision)), None)
+    if closed and (decision == "approved" or not still_open):
+        refusal = approval.obstacle(msgspec.structs.replace(closed, required=True))
+        raise refusal or ConflictError(f"Review {review_id} is {closed.status}.")
+    if decision == "approved" and approval.is_same(identity_of(caller), _author(rows[0])):
+        review = found[0][1]
         raise ForbiddenError(
             f"{review.author} made this plan, and so cannot approve it.", approval.how_to_approve(review)
         )
+    return still_open
 
 
-def _find(tx: Tx, caller: Caller, review_id: str) -> Any:
+def _find(tx: Tx, caller: Caller, review_id: str) -> list[Any]:
     """One answer for a review that does not exist and one that the caller may not see."""
-    row = reviews.find(tx, review_id)
-    if row is None or not caller.can(Role.READ, row.state_name):
+    rows = reviews.with_members(tx, review_id)
+    if not any(caller.can(Role.READ, row.state_name) for row in rows):
         raise NotFoundError(f"There is no review {one_line(review_id, 40)}.", "`kl review list --all` shows the ids.")
-    return row
+    return rows
+
+
+def _described(tx: Tx, caller: Caller, review_id: str) -> Review:
+    rows = _find(tx, caller, review_id)
+    if rows[0].id == review_id:
+        return as_review(tx, rows[0], with_changes=True)
+    return _summed_up(tx, caller, rows, with_changes=True)
+
+
+def _summed_up(tx: Tx, caller: Caller, rows: list[Any], *, with_changes: bool = False) -> Review:
+    members = [as_review(tx, row, with_changes=with_changes) for row in rows if caller.can(Role.READ, row.state_name)]
+    return review_sets.summed_up(members, hidden=len(rows) - len(members))
 
 
 def identity_of(caller: Caller) -> Identity:
@@ -194,6 +259,7 @@ def as_review(tx: Tx, row: Any, *, with_changes: bool = False) -> Review:
         decided_at=None if row.decided_at is None else moment(row.decided_at),
         comment=row.comment,
         summary=summary,
+        set_id=row.set_id,
     )
 
 

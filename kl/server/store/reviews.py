@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement, and_, case, select
 
-from kl.core.api.endpoint import Role
+from kl.core.api.endpoint import MOST_PLANS, Role
 from kl.core.api.reviews import ListReviews, PlanSummary
 from kl.core.names import StateName, parse_prefix
 from kl.server.caller import Caller
@@ -44,7 +44,8 @@ def candidates(tx: Tx, caller: Caller, request: ListReviews, name: StateName | N
     """Newest first, without most of the unwanted ones. Whether a scoped plan is stale takes a look at its rows."""
     column = reviews.c
     conditions = [states.visible(caller, Role.READ, parse_prefix(request.prefix), name)]
-    if request.after and (last := find(tx, request.after)):
+    if request.after and (found := with_members(tx, request.after)):
+        last = found[-1]
         conditions.append(
             (column.created_at < last.created_at) | ((column.created_at == last.created_at) & (column.id > last.id))
         )
@@ -62,6 +63,11 @@ def candidates(tx: Tx, caller: Caller, request: ListReviews, name: StateName | N
 
 def find(tx: Tx, review_id: str) -> Any | None:
     return next(iter(_matching(tx, reviews.c.id == review_id, limit=1)), None)
+
+
+def with_members(tx: Tx, review_id: str) -> list[Any]:
+    """The row with this id, or the rows of the set with this id, in the order of their applies."""
+    return _matching(tx, (reviews.c.id == review_id) | (reviews.c.set_id == review_id), limit=MOST_PLANS)
 
 
 def of_plan(tx: Tx, state: StoredState, digest: str) -> Any | None:

@@ -1,6 +1,6 @@
 """The transaction in which a state and its holds change."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn
 
@@ -151,12 +151,20 @@ class StateTx:
 
 @contextmanager
 def state_transaction(db: Database, caller: Caller, name: StateName) -> Iterator[StateTx]:
+    with states_transaction(db, caller, [name]) as (stx,):
+        yield stx
+
+
+@contextmanager
+def states_transaction(db: Database, caller: Caller, names: Sequence[StateName]) -> Iterator[list[StateTx]]:
+    """One transaction over several states. All callers claim them in the same order, so that none can deadlock."""
     with db.writing() as tx:
-        stx = StateTx(tx, caller, states.claim(tx, name))
-        for hold in [hold for hold in stx.holds if hold.term.has_expired(tx.now)]:
-            stx.end_hold(hold, None if hold.kind == "waiter" else f"{hold.kind}.expired")
+        opened = {name: StateTx(tx, caller, states.claim(tx, name)) for name in sorted(names)}
+        for stx in opened.values():
+            for hold in [hold for hold in stx.holds if hold.term.has_expired(tx.now)]:
+                stx.end_hold(hold, None if hold.kind == "waiter" else f"{hold.kind}.expired")
         try:
-            yield stx
+            yield [opened[name] for name in names]
             return
         except _CommitAndRaiseError as refusal:
             error: KlError = refusal.args[0]

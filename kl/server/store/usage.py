@@ -1,6 +1,7 @@
 """What is in use and what is reserved, read from counters and never from a state."""
 
 import heapq
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -36,6 +37,20 @@ class Demand:
     may_peak: bool = False
     # Reservations on this state in these groups are the asker's, or end with its write, so they are not counted.
     own_groups: Collection[str | None] = ()
+    plan_set: "PlanSet | None" = None
+
+
+@dataclass
+class PlanSet:
+    """Plans that are judged as a sum. `rivals` are the live reservations of each tenant, without the set's own."""
+
+    rivals: Mapping[str, list[reservations.Live]]
+    # The changes of the plans that are applied earlier, by the path of each environment and tenant.
+    earlier: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+
+    def add(self, name: StateName, changes: Mapping[str, int]) -> None:
+        for path in (name.environment_path, name.tenant):
+            self.earlier[path].update(changes)
 
 
 def assess(tx: Tx, caller: Caller, state: StoredState, demand: Demand | None) -> QuotaReply:
@@ -52,14 +67,13 @@ def assess(tx: Tx, caller: Caller, state: StoredState, demand: Demand | None) ->
         )
     patterns = tuple(sorted(in_force.patterns) if demand is None else _touched(in_force.patterns, demand.changes))
     own, own_groups = str(name), demand.own_groups if demand else ()
+    plan_set = demand.plan_set if demand else None
+    live = plan_set.rivals[name.tenant] if plan_set else reservations.live(tx, name.tenant)
     usage = _Usage(
         in_force=in_force,
         counts=_counts(tx, name, patterns),
-        rivals=[
-            each
-            for each in reservations.live(tx, name.tenant)
-            if each.state_name != own or each.group not in own_groups
-        ],
+        rivals=[each for each in live if each.state_name != own or each.group not in own_groups],
+        earlier=plan_set.earlier if plan_set else {},
     )
     total = usage.levels(ALL_TYPES)
     reply = judge(str(name), (total["state"], total["environment"], total["tenant"]), *_asked(demand, ALL_TYPES))
@@ -86,6 +100,7 @@ class _Usage:
     # By path, and then by pattern.
     counts: Mapping[str, Mapping[str, Count]]
     rivals: list[reservations.Live]
+    earlier: Mapping[str, Mapping[str, int]]
     # The reservations that `levels` has counted so far, by their hold's number.
     counted: dict[int, reservations.Live] = field(default_factory=dict)
 
@@ -102,7 +117,8 @@ class _Usage:
         for level, path in self.in_force.paths.items():
             bound = self.in_force.bound(level, pattern)
             count = self.counts[path].get(pattern, Count())
-            found[level] = Level(count.resources, reserved[level], bound.soft, bound.hard, count.unplanned)
+            earlier = matching(pattern, self.earlier.get(path, {}))
+            found[level] = Level(count.resources, reserved[level], bound.soft, bound.hard, count.unplanned, earlier)
         return found
 
 
