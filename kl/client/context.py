@@ -228,13 +228,16 @@ class Context:
         if given is None:
             return None
         try:
-            name = given.value
-            if WORKSPACE in name:
-                tenant, stack = split_template(name)
-                name = f"{tenant}/{self.workspace}/{stack}"
-            return given._replace(value=str(StateName.parse(name)))
+            return given._replace(value=self.full_name(given.value))
         except InvalidInputError as error:
             raise InvalidInputError(f"In {given.source}, {error.message}", error.hint) from None
+
+    def full_name(self, name: str) -> str:
+        """A state's name as the user gave it, which may be short, or hold `{workspace}`."""
+        if WORKSPACE in name:
+            tenant, stack = split_template(name)
+            name = f"{tenant}/{self.workspace}/{stack}"
+        return str(StateName.parse(name))
 
     def _check_workspace_name(self, state_name: str) -> None:
         """A workspace such as `fix--prod` would choose its own environment. One that has a state stays in use."""

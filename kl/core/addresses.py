@@ -11,6 +11,7 @@ Key = int | str | None
 
 _STEP = re.compile(r'\s*([^\s.\[\]"]+)\s*(?:\[\s*(\d{1,18}|"(?:[^"\\]|\\.)*")\s*\])?\s*(\.|\Z)', re.DOTALL)
 _KEY = re.compile(r'\[(?:\d+|"(?:[^"\\]|\\.)*")\]', re.DOTALL)
+_DEPOSED = re.compile(r" \(deposed [^\]]*\)\Z")
 
 
 def key_suffix(key: Key) -> str:
@@ -66,6 +67,11 @@ class Address(NamedTuple):
         if len(steps) != 2 or steps[0].key is not None or steps[0].name == "data":
             raise _invalid(text)
         return cls(tuple(module), mode, steps[0].name, steps[1].name, steps[1].key)
+
+    @classmethod
+    def of_object(cls, text: str) -> "Address":
+        """The instance of a stored object, whose address may end in `(deposed KEY)`."""
+        return cls.parse(_DEPOSED.sub("", text))
 
     @property
     def module_path(self) -> str:

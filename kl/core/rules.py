@@ -52,6 +52,8 @@ def _protected_removals(rules: list[Rule], removals: Sequence[Removal]) -> dict[
     for removal in removals:
         before = protecting(removal.address)
         after = protecting(removal.moved_to) if removal.moved_to else set()
+        if removal.to_state:
+            after = {(path, pattern) for path, pattern in after if covers(path, removal.to_state)}
         if removal.action == "move":
             # Otherwise one plan could rename the object, and the next destroy it. The rule at the new address must be
             # set at least as high, or a lower admin could add one for the move and then remove it.
@@ -99,7 +101,8 @@ def describe(broken: BrokenRule, name: Callable[[Rule], str] = as_flag) -> str:
 
 def _describe_removal(removal: Removal) -> str:
     action = f"move to {one_line(removal.moved_to or '')}" if removal.action == "move" else removal.action
-    return f"{one_line(removal.address)} ({action})"
+    place = f" in {one_line(removal.to_state, 255)}" if removal.to_state else ""
+    return f"{one_line(removal.address)} ({action}{place})"
 
 
 def refusal(

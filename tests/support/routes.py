@@ -65,6 +65,11 @@ RULES = {
     "GET /v1/api/states/impact": ("read", "state", {"address": "terraform_data.r"}),
     "POST /v1/api/states/preview-rollback": ("read", "state", {"version": 1}),
     "POST /v1/api/states/roll-back": ("apply", "state", {"version": 1, "expected_version": 1, "operation": "rollback"}),
+    "POST /v1/api/states/move": (
+        "apply",
+        "state",
+        {"address": "terraform_data.r", "to_state": STATE, "to_address": "terraform_data.s"},
+    ),
     "POST /v1/api/states/query": ("read", "prefix", {"state": STATE, "show": ["*"]}),
     "POST /v1/api/states/secrets": ("read", "prefix", {"state": STATE}),
     "GET /v1/api/locks": ("read", "prefix", {"state_name": STATE}),

@@ -8,16 +8,19 @@ import typer
 from kl.cli.options import DryRun, Json, OverrideRules, Server, SoftLockId, State, Yes, open_context
 from kl.cli.quota.view import show_verdict
 from kl.cli.state import diff_view
+from kl.cli.state.move import move_to_state
 from kl.cli.terminal import output
 from kl.cli.terminal.paging import PAGE, Limit, working
 from kl.client.api import Api
 from kl.client.context import Context
 from kl.core.addresses import Address
+from kl.core.api.moves import Move
 from kl.core.api.states import Written
 from kl.core.rules import override_reason
 from kl.core.state.change_text import totals
 from kl.core.state.diff import tally
 from kl.core.text import plural
+from kl.errors import UsageError
 from kl.state.repair import Repair, move, remove, roll_back
 
 
@@ -78,7 +81,12 @@ def rm(
 
 def mv(
     source: Annotated[str, typer.Argument(metavar="FROM", help="A resource, an instance or a module instance.")],
-    target: Annotated[str, typer.Argument(metavar="TO", help="Its new address.")],
+    target: Annotated[
+        str | None, typer.Argument(metavar="[TO]", help="Its new address. With --to-state, it may keep the old one.")
+    ] = None,
+    to_state: Annotated[
+        str | None, typer.Option("--to-state", metavar="NAME", help="Move it to this state, which may be new.")
+    ] = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     soft_lock_id: SoftLockId = None,
@@ -88,10 +96,18 @@ def mv(
     server: Server = None,
     as_json: Json = False,
 ) -> None:
-    """Track objects under another address."""
-    ends = Address.parse(source), Address.parse(target)
+    """Track objects under another address, or in another state."""
+    if target is None and to_state is None:
+        raise UsageError("Say where it goes.", "Give its new address, --to-state NAME, or both.")
+    ends = Address.parse(source), Address.parse(source if target is None else target)
+    context = open_context(server=server, state=state)
+    if to_state is not None:
+        request = Move(context.state_name, str(ends[0]), context.full_name(to_state), str(ends[1]), dry_run=dry_run)
+        request.soft_lock_id, request.override_rules = soft_lock_id, override_reason(override_rules)
+        move_to_state(context, request, limit=limit, yes=yes, as_json=as_json)
+        return
     command = RepairCommand(
-        open_context(server=server, state=state),
+        context,
         soft_lock_id=soft_lock_id,
         limit=limit,
         dry_run=dry_run,

@@ -1,6 +1,5 @@
 """What differs between versions, what an address affects, and rolling back. No reply holds a sensitive value."""
 
-import re
 from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
@@ -12,7 +11,6 @@ from kl.core.api.states import Replace, Written
 
 Action = Literal["added", "removed", "changed", "moved"]
 Addresses = Annotated[list[Text], Meta(max_length=1000)]
-_DEPOSED = re.compile(r" \(deposed [^\]]*\)\Z")
 
 
 class AttributeChange(Struct, omit_defaults=True):
@@ -36,7 +34,7 @@ class Change(Struct):
 
     def ends(self) -> list[Address]:
         """The instance's address, and after a move the one that it had."""
-        return [Address.parse(_DEPOSED.sub("", end)) for end in (self.address, self.previous_address) if end]
+        return [Address.of_object(end) for end in (self.address, self.previous_address) if end]
 
     def concerns(self, address: Address) -> bool:
         return any(map(address.contains, self.ends()))

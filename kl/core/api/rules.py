@@ -25,11 +25,15 @@ class Rule(Struct, frozen=True):
 
 
 class Removal(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """An object that leaves the address where it is stored. One that is moved may be destroyed by the same plan."""
+    """An object that leaves the address where it is stored. One that is moved may be destroyed by the same plan.
+
+    `to_state` is set if it moves to another state.
+    """
 
     address: str
     action: Action
     moved_to: str | None = None
+    to_state: str | None = None
 
 
 class BrokenRule(Struct):

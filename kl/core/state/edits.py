@@ -45,13 +45,21 @@ def _without(blocks: list[Block], addresses: list[Address]) -> list[Block]:
 
 
 def move(state: State, source: Address, target: Address) -> State:
+    require_same_kind(source, target)
+    return _move_resource(state, source, target) if source.type else _move_module(state, source, target)
+
+
+def require_same_kind(source: Address, target: Address) -> None:
     if bool(source.type) != bool(target.type):
         kind = "resource" if source.type else "module"
         raise _cannot_move(source, target, f"a {kind} can only move to another {kind} address")
     if (source.mode, source.type) != (target.mode, target.type):
         what = "modes" if source.mode != target.mode else "types"
         raise _cannot_move(source, target, f"the resource {what} differ")
-    return _move_resource(state, source, target) if source.type else _move_module(state, source, target)
+
+
+def has_instances(source: Address, target: Address) -> InvalidInputError:
+    return _cannot_move(source, target, "it has count or for_each, so name one instance or drop the target's key")
 
 
 def _cannot_move(source: Address, target: Address, why: str) -> InvalidInputError:
@@ -99,7 +107,7 @@ def _move_resource(state: State, source: Address, target: Address) -> State:
             home.holding([*home.instances, *arrivals]) if home else origin.at(target).holding(arrivals)
         )
     elif target.key is not None:
-        raise _cannot_move(source, target, "it has count or for_each, so name one instance or drop the target's key")
+        raise has_instances(source, target)
     elif existing:
         raise _occupied(target)
     else:

@@ -1,11 +1,12 @@
-"""Differences between versions, impact, and rollback."""
+"""Differences between versions, impact, rollback, and moves between states."""
 
-from kl.core.api import changes
+from kl.core.api import changes, moves
 from kl.core.api.changes import Compare, Difference, Impact, OfAddress, PreviewRollback, RollBack, RollbackPreview
+from kl.core.api.moves import Move, Moved
 from kl.core.api.states import Written
 from kl.server.routes.routing import Call, api
 from kl.server.services.views import differences, impact
-from kl.server.services.writes import rollback
+from kl.server.services.writes import move, rollback
 
 
 @api(changes.DIFF)
@@ -28,4 +29,9 @@ def roll_back(call: Call, request: RollBack) -> Written:
     return rollback.roll_back(call.db, call.caller, call.name, request)
 
 
-ROUTES = [diff, impact_of, preview_rollback, roll_back]
+@api(moves.MOVE)
+def move_objects(call: Call, request: Move) -> Moved:
+    return move.move(call.db, call.caller, call.name, request)
+
+
+ROUTES = [diff, impact_of, preview_rollback, roll_back, move_objects]

@@ -27,12 +27,13 @@ from kl.server.model.holds_text import lost
 from kl.server.model.row_hashes import RowHashes, StoredContent, StoredRow
 from kl.server.services import upstream_outputs
 from kl.server.services.locking import locks
+from kl.server.services.writes.move import MOVED_IN
 from kl.server.store import applies, audit, baselines, holds, rows, states, versions
 from kl.server.store.baseline_rules import Author, Baseline, Stored, stored_for
 from kl.server.store.states import StoredState
 
 # The operations that store a document from earlier or from elsewhere.
-_RESTORING = ("rollback", "undelete", "import", *sorted(MAY_OVERWRITE))
+_RESTORING = ("rollback", "undelete", "import", MOVED_IN, *sorted(MAY_OVERWRITE))
 
 
 def compare(db: Database, caller: Caller, name: StateName, request: Compare) -> Comparison:

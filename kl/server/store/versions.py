@@ -91,6 +91,12 @@ def resources_in_document(tx: Tx, state: StoredState, md5: bytes) -> int | None:
     return tx.execute(query.order_by(versions.c.number.desc()).limit(1)).scalar()
 
 
+def notes(tx: Tx, state: StoredState, since: int, operation: str) -> dict[int, str]:
+    """By number, the notes of the later versions that this operation made."""
+    query = select(versions.c.number, versions.c.note).filter_by(state_id=state.id, operation=operation)
+    return dict(tx.execute(query.where(versions.c.number > since).order_by(versions.c.number)).tuples().all())
+
+
 def written_since(tx: Tx, state: StoredState, number: int, slice_lineage: str | None) -> bool:
     """Whether a later version came from this slice or, given None, from a whole-state write."""
     query = select(versions.c.number).filter_by(state_id=state.id, slice_lineage=slice_lineage)

@@ -11,7 +11,8 @@ from enum import Enum, auto
 from kl.core import quota_text, rules
 from kl.core.api.endpoint import Role
 from kl.core.api.quota import QuotaReply
-from kl.core.api.rules import BrokenRule
+from kl.core.api.rules import BrokenRule, Removal
+from kl.core.names import StateName
 from kl.server.db.database import Tx
 from kl.server.model.holds import APPLY_OPERATIONS, Hold, quota_group
 from kl.server.model.quota import ALL_TYPES
@@ -48,6 +49,9 @@ class Write:
     writer: str | None = None
     # The reason given with --override-rules, for a write by hand.
     override_reason: str | None = None
+    # For a move between states. The source's write says where its objects go, and the target's where they come from.
+    removals: list[Removal] | None = None
+    moved_from: StateName | None = None
 
 
 @dataclass
@@ -70,6 +74,8 @@ def admit(stx: StateTx, write: Write) -> Admitted:
     own_groups = {None, quota_group(lock), lock.soft_lock_id} if lock else {None}
     demand = usage.Demand(changes=changes, encrypted=new.encrypted, own=lock, may_peak=True, own_groups=own_groups)
     admitted = Admitted(usage.assess(stx.tx, stx.caller, stx.state, demand), changes)
+    if write.moved_from:
+        _leave_shared_levels_alone(admitted.quota, stx.state.name, write.moved_from)
     if admitted.quota.status == "hard_exceeded":
         if write.source is not Source.RECOVERY:
             raise quota_text.refusal(admitted.quota)
@@ -113,6 +119,17 @@ def count_changes(tx: Tx, state: StoredState, new: NewVersion, lock: Hold | None
     return {name: change for name, change in changes.items() if change}
 
 
+def _leave_shared_levels_alone(quota: QuotaReply, target: StateName, source: StateName) -> None:
+    """A level that holds both states only gets back what the source gave up. No limit there can refuse that."""
+    shared = dict(counters.paths_of(target).items() & counters.paths_of(source).items())
+    for level, _, figures in quota.dimensions():
+        if level in shared:
+            figures.current += figures.planned_delta
+            figures.planned_delta, figures.hard_exceeded = 0, False
+    quota.status = None
+    quota.settled()
+
+
 def _require_admin_of_limits(stx: StateTx, quota: QuotaReply) -> None:
     """The resources exist whatever a limit says, so whoever could raise the limit may record them."""
     in_force = limits.in_force(stx.tx, stx.state.name)
@@ -136,7 +153,7 @@ def _judge_rules(stx: StateTx, write: Write, admitted: Admitted) -> None:
         return
     lock, by_hand = write.lock, write.source is Source.BY_HAND
     edits_only = by_hand or write.version.deleted or (lock is not None and lock.operation not in APPLY_OPERATIONS)
-    removals = rule_checks.removals_in(stx.tx, write.version, forgetting=edits_only)
+    removals = write.removals or rule_checks.removals_in(stx.tx, write.version, forgetting=edits_only)
     if by_hand:
         admitted.broken_rules = rule_checks.judge(stx.caller, in_force, removals, write.override_reason)
         if not all(each.overridden for each in admitted.broken_rules):

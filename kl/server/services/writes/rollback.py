@@ -15,7 +15,7 @@ from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
 from kl.server.services.views import masking
 from kl.server.services.views.version_index import encrypted_error, reading
-from kl.server.services.writes import whole_state
+from kl.server.services.writes import move, whole_state
 from kl.server.store import audit, versions
 from kl.server.store.states import StoredState
 from kl.server.store.uploads import Upload
@@ -46,9 +46,10 @@ def preview(db: Database, caller: Caller, name: StateName, asked: PreviewRollbac
         current, old, result = _prepare(tx, state, state.version, asked)
         if old.encrypted or current.encrypted:
             return _preview_encrypted(request, current, old, force=asked.force)
+        warnings = move.rollback_warnings(tx, state, asked.version)
         secrets = masking.secrets(tx, caller, state, asked.version)
     changes = removals_first(compare(current, result, secrets=secrets))
-    warnings = edits.double_tracking_warnings(current, result)
+    warnings += edits.double_tracking_warnings(current, result)
     if old.lineage != current.lineage:
         warnings.append(f"Version {asked.version} has another lineage, so it may describe other infrastructure.")
     audit.record_repeating(db, caller, "state.query", str(name))
