@@ -28,7 +28,7 @@ def config(
         directory, server=server, state=state, terraform_bin=terraform_bin, iac_version=iac_version
     )
     token, backend = context.token_setting(context.server_url), context.backend
-    checker = context.settings.checker
+    checker, lists = context.settings.checker, context.settings.lists
     context.settings.run_options()  # A value that a run would refuse is refused here too.
     shown: dict[str, Setting | None] = {
         "bin": context.settings.bin,
@@ -39,6 +39,7 @@ def config(
         "ca_bundle": context.settings.ca_bundle,
         "check": Setting(shlex.join(checker.command), str(checker.file)) if checker else None,
         **context.settings.run,
+        **{name: each.file and Setting(shlex.join(each.values), str(each.file)) for name, each in lists.items()},
         "backend": None,
     }
     if backend:

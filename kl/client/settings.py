@@ -3,7 +3,7 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,11 +14,15 @@ from kl.errors import InvalidInputError, UsageError
 from kl.terraform.terragrunt_cache import settings_folders
 
 FILE_NAME = ".kl.toml"
+# The settings that are lists of text, by table. They have no flag and no variable.
+_LISTS = {"run": ("var_files", "workspaces", "after"), "stacks": ("exclude",), "drift": ("ignore",)}
 KEYS = {
     "iac": ("bin", "version"),
     "backend": ("url", "state", "ca_bundle"),
     "check": ("command",),
-    "run": tuple(name for name, option in OPTIONS.items() if option.in_file),
+    "run": (*(name for name, option in OPTIONS.items() if option.in_file), *_LISTS["run"]),
+    "stacks": _LISTS["stacks"],
+    "drift": _LISTS["drift"],
 }
 _SECRET_WORDS = ("token", "password", "secret")
 # The names that the flags and the backend block use for the same things.
@@ -43,6 +47,13 @@ class Checker(NamedTuple):
     file: Path
 
 
+class ListSetting(NamedTuple):
+    """`file` is None if none sets it."""
+
+    values: Sequence[str] = ()
+    file: Path | None = None
+
+
 class Settings(NamedTuple):
     files: list[Path]
     bin: Setting | None
@@ -52,6 +63,7 @@ class Settings(NamedTuple):
     ca_bundle: Setting | None
     checker: Checker | None
     run: Mapping[str, Setting | None]  # Each field of `RunOptions` that has a variable.
+    lists: Mapping[str, ListSetting]
 
     def run_options(self, flags: Mapping[str, Any] | None = None) -> RunOptions:
         """`flags` has the fields that flags set, which win."""
@@ -87,6 +99,10 @@ def load_settings(directory: Path, flags: Mapping[str, str | None], environ: Map
         base = os.path.dirname(setting.source) if setting.source in contents else ""
         return setting._replace(value=os.path.abspath(os.path.join(base, os.path.expanduser(setting.value))))
 
+    def nearest_list(table: str, key: str) -> ListSetting:
+        setting = (file for file, tables in contents.items() if key in tables.get(table, {}))
+        return next((ListSetting(contents[file][table][key], Path(file)) for file in setting), ListSetting())
+
     checkers = (
         Checker(command, Path(file))
         for file, tables in contents.items()
@@ -102,6 +118,7 @@ def load_settings(directory: Path, flags: Mapping[str, str | None], environ: Map
         anchored(pick("", "KL_CA_BUNDLE", "backend", "ca_bundle")),
         checker=next(checkers, None),
         run={name: pick("", option.variable, "run", name) for name, option in OPTIONS.items() if option.variable},
+        lists={key: nearest_list(table, key) for table, keys in _LISTS.items() for key in keys},
     )
 
 
@@ -155,6 +172,12 @@ def _check_entry(path: Path, table: str, key: str, value: Any) -> None:
                 'Write it like command = ["conftest", "test", "-"]. It is run with no shell.',
             )
         return
+    if key in _LISTS.get(table, ()):
+        if not (isinstance(value, list) and all(isinstance(each, str) and _is_line(each) for each in value)):
+            raise InvalidInputError(
+                f"In {path}, [{table}] {key} is not a list of strings.", f'Write it like {key} = ["one", "two"].'
+            )
+        return
     if table == "run" and not OPTIONS[key].metavar:
         if not isinstance(value, bool):
             raise InvalidInputError(f"In {path}, [run] {key} is not true or false.", "Write it with no quotes.")
@@ -167,6 +190,10 @@ def _check_entry(path: Path, table: str, key: str, value: Any) -> None:
             f"In {path}, [{table}] {key} holds a control or invisible character.",
             "Type it again. A Windows path needs 'single' quotes.",
         )
+
+
+def _is_line(text: str) -> bool:
+    return bool(text.strip()) and text.isprintable()
 
 
 def _is_word(value: object) -> bool:

@@ -21,12 +21,17 @@ from kl.errors import InvalidInputError
 # Dropping one of these would break the module's caller, or leave a deleted block without its provider.
 _ALWAYS_LOADED = ("variable", "provider")
 _EMPTY = Node("body")
+_DEEPEST_CALL = 50
 
 
 class Tree:
-    """A root module, and the modules that `init` installed for it."""
+    """A root module, and the modules that `init` installed for it.
 
-    def __init__(self, directory: Path, data_dir: Path, *, tofu_files: bool) -> None:
+    With `before_init`, a local module is found by its call's `source`, where `init` would find it.
+    """
+
+    def __init__(self, directory: Path, data_dir: Path, *, tofu_files: bool, before_init: bool = False) -> None:
+        self._before_init = before_init
         self.directory = directory.resolve()
         self.data_dir = data_dir
         self.tofu_files = tofu_files
@@ -55,16 +60,26 @@ class Tree:
 
     def module_at(self, path: ModulePath) -> "Module":
         if path not in self._by_path:
-            key = ".".join(step.name for step in path)
-            if key not in self._installed:
-                raise InvalidInputError(f"The module {key} is not installed.", "Run `kl init`.")
-            place = os.path.normpath(self._installed[key])
+            place = os.path.normpath(self._place_of(path))
             if place not in self._by_place:
                 directory = Path(os.path.normpath(self.directory / place))
                 files = [read_config(directory, name) for name in config_names(directory, tofu_files=self.tofu_files)]
                 self._by_place[place] = Module(directory, place, files)
             self._by_path[path] = self._by_place[place]
         return self._by_path[path]
+
+    def _place_of(self, path: ModulePath) -> str:
+        key = ".".join(step.name for step in path)
+        if path and self._before_init:
+            caller = self.module_at(path[:-1])
+            source = caller.body(f"module.{path[-1].name}").string("source") or ""
+            if source.startswith(("./", "../")) and "\0" not in source:
+                if len(path) > _DEEPEST_CALL:
+                    raise InvalidInputError(f"The module {path[-1].name} calls itself.", "Check its `source`.")
+                return os.path.join(caller.place, source)
+        if key not in self._installed:
+            raise InvalidInputError(f"The module {key} is not installed.", "Run `kl init`.")
+        return self._installed[key]
 
     def declarations(self, unit: Unit) -> list[Declaration]:
         """Several where a unit has overrides or aliases, and none where it is not declared."""

@@ -32,6 +32,13 @@ def remote_state_addresses(directory: Path, data_dir: Path, environ: Mapping[str
 
 def _computed_addresses(tree: Tree, environ: Mapping[str, str]) -> Iterator[str]:
     evaluator = Evaluator(tree, RunValues(variable_values(tree.root.variables, tree.directory, [], environ)))
+    for unit in remote_state_units(tree):
+        with suppress(InvalidInputError):
+            yield from _addresses(evaluator, unit, tree.body(unit))
+
+
+def remote_state_units(tree: Tree) -> Iterator[Unit]:
+    """Those of every module that can be read."""
     modules = [Unit(())]
     for module in modules:
         with suppress(InvalidInputError):
@@ -39,7 +46,7 @@ def _computed_addresses(tree: Tree, environ: Mapping[str, str]) -> Iterator[str]
                 if unit.kind == "module":
                     modules.append(Unit(unit.called))
                 elif unit.name.startswith(f"data.{TYPE}."):
-                    yield from _addresses(evaluator, unit, tree.body(unit))
+                    yield unit
 
 
 def _addresses(evaluator: Evaluator, unit: Unit, body: Node) -> Iterator[str]:

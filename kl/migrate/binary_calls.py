@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from kl.client import run_access
+from kl.client import run_access, var_files
 from kl.client.context import Context
 from kl.core import urls
 from kl.core.api.endpoint import Role
@@ -145,7 +145,8 @@ class Directory:
         directory = self._stack.context.directory
         with self._migration.variables.repeatable(directory) as flags:
             # Every command here runs without TF_CLI_ARGS, so its variables are given as flags.
-            filled = arguments.parse("plan", [], self._stack.context.environ).variables
+            context = self._stack.context
+            filled = var_files.flags(context, workspace) + arguments.parse("plan", [], context.environ).variables
             for flag in flags:
                 own = flag.replace(WORKSPACE, workspace)
                 if own == flag or not own.startswith(_VAR_FILE) or (directory / own.removeprefix(_VAR_FILE)).exists():

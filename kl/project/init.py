@@ -22,21 +22,23 @@ from kl.terraform import arguments, command_line, init_backends, runner
 from kl.terraform import backend as backends
 from kl.terraform.arguments import InitFlags
 from kl.terraform.backend import Backend, Cloud
-from kl.terraform.streams import Output
+from kl.terraform.streams import Output, Sink
 
 
 def execute(context: Context, words: Sequence[str], *, stdout_to_stderr: bool = False) -> int:
     """Any command of the binary, exactly as typed. `context` is that of its -chdir, if it has one."""
     if "init" not in command_line.split(words)[1][:1]:
         return commands.execute(context, words, stdout_to_stderr=stdout_to_stderr)
-    return _run_init(*_for_init(context, words), words, stdout_to_stderr=stdout_to_stderr, as_typed=True)
+    return _run_init(*_for_init(context, words), words, Output(stdout_to_stderr=stdout_to_stderr), as_typed=True)
 
 
-def init(context: Context, words: Sequence[str], *, stdout_to_stderr: bool) -> Backend | None:
+def init(context: Context, words: Sequence[str], *, stdout_to_stderr: bool, sink: Sink | None = None) -> Backend | None:
     """Returns the backend that it recorded."""
     words = ["init", *runner.colour_flags(stdout_to_stderr=stdout_to_stderr), *words]
     context, flags, called = _for_init(context, words)
-    if code := _run_init(context, flags, called, words, stdout_to_stderr=stdout_to_stderr, as_typed=False):
+    if code := _run_init(
+        context, flags, called, words, Output(stdout_to_stderr=stdout_to_stderr, sink=sink), as_typed=False
+    ):
         failure = BinaryFailedError(
             f"{context.binary.title} failed to init (exit {code}).", "Its own message is above."
         )
@@ -77,8 +79,8 @@ def _run_init(
     flags: InitFlags,
     called: list[Backend],
     words: Sequence[str],
+    output: Output,
     *,
-    stdout_to_stderr: bool,
     as_typed: bool,
 ) -> int:
     context.require_backend_agrees()
@@ -106,7 +108,7 @@ def _run_init(
         context, role, request=request, backends=called, evaluates=False, required=flags.uses_backend and not as_typed
     )
     with runner.signals(), access as env:
-        return context.terraform(env | selection).pass_through(words, Output(stdout_to_stderr=stdout_to_stderr))
+        return context.terraform(env | selection).pass_through(words, output)
 
 
 def _selects_by_itself(context: Context, cloud: Cloud, flags: InitFlags) -> bool:

@@ -72,7 +72,7 @@ def _apply(job: Job, outcome: Outcome) -> None:
     elif binary.can_encrypt and (outcome.encrypted or job.writes_encrypted(binary)):
         keys = key_variables(job.context.directory, job.context.environ)
         variables = as_environment(job.context.directory, arguments.variables, keys)
-    sink = WithoutTargetWarnings() if outcome.scope and not job.request.stand_in else None
+    sink = WithoutTargetWarnings(job.request.sink) if outcome.scope and not job.request.stand_in else None
     try:
         with (
             wiring.for_apply(job.context, access.route, outcome.path, binary) as terraform,

@@ -56,7 +56,7 @@ def apply_saved(context: Context, request: Request, reporter: Reporter, source: 
         job.check_backend()
         binary = saved_plans.binary_for(job.context, saved)
         preparing.require_state_is_complete(job.context)
-        with inputs.captured(job, plans=False):
+        with inputs.captured(job, plans=False, needs_files=inputs.lacks_variables(job, binary, saved)):
             inputs.complete_for_saved_plan(job, binary, saved, path)
             return _apply_copy(job, binary, saved, path, source)
 

@@ -7,8 +7,9 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+from kl.client import var_files
 from kl.config.encryption import key_variables
-from kl.config.variables import strings_in_flags, without_value
+from kl.config.variables import declared_variables, strings_in_flags, without_value
 from kl.errors import InvalidInputError
 from kl.run import wiring
 from kl.run.job import Job
@@ -20,15 +21,24 @@ _FALSE = ("0", "f", "false")
 
 
 @contextmanager
-def captured(job: Job, *, plans: bool) -> Iterator[None]:
+def captured(job: Job, *, plans: bool, needs_files: bool = False) -> Iterator[None]:
     """Inside, the files of variables can be read any number of times. A saved plan may need no automatic file."""
-    given, directory = job.arguments, job.context.directory
+    directory = job.context.directory
+    given = var_files.added_to(job.arguments, job.context) if plans or needs_files else job.arguments
     with (
         variables.automatic_pipes_repeatable(directory) if plans else nullcontext(),
         variables.Variables(given.variables).repeatable(directory) as flags,
     ):
         job.arguments = replace(given, variables=flags)
         yield
+
+
+def lacks_variables(job: Job, binary: Binary, saved: SavedPlan) -> bool:
+    """Whether `[run] var_files` may give what a saved plan does not hold: ephemeral values, or those of its key."""
+    if not job.context.settings.lists["var_files"].values:
+        return False
+    declared = declared_variables(job.context.directory, tofu=binary.reads_tofu_files)
+    return saved.encrypted or any(each.ephemeral for each in declared.values())
 
 
 def ask_for_missing(job: Job, binary: Binary, *, only: Callable[[str], bool] = bool) -> None:

@@ -32,6 +32,7 @@ class Request(RunOptions):
     stdout_to_stderr: bool = False
     quiet: bool = False  # The binary's output holds values, so some callers show only its errors.
     stand_in: bool = False  # kl is called as the binary, so stdout must be exactly what the binary would print.
+    sink: Sink | None = None  # Takes the binary's output in place of the terminal, when stacks run side by side.
 
 
 class Reporter(Protocol):
@@ -160,7 +161,7 @@ class Job:
             run.require_held()
             run.apply_began |= step == "apply"
         start = terraform.plan if step == "plan" else terraform.apply
-        output = Output(request.quiet, request.stdout_to_stderr, sink)
+        output = Output(request.quiet, request.stdout_to_stderr, sink or request.sink)
         try:
             start(path, flags, hidden=hidden, output=output, cancellation=run.cancellation if run else None)
         except BinaryFailedError:

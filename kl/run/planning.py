@@ -89,7 +89,7 @@ class _Attempt:
             reason = "no slice can be had now and -lock=false says to go on"
             return self.selector.widen(cut, Obstacle(reason, needs_whole_state=True))
         # The plan's text is held back until it is trusted, so the user sees one plan.
-        output = HeldOutput(as_printed=job.request.stand_in)
+        output = HeldOutput(job.request.sink, as_printed=job.request.stand_in)
         try:
             plan = plan_slice(cut, _Planner(job, access), self.path, output, job.reporter.note)
         except BaseException:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kl.client import run_access
+from kl.client import run_access, var_files
 from kl.client.context import Context
 from kl.errors import BinaryFailedError
 from kl.run.job import Job, Reporter, Request
@@ -24,7 +24,7 @@ def hand_over(
     """Run the binary's own command in one step, as the user gave it. kl has no quota or lock to look after there."""
     Job(context, request, reporter).check_backend()
     words = [command, *runner.colour_flags(stdout_to_stderr=False)] if not request.stand_in else [command]
-    words += request.arguments.words
+    words += [*([] if plan_file else var_files.flags(context)), *request.arguments.words]
     if request.arguments.out and context.directory != Path.cwd():
         # `kl plan DIR --out FILE` saves where the user stands, and the binary would save in DIR.
         words.append(f"-out={Path(request.arguments.out).absolute()}")

@@ -21,8 +21,8 @@ class WithoutTargetWarnings:
     Whatever does not turn out to be one of them, whole, is passed on.
     """
 
-    def __init__(self, sink: Sink = emit) -> None:
-        self._sink = sink
+    def __init__(self, sink: Sink | None = None) -> None:
+        self._sink = sink or emit
         self._pending = defaultdict[int, list[bytes]](list)
 
     def __call__(self, descriptor: int, line: bytes) -> None:
@@ -63,7 +63,8 @@ class HeldOutput:
     With `as_printed`, the warnings about -target stay in.
     """
 
-    def __init__(self, *, as_printed: bool) -> None:
+    def __init__(self, sink: Sink | None = None, *, as_printed: bool) -> None:
+        self._sink = sink or emit
         self._as_printed = as_printed
         self._held: list[tuple[int, bytes]] = []
         self._lock = threading.Lock()
@@ -71,13 +72,13 @@ class HeldOutput:
     def __call__(self, descriptor: int, line: bytes) -> None:
         with self._lock:
             if not self._held and _PROGRESS.match(_plain(line)):
-                emit(descriptor, line)
+                self._sink(descriptor, line)
             else:
                 self._held.append((descriptor, line))
 
     def release(self) -> None:
-        filtered = WithoutTargetWarnings()
+        filtered = WithoutTargetWarnings(self._sink)
         for descriptor, line in self._held:
-            (emit if self._as_printed else filtered)(descriptor, line)
+            (self._sink if self._as_printed else filtered)(descriptor, line)
         filtered.flush()
         self._held.clear()
