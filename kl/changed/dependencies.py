@@ -10,8 +10,8 @@ from kl.config.alternatives import is_relative_path
 from kl.config.references import Site, Usage, usage_of
 from kl.config.syntax import Node
 
-# These give another result each time. A template that is held in a value may call any function.
-_UNREPEATABLE = frozenset({"timestamp", "plantimestamp", "uuid", "bcrypt", "templatestring"})
+# These give another result each time.
+_UNREPEATABLE = frozenset({"timestamp", "plantimestamp", "uuid", "bcrypt"})
 _READS_FILES = re.compile(r"file(?:|exists|set|base64|md5|sha1|sha256|sha512|base64sha256|base64sha512)|templatefile")
 
 
@@ -65,7 +65,7 @@ def _add_call(found: Dependencies, site: Site) -> None:
         found.providers.add(provider)
         if not providers.has_pure_functions(provider):
             found.unrepeatable = name
-    elif _READS_FILES.fullmatch(name):
+    elif _READS_FILES.fullmatch(name) or name == "templatestring":  # A template may call any function.
         found.file_calls.append(site)
 
 

@@ -30,13 +30,14 @@ class Unknown(NamedTuple):
     """A value that only Terraform can compute, or that is `secret`: made from a sensitive or ephemeral value.
 
     `from_path`: it was made from a local path. `stored`: it is a resource's attribute, and nothing more. `pattern` is
-    its text, with ANY_TEXT for what is unknown or secret.
+    its text, with ANY_TEXT for what is unknown or secret. `written`: it names the file that a data source writes.
     """
 
     from_path: bool = False
     stored: bool = False
     secret: bool = False
     pattern: str = ANY_TEXT
+    written: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,7 @@ class Collection:
     named: Mapping[str, "Alternatives"] = field(default_factory=dict)
     others: "Alternatives" = ()
     keys: "Alternatives" = ()
+    is_sequence: bool = False
 
     @cached_property
     def members(self) -> "Alternatives":
@@ -163,6 +165,25 @@ def pick(collections: Alternatives, keys: Alternatives) -> Alternatives:
             found += [each.named[key] for key in fewer if key in names and key in each.named and isinstance(key, str)]
             found.append(each.others)
     return union(found)
+
+
+def list_of(members: Sequence[Alternatives]) -> Collection:
+    numbers = [str(number) for number in range(len(members))]
+    return Collection(dict(zip(numbers, members, strict=True)), (), numbers, is_sequence=True)
+
+
+def in_any_order(members: Alternatives, *, is_set: bool = False) -> Collection:
+    """A list or a set in which each member can stand at any index."""
+    return Collection({}, members, members if is_set else UNKNOWN, is_sequence=True)
+
+
+def flattened(values: Alternatives) -> Alternatives:
+    pending, seen = list(values), set()
+    for each in pending:
+        if isinstance(each, Collection) and each.is_sequence and each not in seen:
+            seen.add(each)
+            pending += each.members
+    return union([[each for each in pending if each not in seen]])
 
 
 def object_of(keys: Sequence[Alternatives], members: Sequence[Alternatives]) -> Collection:

@@ -5,6 +5,7 @@ followed is Unknown. So is a sensitive or ephemeral value, which therefore reach
 """
 
 import itertools
+import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -22,14 +23,18 @@ from kl.config.alternatives import (
     combine,
     concatenate,
     entries,
+    flattened,
+    in_any_order,
     is_local_path,
     leaves,
+    list_of,
     merge,
     object_of,
     pick,
     union,
     unknown_from,
 )
+from kl.config.documents import decoded
 from kl.config.modules import Tree
 from kl.config.references import Binding, Site, loop_bindings
 from kl.config.syntax import QUOTED, Node, members, unwrapped
@@ -44,8 +49,20 @@ _PLAIN_LITERAL = re.compile(r"0|[1-9]\d*|true|false")
 _SAME_VALUE = frozenset({"tostring", "tomap", "nonsensitive", "try", "coalesce", "coalescelist"})
 _SAME_MEMBERS = frozenset({"toset", "tolist", "concat", "distinct", "compact", "sort", "setunion", "values", "reverse"})
 _MANY_ARGUMENTS = frozenset({"merge", "concat", "setunion", "try", "coalesce", "coalescelist"})
+_SPREAD = frozenset({"merge", "concat", "setunion", "coalesce", "coalescelist"})
 _NOT_A_PATH = re.compile(r"file.*|templatefile|.*encode|.*sha\d+|md5|length|can|contains")
 _NOT_STORED = ("count", "terraform", "tofu", "module", "var", "local", "path")
+# By name and number of arguments. None stands for a result that is not followed.
+_ON_TEXT: dict[tuple[str, int], Callable[..., str | None]] = {
+    ("trimspace", 1): str.strip,
+    ("trimprefix", 2): str.removeprefix,
+    ("trimsuffix", 2): str.removesuffix,
+    ("lower", 1): lambda text: text.lower() if text.isascii() else None,
+    ("upper", 1): lambda text: text.upper() if text.isascii() else None,
+    ("dirname", 1): lambda path: posixpath.normpath(posixpath.dirname(path)),
+    # Between slashes, the second argument is a regular expression.
+    ("replace", 3): lambda text, old, new: None if re.fullmatch("/.*/|", old, re.DOTALL) else text.replace(old, new),
+}
 
 Names = Mapping[str, Alternatives]
 
@@ -58,12 +75,14 @@ class TooComplexError(InvalidInputError):
 class RunValues(NamedTuple):
     """What a run adds to the code. None stands for what is not known.
 
-    `fileset` gives at least the files that the function finds, from a directory and a pattern.
+    `fileset` gives at least the files that the function finds, from a directory and a pattern. `file` gives a file's
+    text, or None if there is no such file.
     """
 
     variables: Mapping[str, Node] | None = None
     workspace: str | None = None
     fileset: Callable[[str, str], Sequence[str] | None] | None = None
+    file: Callable[[str], str | None] | None = None
 
 
 class Evaluator:
@@ -74,6 +93,7 @@ class Evaluator:
         self.run = run or RunValues()
         self._known: dict[Unit, Alternatives] = {}
         self._conversions: dict[tuple[Collection, int], tuple[Node, Value]] = {}
+        self._documents: dict[tuple[str, str], Alternatives] = {}
         self._budget = _BUDGET
 
     def at(self, unit: Unit, site: Site) -> Alternatives:
@@ -102,6 +122,15 @@ class Evaluator:
             if self.tree.code(unit):
                 self._known[unit] = self._variable(unit) if unit.kind == "var" else self._local_or_output(unit)
         return self._known[unit]
+
+    def document(self, function: str, path: Value) -> Alternatives:
+        """What `function(file(path))` gives. A missing file is an error, so it gives nothing."""
+        if not isinstance(path, str) or not self.run.file:
+            return UNKNOWN if isinstance(path, str | Unknown) else ()
+        if (function, path) not in self._documents:
+            text = self.run.file(path)
+            self._documents[function, path] = () if text is None else decoded(function, text)
+        return self._documents[function, path]
 
     def hidden(self, values: Alternatives) -> Alternatives:
         """What is left of a secret: whether it is empty, and whether it may hold a path."""
@@ -155,10 +184,10 @@ class Evaluator:
             named = {key: self._converted(variable, values, inner) for key, values in given.named.items()}
             others = self._converted(variable, given.others, inner)
             if type_.text == "set":
-                everything = union([*named.values(), others])
-                return Collection({}, everything, everything)
+                return in_any_order(union([*named.values(), others]), is_set=True)
             # A set that becomes a list gets numbers as its keys.
-            return Collection(named, others, union([given.keys, UNKNOWN]) if type_.text == "list" else given.keys)
+            keys = union([given.keys, UNKNOWN]) if type_.text == "list" else given.keys
+            return Collection(named, others, keys, is_sequence=type_.text == "list")
         if type_.text == "object" and (types := members(inner)) is not None:
             named = {name: self._converted(variable, pick([given], [name]), each) for name, each in types.items()}
             return Collection(named, (), list(types))
@@ -196,12 +225,15 @@ class _Scope:
             return self._attribute(node, names)
         if kind == "for":
             names = self.bind(loop_bindings(node.text, children[0]), names)
-            return [_any_order(each) for each in self.of(children[1], names)]
+            results = self.of(children[1], names)
+            return (in_any_order(entries(results)[1]),) if children[1].kind == "tuple" else results
         if kind == "section" and node.text:
             names = self.bind(loop_bindings(node.text, children[0].children[0]), names)
             return unknown_from([self.of(child, names) for child in children[1:]])
         if kind == "operation" and node.text != "...":
             return UNKNOWN
+        if kind == "call" and children and (values := self._special_call(node, names)) is not None:
+            return values
         parts = [self.of(child, names) for child in (children[1:] if kind == "conditional" else children)]
         if kind in ("conditional", "brackets") or (kind == "interpolation" and "~" not in node.text):
             return union(parts)
@@ -211,11 +243,12 @@ class _Scope:
         if kind == "index":
             return pick(parts[0], parts[1])
         if kind == "tuple":
-            numbers = [str(number) for number in range(len(parts))]
-            return (Collection(dict(zip(numbers, parts, strict=True)), (), numbers),)
+            return (list_of(parts),)
+        if kind == "operation":  # `key => value...` groups the values of each key.
+            return (in_any_order(parts[0]),)
         if kind == "object":
             return (object_of(parts[::2], parts[1::2]),)
-        if kind == "call" and not any(child.text == "..." for child in children):
+        if kind == "call" and not any(map(_is_spread, children)):
             return self._call(node.text, parts)
         return unknown_from(parts)
 
@@ -246,7 +279,20 @@ class _Scope:
             unit = Unit(module, f"module.{call.text}")
             if call.children[0].kind == "name" and self._tree.code(unit):
                 return self._evaluator.of_unit(Unit(unit.called, f"output.{node.text}"))
+        if node.text in providers.WRITTEN_PATHS.values() and _writes(call, node.text) and "data" not in names:
+            return (Unknown(stored=True, written=True),)
         return pick(self.of(base, names), (node.text,))
+
+    def _special_call(self, node: Node, names: Names) -> Alternatives | None:
+        """The calls that depend on how their last argument is written."""
+        name, last = node.text, unwrapped(node.children[-1])
+        # A file's text is followed only into a document. By itself it is often a secret.
+        if name in ("yamldecode", "jsondecode") and (last.kind, last.text, len(last.children)) == ("call", "file", 1):
+            return union([self._evaluator.document(name, path) for path in self.of(last.children[0], names)])
+        if name in _SPREAD and _is_spread(last):
+            arguments = [self.of(child, names) for child in node.children[:-1]]
+            return self._call(name, [*arguments, entries(self.of(last.children[0], names))[1], ()])
+        return None
 
     def _call(self, name: str, arguments: list[Alternatives]) -> Alternatives:
         if not arguments or (len(arguments) > 1 and name in (_SAME_VALUE | _SAME_MEMBERS) - _MANY_ARGUMENTS):
@@ -260,8 +306,14 @@ class _Scope:
             self._evaluator.spend(sum(len(each.members) for each in collections if isinstance(each, Collection)))
             if name == "merge":
                 return collections if len(arguments) == 1 else (merge(collections),)
-            values = entries(collections)[1]
-            return (Collection({}, values, values if name in ("toset", "setunion") else UNKNOWN),)
+            return (in_any_order(entries(collections)[1], is_set=name in ("toset", "setunion")),)
+        if name == "flatten":
+            self._evaluator.spend(len(members := flattened(arguments[0])))
+            return (in_any_order(members),)
+        if name == "keys":
+            return (in_any_order(entries(arguments[0])[0]),)
+        if name in ("one", "element"):
+            return union([entries(arguments[0])[1], [None] if name == "one" else []])
         if name == "lookup" and len(arguments) > 1:
             return union([pick(arguments[0], arguments[1]), *arguments[2:]])
         if name == "abspath":
@@ -269,10 +321,11 @@ class _Scope:
             return [each._replace(pattern=ABSOLUTE.pattern) if isinstance(each, Unknown) else each for each in paths]
         if name == "pathexpand":
             return arguments[0]
-        if name == "trimspace":
-            return combine(arguments, lambda texts: texts[0].strip())
         if name == "format":
             return combine(arguments, _format)
+        if on_text := _ON_TEXT.get((name, len(arguments))):
+            is_whole = name == "trimspace" or not any(map(_lacks_its_start, union(arguments)))
+            return combine(arguments, lambda texts: on_text(*texts) if is_whole else None)
         if name == "fileset" and len(arguments) == 2:
             return self._fileset(arguments[0], arguments[1])
         return UNKNOWN if name == "basename" or _NOT_A_PATH.fullmatch(name) else unknown_from(arguments)
@@ -289,7 +342,22 @@ class _Scope:
                 return UNKNOWN
             self._evaluator.spend(1 + len(files))
             found += files
-        return (Collection({}, found, found),)
+        return (in_any_order(found, is_set=True),)
+
+
+def _lacks_its_start(value: Value) -> bool:
+    """`abspath` and `pathexpand` leave the text as it is here."""
+    return isinstance(value, AbsolutePath) or (isinstance(value, str) and value.startswith("~"))
+
+
+def _is_spread(argument: Node) -> bool:
+    return argument.kind == "operation" and argument.text == "..."
+
+
+def _writes(block: Node, attribute: str) -> bool:
+    """Whether `block` is written as `data.TYPE.NAME`, for a type that writes the file in this attribute."""
+    words = [each.text for each in reversed(block.walk())]
+    return len(words) == 3 and providers.WRITTEN_PATHS.get(f"{words[0]}.{words[1]}") == attribute
 
 
 def _format(texts: Sequence[str]) -> str | None:
@@ -300,12 +368,5 @@ def _format(texts: Sequence[str]) -> str | None:
 def _as_set(value: Value) -> Value:
     """A list can only reach `for_each` as a set, which `on ? ["a"] : toset([])` makes of it with no function."""
     if isinstance(value, Collection) and "0" in value.named:
-        return Collection({}, value.members, union([value.keys, value.members]))
+        return Collection({}, value.members, union([value.keys, value.members]), value.is_sequence)
     return value
-
-
-def _any_order(result: Value) -> Value:
-    """The result of a loop. In a list, a member can stand at any index."""
-    assert isinstance(result, Collection)
-    is_list = list(result.keys) == ["0"]
-    return Collection({}, result.members, UNKNOWN) if is_list else result

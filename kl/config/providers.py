@@ -6,20 +6,31 @@ The data sources of a provider that is not listed are read again in every run.
 import re
 
 from kl.config.references import Site, Usage
+from kl.core.digests import WHOLE
 
 # Their data sources read a remote service, or compute from their arguments. What changes there is drift.
 _REMOTE = frozenset(
     """
-    acme akamai alicloud auth0 aws awscc azapi azuread azuredevops azurerm cloudflare cloudinit confluent consul
-    databricks datadog digitalocean dns elasticstack fastly github gitlab google grafana hcloud hcp heroku http ibm
-    keycloak kubernetes linode modtm mongodbatlas mysql newrelic nomad null oci okta openstack ovh pagerduty postgresql
-    proxmox random scaleway snowflake tencentcloud terraform tfe tls vault vercel vsphere vultr yandex
+    acme akamai alicloud argocd auth0 aws awscc awsutils azapi azuread azuredevops azurerm cloudflare cloudinit
+    confluent consul databricks datadog digitalocean dns elasticsearch elasticstack fastly github gitlab google
+    googleworkspace grafana hcloud hcp heroku http ibm keycloak kubernetes linode modtm mongodbatlas mysql newrelic
+    nomad null oci okta opensearch openstack opsgenie ovh pagerduty postgresql proxmox rabbitmq rancher2 random restapi
+    scaleway sentry snowflake spacelift tencentcloud terraform tfe tls vault vercel vsphere vultr yandex
     """.split()  # noqa: SIM905
 )
 # Their functions compute from their arguments alone. Others may look at this machine, as `direxists` does.
 _PURE_FUNCTIONS = _REMOTE | {"assert", "time"}
 # These read only the paths that their arguments name.
 _READ_NAMED_PATHS = frozenset({"archive_file", "local_file", "local_sensitive_file"})
+# These compute from their arguments, although other data sources of their providers do not.
+_COMPUTE = frozenset({"utils_deep_merge_json", "utils_deep_merge_yaml", "kubectl_file_documents"})
+# These files are uploaded by the apply. A plan sees a change in them only through a checksum in another argument.
+_READ_ONLY_BY_APPLY = {
+    "aws_lambda_function": "filename",
+    "aws_lambda_layer_version": "filename",
+    "aws_s3_object": "source",
+    "aws_s3_bucket_object": "source",
+}
 # These plan a replacement once enough time has passed.
 _EXPIRING = frozenset({"time_rotating", "tls_self_signed_cert", "tls_locally_signed_cert", "acme_certificate"})
 _EXPIRING |= {"vault_pki_secret_backend_cert", "vault_pki_secret_backend_sign", "vault_token"}
@@ -56,7 +67,7 @@ def why_never_settled(type_: str, *, is_data: bool) -> str:
         return "it expires with time" if type_ in _EXPIRING else ""
     if type_ == "tfe_outputs":
         return "it reads another state, which kl cannot check"
-    if type_.partition("_")[0] in _REMOTE or type_ in _READ_NAMED_PATHS:
+    if type_.partition("_")[0] in _REMOTE or type_ in _READ_NAMED_PATHS or type_ in _COMPUTE:
         return ""
     return "it may read this machine or run a program"
 
@@ -70,7 +81,11 @@ def reads_named_paths(type_: str) -> bool:
 
 
 def never_reads_paths(type_: str) -> bool:
-    return type_ in ("terraform_data", "null_resource", "cloudinit_config")
+    return type_ in ("terraform_data", "null_resource", "cloudinit_config") or type_.startswith("random_")
+
+
+def is_read_only_by_apply(type_: str, argument: str) -> bool:
+    return _READ_ONLY_BY_APPLY.get(type_) == argument
 
 
 def is_surely_a_path(type_: str, argument: str) -> bool:
@@ -93,4 +108,7 @@ def may_be_a_folder(argument: str) -> bool:
 
 
 def lasting_attribute(type_: str, attribute: str) -> str:
+    """The stored attribute that changes when what a reader gets from this one does."""
+    if WRITTEN_PATHS.get(f"data.{type_}") == attribute:
+        return WHOLE  # The reader may open the file, whose checksums are stored beside its path.
     return "id" if attribute in _CREDENTIALS.get(type_, ()) else attribute

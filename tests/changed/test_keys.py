@@ -162,6 +162,44 @@ EDITS = {
         {"f": "2"},
         "@a",
     ),
+    "a file that a template in a value reads": (
+        local(t='"$${file(\\"f\\")}"', plain='"$${x}"')
+        + r("a", "templatestring(local.t, {})")
+        + r("b", "templatestring(local.plain, { x = 1 })"),
+        {"f": "new"},
+        "@a",
+    ),
+    "a file that a YAML file names": (
+        {"main.tf": r("a", 'file(yamldecode(file("c")).b.f)'), "c": "a: &a {f: one, g: two}\nb: {<<: *a}"},
+        {"one": "new"},
+        "@a",
+    ),
+    "another file that it names": (
+        {"main.tf": r("a", 'file(yamldecode(file("c")).f)'), "c": "f: one\ng: two"},
+        {"two": "new"},
+        "",
+    ),
+    "a file that one of many JSON files names": (
+        {
+            "main.tf": local(all='merge([for f in fileset(".", "c/*") : jsondecode(file(f))]...)')
+            + r("a", '[for s in flatten(values(local.all)) : file("${lower(trimsuffix(s.name, "!"))}.txt")]'),
+            "c/1": '{"k": [[{"name": "F!"}]]}',
+        },
+        {"f.txt": "new"},
+        "@a",
+    ),
+    "the checksum of an archive": (
+        block('data "archive_file" "x"', source_dir='"src"', output_path='"${path.module}/x.zip"')
+        + aws("thing", hash="filebase64sha256(data.archive_file.x.output_path)"),
+        {"src/a": "new", "x.zip": "new"},
+        "data.archive_file.x",
+    ),
+    "a package that only the apply reads": (aws("lambda_function", filename='title("f")'), {"F": "new"}, ""),
+    "characters that look like a path": (
+        local(s='title("./")') + block('resource "random_password" "x"', override_special="local.s"),
+        {"f": "new"},
+        "",
+    ),
     "a chart": (
         {"main.tf": block('resource "helm_release" "x"', chart='"charts/x"') + TWO, "charts/x/values.yaml": "1"},
         {"charts/x/templates/new.yaml": "2"},
@@ -262,7 +300,11 @@ def test_the_surroundings_are_in_the_keys(tmp_path):
         ({"main.tf": r("a", 'templatefile("t", {})'), "t": "${uuid()}"}, "calls uuid"),
         ({"main.tf": r("a", 'templatefile("t", { f = "f" })'), "t": "${file(f)}"}, "cannot be worked out"),
         (r("b") + r("a", "file(@b.output)"), "cannot be worked out"),
-        (r("a", 'file(replace("f", "f", "g"))'), "cannot be worked out"),
+        (r("a", 'file(replace("f", "/f/", "g"))'), "cannot be worked out"),
+        (local(t='"$${uuid()}"') + r("a", "templatestring(local.t, {})"), "calls uuid"),
+        (r("b") + r("a", "templatestring(@b.output, {})"), "cannot be worked out"),
+        ({"main.tf": r("a", 'file(yamldecode(file("c")).f)'), "c": "f: 010"}, "cannot be worked out"),
+        (r("a", 'file(dirname(abspath(".")))'), "cannot be worked out"),
         (r("a", 'file("pipe")'), "cannot be read"),
         (r("a", 'provider::local::direxists("d")'), "direxists"),
         (
@@ -270,13 +312,13 @@ def test_the_surroundings_are_in_the_keys(tmp_path):
             "includes itself",
         ),
         (block('data "tfe_outputs" "a"'), "another state"),
-        (block('resource "databricks_notebook" "a"', source='lower("N.py")'), "cannot be worked out"),
+        (block('resource "databricks_notebook" "a"', source='title("N.py")'), "cannot be worked out"),
         (block('resource "gitlab_project_access_token" "a"'), "expires"),
         (block('data "external" "a"'), "run a program"),
         (block('data "unheard_of" "a"'), "run a program"),
         (r("b") + block('data "local_file" "a"', filename="@b.output"), "cannot be worked out"),
         (block('data "archive_file" "a"', source_dir="path.root"), "too large"),
-        (block('resource "helm_release" "a"', values='[upper("${path.module}/x")]'), "cannot be worked out"),
+        (block('resource "helm_release" "a"', values='[title("${path.module}/x")]'), "cannot be worked out"),
         (block('resource "time_rotating" "a"'), "expires"),
         (block('variable "v"', ephemeral="true", default=1) + block('resource "x_y" "a"', p_wo="var.v"), "ephemeral"),
     ],
@@ -309,11 +351,12 @@ def test_an_ephemeral_credential_is_in_no_key(tmp_path):
         ("[@one.id, @one.output.x]", ["id", "output"]),
         ("[@many[0].id, @many[*].output, @many.*.input]", ["id", "input", "output"]),
         ('@one["output"].id', [""]),
+        ("filemd5(data.archive_file.x.output_path)", [""]),
         ("[@many[0].id, [for each in @many : each.output]]", [""]),
     ],
 )
 def test_a_reader_depends_on_the_attributes_that_it_reads(tmp_path, expression, attributes):
-    found = keys(tmp_path, r("one") + r("many", count=2) + r("a", expression))
+    found = keys(tmp_path, r("one") + r("many", count=2) + block('data "archive_file" "x"') + r("a", expression))
     assert sorted(source.attribute for source in found.sources if source.address) == attributes
 
 
@@ -408,7 +451,9 @@ def test_no_path_or_reason_holds_a_secret(tmp_path, marking):
         (variable("v") + r("a", None, block("connection", password='file("v")')), True),
         (variable("v") + block('resource "x_y" "a"', password_wo='file("v")'), True),
         (variable("v") + block('provider "x"', token='file("v")') + block('resource "x_y" "a"'), True),
+        (variable("v") + local(p='file("v")', q="local.p") + block('resource "x_y" "a"', p_wo="local.q"), True),
         (variable("v") + r("a", '[var.v, file("v")]'), False),
+        (variable("v") + local(p='file("v")') + r("a", "local.p"), False),
     ],
 )
 def test_the_hash_of_a_secret_follows_its_value_and_is_of_no_use_for_another_state(tmp_path, code, is_salted):

@@ -26,7 +26,9 @@ def layered(tmp_path, layer, depth, first='{ dir = "${path.module}/x" }'):
         ("true ? merge(@, { parent = { value = @ } }) : merge(@, { parent = { value = @ } })", {"./x"}),
         ("{ a = @, b = @ }", {"./x"}),
         ("{ for k, v in { for k, v in { a = @, b = @ } : k => v } : k => v }", {"./x"}),
-        ("flatten([@, @])", {True}),
+        ("flatten([@, @])", {"./x"}),
+        ("{ for k in [1] : k => [@, @]... }", {"./x"}),
+        ("chunklist([@, @], 1)", {True}),
     ],
 )
 def test_forty_layers_that_each_read_the_last_twice(tmp_path, layer, expected):
