@@ -27,7 +27,7 @@ class Option(NamedTuple):
     help: str
     read: Callable[[str, str], Any]
     variable: str
-    in_file: bool
+    in_file: bool | tuple[str, str]
     repeatable: bool
 
 
@@ -75,9 +75,12 @@ def option(
     *,
     read: Callable[[str, str], Any] | None = None,
     variable: str = "",
-    in_file: bool = False,
+    in_file: bool | tuple[str, str] = False,
 ) -> Any:
-    """`flag` is as help shows it: `lease DURATION`, or `explain` for a switch. A tuple as `default` makes it repeat."""
+    """`flag` is as help shows it: `lease DURATION`, or `explain` for a switch. A tuple as `default` makes it repeat.
+
+    `in_file` may give a table and a key, in place of the field's name under `[run]`.
+    """
     name, _, metavar = flag.partition(" ")
     read = read or ((lambda text, _: text) if metavar else read_switch)
     described = Option(name, metavar, heading, help, read, variable, in_file, repeatable=default == ())
@@ -109,6 +112,14 @@ class RunOptions:
     )
     explain: bool = option(
         False, "explain", OUTPUT, "Say why each block is in the run.", variable="KL_EXPLAIN", in_file=True
+    )
+    show_values: bool | None = option(
+        None,
+        "show-values",
+        OUTPUT,
+        "Put old and new values, masked, in the summary and the review.",
+        variable="KL_SHOW_VALUES",
+        in_file=("review", "values"),
     )
     require_quota: bool = option(
         False,

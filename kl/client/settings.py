@@ -16,13 +16,17 @@ from kl.terraform.terragrunt_cache import settings_folders
 FILE_NAME = ".kl.toml"
 # The settings that are lists of text, by table. They have no flag and no variable.
 _LISTS = {"run": ("var_files", "workspaces", "after"), "stacks": ("exclude",), "drift": ("ignore",)}
+# The table and the key of each option of a run.
+_PLACES = {name: each.in_file if isinstance(each.in_file, tuple) else ("run", name) for name, each in OPTIONS.items()}
+_SWITCHES = {_PLACES[name] for name, option in OPTIONS.items() if not option.metavar}
 KEYS = {
     "iac": ("bin", "version"),
     "backend": ("url", "state", "ca_bundle"),
     "check": ("command",),
-    "run": (*(name for name, option in OPTIONS.items() if option.in_file), *_LISTS["run"]),
+    "run": (*(name for name, option in OPTIONS.items() if option.in_file is True), *_LISTS["run"]),
     "stacks": _LISTS["stacks"],
     "drift": _LISTS["drift"],
+    "review": ("values",),
 }
 _SECRET_WORDS = ("token", "password", "secret")
 # The names that the flags and the backend block use for the same things.
@@ -77,7 +81,8 @@ class Settings(NamedTuple):
 
 
 def _place(name: str, setting: Setting) -> str:
-    return setting.source if setting.source == OPTIONS[name].variable else f"In {setting.source}, [run] {name}"
+    table, key = _PLACES[name]
+    return setting.source if setting.source == OPTIONS[name].variable else f"In {setting.source}, [{table}] {key}"
 
 
 def load_settings(directory: Path, flags: Mapping[str, str | None], environ: Mapping[str, str]) -> Settings:
@@ -117,8 +122,8 @@ def load_settings(directory: Path, flags: Mapping[str, str | None], environ: Map
         pick("--state", "KL_STATE", "backend", "state"),
         anchored(pick("", "KL_CA_BUNDLE", "backend", "ca_bundle")),
         checker=next(checkers, None),
-        run={name: pick("", option.variable, "run", name) for name, option in OPTIONS.items() if option.variable},
         lists={key: nearest_list(table, key) for table, keys in _LISTS.items() for key in keys},
+        run={name: pick("", option.variable, *_PLACES[name]) for name, option in OPTIONS.items() if option.variable},
     )
 
 
@@ -178,9 +183,9 @@ def _check_entry(path: Path, table: str, key: str, value: Any) -> None:
                 f"In {path}, [{table}] {key} is not a list of strings.", f'Write it like {key} = ["one", "two"].'
             )
         return
-    if table == "run" and not OPTIONS[key].metavar:
+    if (table, key) in _SWITCHES:
         if not isinstance(value, bool):
-            raise InvalidInputError(f"In {path}, [run] {key} is not true or false.", "Write it with no quotes.")
+            raise InvalidInputError(f"In {path}, [{table}] {key} is not true or false.", "Write it with no quotes.")
         return
     if not isinstance(value, str):
         why = " TOML reads a bare 1.10 as the number 1.1." if isinstance(value, float) else ""

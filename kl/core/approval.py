@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from kl.core.api.reviews import Review
+from kl.core.plan_text import listed
 from kl.errors import KlError, RuleError, StalePlanError
 
 _PLAN_AGAIN = "Plan again. A new plan needs a new approval."
@@ -32,6 +33,42 @@ def how_to_approve(review: Review) -> str:
         f"Someone other than {review.author}, with {role}, approves it with: "
         f"kl review approve {review.set_id or review.id}"
     )
+
+
+def explanation(review: Review) -> str:
+    """Why a plan is no longer open, and what to do now. Empty for any other, and for one that was applied."""
+    again = _PLAN_AGAIN if review.required else "Plan again."
+    match review.status:
+        case "stale":
+            sentences = ["This plan is stale.", review.cause, again]
+        case "failed":
+            remedy = "The log of the apply has the error. Fix that first: a new plan shows what is left to do."
+            sentences = ["The apply of this plan failed, or was stopped.", review.cause, remedy, again]
+        case "expired":
+            how = f", when its soft lock {review.soft_lock_id} ran out" if review.soft_lock_id else ""
+            sentences = [f"This review expired on {review.expires_at:%Y-%m-%d %H:%M} UTC{how}."]
+            sentences.append(again if review.required else "Its plan needs no approval, so it can still be applied.")
+        case "replaced":
+            sentences = [f"A newer plan has taken over the soft lock {review.soft_lock_id}.", "Review that one."]
+        case "rejected":
+            sentences = [f"{review.decided_by} rejected this plan, so it can never be applied.", again]
+        case _:
+            sentences = []
+    return " ".join(filter(None, sentences))
+
+
+def uncommitted_warning(review: Review) -> str:
+    if not review.uncommitted:
+        return ""
+    source = f", so commit {review.commit[:12]} is not what was planned" if review.commit else ""
+    return f"Planned with uncommitted edits{source}: {listed(review.uncommitted)}."
+
+
+def soft_lock_text(review: Review) -> str:
+    """Empty for a plan that never had one."""
+    if not review.soft_lock_id:
+        return ""
+    return f"{review.soft_lock_id}, {'held' if review.soft_lock_held else 'no longer held for this plan'}"
 
 
 def obstacle(review: Review) -> KlError | None:

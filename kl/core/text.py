@@ -77,6 +77,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def single_line(text: str) -> str:
+    """Unlike `one_line`, it loses nothing: line breaks and tabs are spelt out too."""
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
 def one_line(text: str, limit: int = 200) -> str:
     """A caller's free text, made fit to store and to show inside a sentence."""
     text = printable(" ".join(text[: limit * 2].split()))

@@ -120,7 +120,7 @@ def read_members(members: Members, family: str | None, source: str, warn: Callab
             changes=_changes(message.changes),
             drift=_changes(message.drift),
             output_changes=dict(sorted((each.name, _ACTIONS[each.change.action]) for each in message.outputs)),
-            invocations=len(message.invocations),
+            invocations=[each.address for each in message.invocations],
             applyable=message.applyable,
             refreshed_counts=_counts(members.refreshed_state),
             module_calls=_root_calls(members.modules),

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from kl.core.plan_text import listed
 from kl.core.state import noise
 from kl.core.state.mirrors import Mirrors, StoredObject
 from kl.plan.model import Change, Plan
@@ -29,6 +30,7 @@ class OutsideChange(NamedTuple):
     undone: bool
     recorded: tuple[str, ...] = ()
     is_stored: bool = False
+    deposed: str | None = None
 
 
 class Drift(NamedTuple):
@@ -53,15 +55,29 @@ def find_drift(plan: Plan) -> Drift:
         entry = planned.get((change.address, change.deposed))
         if change.kind == "delete":
             recreated = entry is not None and entry.kind == "create"
-            drift.changes.append(OutsideChange(Finding(change.address, "deleted"), undone=recreated))
+            drift.changes.append(
+                OutsideChange(Finding(change.address, "deleted"), undone=recreated, deposed=change.deposed)
+            )
             continue
         verdicts = dict(_judge_attributes(change, entry, mirrors))
         if lost := tuple(name for name, verdict in verdicts.items() if verdict == "lost"):
             drift.lost.append(Finding(change.address, "changed", lost))
         if names := tuple(name for name in verdicts if name not in lost):
             recorded = tuple(name for name in names if verdicts[name] == "recorded")
-            drift.changes.append(OutsideChange(Finding(change.address, "changed", names), not recorded, recorded))
+            finding = Finding(change.address, "changed", names)
+            drift.changes.append(OutsideChange(finding, not recorded, recorded, deposed=change.deposed))
     return drift
+
+
+def effect(change: OutsideChange) -> str:
+    """What the next apply does about an outside change."""
+    if change.undone:
+        return "an apply creates it again" if change.finding.action == "deleted" else "an apply undoes this"
+    if change.is_stored:
+        return "an apply has recorded this, and nobody has accepted it"
+    if change.recorded == change.finding.attributes:
+        return "an apply only records this"
+    return f"an apply only records {listed(change.recorded)}, and undoes the rest"
 
 
 def changed_outside(plan: Plan) -> list[Finding]:

@@ -64,6 +64,10 @@ class _Check(Struct):
     status: str = ""
 
 
+class _Invocation(Struct):
+    address: str = ""
+
+
 class _Reader:
     def __init__(self, sections: Sections, source: str) -> None:
         self.sections, self.source = sections, source
@@ -136,7 +140,7 @@ def read_plan(
         changes=changes,
         drift=drift,
         output_changes=reader.outputs(),
-        invocations=len(reader.get("action_invocations", list[Raw]) or []),
+        invocations=[each.address for each in reader.get("action_invocations", list[_Invocation]) or []],
         applyable=bool(reader.get("applyable", bool)),
         refreshed_counts=_prior_counts(reader, at_least=existing, unedited=unedited),
         module_calls=_module_calls(reader),

@@ -4,14 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kl.core import quota_text, rules
+from kl.core import plan_text, quota_text, rules
 from kl.core.api.quota import QuotaReply
+from kl.core.api.reviews import PlannedChange, PlanSummary
 from kl.core.api.rules import BrokenRule
-from kl.plan import wording
-from kl.plan.model import Plan
-from kl.plan.readers import AffectedStack
-from kl.plan.renames import Rename, find_renames
-from kl.plan.wording import Entry, Section, single_line
+from kl.core.plan_text import Section
+from kl.core.text import single_line
 
 # GitHub takes 65,536 characters. Counting bytes is safe however it counts them, and the rest is left for a CI
 # job's own heading or link.
@@ -20,69 +18,98 @@ _MAX_NAME = 500
 _MAX_VERDICT = 3_000
 _MAX_LIMITS = 20
 _REMOVALS_LISTED = 10
-_OMISSION_BYTES = 60
+_ADDRESSES_FOLDED = 25
+_OMISSION_BYTES = 80
 _FOLD_ABOVE = 10
 _FIRST_SHARE = 1_500
+_DIFF_SIGNS = {"@": "#", "~": "!"}
+
+
+class _Item(NamedTuple):
+    """`text` names that many `objects`. `values` follows it if there is room."""
+
+    text: str
+    values: str = ""
+    objects: int = 1
 
 
 class _Part(NamedTuple):
     opening: str
-    items: list[str]
+    items: list[_Item]
     closing: str = ""
 
 
 def markdown(
-    plan: Plan,
-    quota: QuotaReply | None,
+    summary: PlanSummary,
     state_name: str | None,
-    stacks: Sequence[AffectedStack] = (),
     *,
     notes: Sequence[str] = (),
     failure: str = "",
+    max_bytes: int = MAX_BYTES,
 ) -> str:
-    """Names and actions only. Long lists are cut, the least dangerous first, and say how much is left out.
+    """To fit in `max_bytes`, values go first and then names, the least dangerous first. It says what is left out.
 
-    `failure` and `notes` are paragraphs of Markdown for the top.
+    `failure` and `notes` are paragraphs of Markdown for the top, which is never cut. No line starts with a user's text.
     """
-    summary = wording.summarize(plan)
+    quota = summary.quota
     title = f"### Plan for {code(state_name)}" if state_name else "### Plan"
-    head = "\n\n".join(filter(None, [title, failure, f"**{summary.headline}**", _quota(quota), *notes])) + "\n"
+    # Where nobody asked for values, or all are off, their absence is no news.
+    no_values = plan_text.without_values(summary) if summary.values in ("encrypted", "unreadable") else ""
+    top = [title, failure, f"**{summary.headline}**", _quota(quota), *notes, no_values]
+    head = "\n\n".join(filter(None, top)) + "\n"
+    sections = plan_text.sections(summary.changes)
     parts = []
-    if quota and quota.broken_rules:
-        parts.append(_Part(_heading("Broken rules", quota.broken_rules), list(map(_broken_rule, quota.broken_rules))))
-    parts += [_section(section) for section in summary.sections if section.destructive]
-    if renames := find_renames(plan):
-        parts.append(_renames(renames))
-    if stacks:
-        items = [f"- {code(stack.state_name)} {wording.how_affected(stack, code)}\n" for stack in stacks]
+    if quota and (broken := quota.broken_rules):
+        parts.append(_Part(_heading("Broken rules", broken), [_Item(_broken_rule(each)) for each in broken]))
+    parts += [_section(section) for section in sections if section.is_dangerous]
+    if renames := summary.renames:
+        # A fence closes only at the start of a line, where no address stands.
+        opening = f"{_heading('Possible renames', renames)}{plan_text.RENAME_WARNING} {plan_text.RENAME_ADVICE}\n\n"
+        blocks = [_Item(plan_text.moved_block(each) + "\n") for each in renames]
+        parts.append(_Part(f"{opening}```hcl\n", blocks, "```\n"))
+    if stacks := summary.stacks:
+        items = [_Item(f"- {code(each.state_name)} {plan_text.how_affected(each, code)}\n") for each in stacks]
         parts.append(_Part(_heading("Affected stacks", stacks), items))
-    parts += [_section(section) for section in summary.sections if not section.destructive]
-    return head + "".join(map(_render, parts, _items_that_fit(parts, MAX_BYTES - _size(head))))
+    parts += [_section(section) for section in sections if not section.is_dangerous]
+    return head + _fitted(parts, max_bytes - _size(head))
 
 
-def _items_that_fit(parts: list[_Part], space: int) -> list[int]:
-    """How many items of each part to show. Every part gets a few lines before the first ones take the rest."""
+def _fitted(parts: list[_Part], space: int) -> str:
     space -= sum(_size(part.opening + part.closing) + _OMISSION_BYTES for part in parts)
-    shown = [0] * len(parts)
-    for share in (_FIRST_SHARE, MAX_BYTES):
-        for number, part in enumerate(parts):
+    if space < 0:
+        return "\n_The changes are not shown; see the plan's log._\n" if parts else ""
+    shown: list[list[str]] = [[] for _ in parts]
+    # Every part gets a few lines before the first ones take the rest.
+    for share in (_FIRST_SHARE, space):
+        for part, texts in zip(parts, shown, strict=True):
             kept_for_others = max(0, space - share)
-            for item in part.items[shown[number] :]:
-                if space - _size(item) < kept_for_others:
+            for item in part.items[len(texts) :]:
+                if space - _size(item.text) < kept_for_others:
                     break
-                space -= _size(item)
-                shown[number] += 1
-    return shown
+                space -= _size(item.text)
+                texts.append(item.text)
+    # The shortest values first, so that one long text does not take the room of many.
+    waiting = [
+        (item.values, texts, n)
+        for part, texts in zip(parts, shown, strict=True)
+        for n, item in enumerate(part.items[: len(texts)])
+    ]
+    for values, texts, number in sorted(waiting, key=lambda each: len(each[0])):
+        if (space := space - _size(values)) >= 0:
+            texts[number] += values
+    return "".join(map(_render, parts, shown))
 
 
 def _size(text: str) -> int:
     return len(text.encode())
 
 
-def _render(part: _Part, shown: int) -> str:
-    omitted = len(part.items) - shown
-    rest = f"\n_{omitted:,} more not shown; see the plan's log._\n" if omitted else ""
-    return part.opening + "".join(part.items[:shown]) + part.closing + rest
+def _render(part: _Part, texts: list[str]) -> str:
+    omitted = sum(item.objects for item in part.items[len(texts) :])
+    bare = sum(item.objects for item, text in zip(part.items, texts, strict=False) if item.values and text == item.text)
+    lacking = [f"{omitted:,} more" if omitted else "", f"the values of {bare:,}" if bare else ""]
+    rest = f"\n_{' and '.join(filter(None, lacking)).capitalize()} not shown; see the plan's log._\n"
+    return part.opening + "".join(texts) + part.closing + (rest if any(lacking) else "")
 
 
 def _heading(title: str, items: Sequence[object]) -> str:
@@ -92,14 +119,22 @@ def _heading(title: str, items: Sequence[object]) -> str:
 def code(text: str) -> str:
     """A code span, inside which Markdown, HTML, mentions and references are all inert."""
     text = single_line(text if len(text) <= _MAX_NAME else text[:_MAX_NAME] + "…")
-    ticks = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    ticks = _ticks_around(text)
     return f"{ticks} {text} {ticks}" if "`" in text or not text else f"`{text}`"
+
+
+def _ticks_around(text: str) -> str:
+    return "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>@#|~&]", r"\\\g<0>", text)
 
 
 def _quota(reply: QuotaReply | None) -> str:
     if reply is None:
         return "Quota was not checked."
-    verdict = re.sub(r"[\\`*_\[\]<>@#|~&]", r"\\\g<0>", quota_text.verdict(reply)[:_MAX_VERDICT])
+    verdict = _escaped(quota_text.verdict(reply)[:_MAX_VERDICT])
     paragraphs = [verdict, _limits(reply), quota_text.UNVERIFIED if reply.unverified else ""]
     return "\n\n".join(filter(None, paragraphs))
 
@@ -139,22 +174,33 @@ def _broken_rule(broken: BrokenRule) -> str:
     return "".join(lines)
 
 
-def _item(entry: Entry) -> str:
-    origin = f"{code(entry.origin)} to " if entry.origin else ""
-    note = f" ({entry.note})" if entry.note else ""
-    details = entry.details(code)
-    return f"- {origin}{code(entry.address)}{note}{': ' if details else ''}{details}\n"
+def _item(group: list[PlannedChange]) -> _Item:
+    change = group[0]
+    origin = f"{code(change.moved_from)} to " if change.moved_from else ""
+    addresses = [each.address.removeprefix("output.") if each.action == "output" else each.address for each in group]
+    names = ", ".join(map(code, addresses[:_ADDRESSES_FOLDED]))
+    if len(group) > 1:
+        more = len(group) - _ADDRESSES_FOLDED
+        names = f"**{len(group):,} alike:** {names}{f' and {more:,} more' if more > 0 else ''}"
+    label = f" ({_escaped(change.label)})" if change.label else ""
+    details = plan_text.details(change, code, _escaped)
+    return _Item(f"- {origin}{names}{label}{': ' if details else ''}{details}\n", _values(change), len(group))
+
+
+def _values(change: PlannedChange) -> str:
+    """The fence is longer than any run of backticks in a value, and every line is indented under its list item."""
+    lines = [f"  {_DIFF_SIGNS.get(sign, sign)} {text}\n" for sign, text in plan_text.value_lines(change)]
+    body = "".join(lines)
+    fence = "``" + _ticks_around(body)
+    return f"  {fence}diff\n{body}  {fence}\n" if lines else ""
 
 
 def _section(section: Section) -> _Part:
-    items = list(map(_item, section.entries))
-    if section.destructive or len(items) <= _FOLD_ABOVE:
-        return _Part(_heading(section.title, items), items)
-    return _Part(f"\n<details><summary>{section.title} ({len(items):,})</summary>\n\n", items, "\n</details>\n")
-
-
-def _renames(renames: list[Rename]) -> _Part:
-    # A fence closes only at the start of a line, where no address stands.
-    blocks = [Rename(single_line(each.old), single_line(each.new)).moved_block + "\n" for each in renames]
-    warning = f"{wording.RENAME_WARNING} {wording.RENAME_ADVICE}"
-    return _Part(f"{_heading('Possible renames', renames)}{warning}\n\n```hcl\n", blocks, "```\n")
+    # Each dangerous change keeps its name, however many are alike.
+    size = _ADDRESSES_FOLDED if section.is_dangerous else len(section.changes)
+    items = [_item(group[start : start + size]) for group in section.groups for start in range(0, len(group), size)]
+    if section.is_dangerous or len(items) <= _FOLD_ABOVE:
+        return _Part(_heading(section.title, section.changes), items)
+    return _Part(
+        f"\n<details><summary>{section.title} ({len(section.changes):,})</summary>\n\n", items, "\n</details>\n"
+    )

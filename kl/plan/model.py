@@ -140,7 +140,7 @@ class Plan(Struct, frozen=True):
     `exact` is the count after the apply, which is unknown when `prior_state` is missing.
     `has_changes` is what the binary's -detailed-exitcode reports, except that OpenTofu and Terraform 1.5 do not
     mark a refresh-only plan: there, look at `drift` too.
-    `module_calls` names the root module's calls.
+    `module_calls` names the root module's calls, and `invocations` the actions that the apply invokes.
     """
 
     terraform_version: str
@@ -154,6 +154,7 @@ class Plan(Struct, frozen=True):
     exact_by_type: dict[str, int] | None
     module_calls: frozenset[str]
     refreshed_objects: Callable[[], Iterable[StoredObject]]
+    invocations: tuple[str, ...] = ()
 
     def projected(self, stored: int | None = None) -> int | None:
         """The count after the apply. `stored`, the count before it, is needed only without `prior_state`."""
@@ -175,7 +176,7 @@ def assemble(
     changes: list[Change],
     drift: list[Change],
     output_changes: dict[str, tuple[str, ...]],
-    invocations: int,
+    invocations: list[str],
     applyable: bool,
     refreshed_counts: Counter[str] | None,
     module_calls: Iterable[str],
@@ -190,7 +191,7 @@ def assemble(
         imports=sum(change.importing for change in changes),
         moves=sum(change.moved for change in changes),
         outputs=sum(actions != ("no-op",) for actions in output_changes.values()),
-        invocations=invocations,
+        invocations=len(invocations),
     )
     exact, by_type = None, None
     if refreshed_counts is not None:
@@ -210,6 +211,7 @@ def assemble(
         exact_by_type=by_type,
         module_calls=frozenset(module_calls),
         refreshed_objects=refreshed_objects,
+        invocations=tuple(sorted(invocations)),
     )
 
 

@@ -2,19 +2,9 @@
 
 from collections import defaultdict
 
-from msgspec import Struct
-
 from kl.core.api.links import Link
+from kl.core.api.reviews import AffectedStack
 from kl.plan.model import Plan
-
-
-class AffectedStack(Struct, frozen=True):
-    """It reads the `changed` and `removed` outputs itself, or else it reads the affected stack `through`."""
-
-    state_name: str
-    changed: list[str] = []
-    removed: list[str] = []
-    through: str | None = None
 
 
 def altered_outputs(plan: Plan) -> dict[str, bool]:

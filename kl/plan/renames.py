@@ -33,10 +33,6 @@ class Rename(NamedTuple):
     new: str
     instances: int = 1
 
-    @property
-    def moved_block(self) -> str:
-        return f"moved {{\n  from = {self.old}\n  to   = {self.new}\n}}"
-
 
 class _Object:
     """One that the plan destroys or creates."""

@@ -30,7 +30,7 @@ _MESSAGES: Mapping[str, Mapping[str, tuple[int, str]]] = {
         "errored": (20, "bool"),
         "applyable": (25, "bool"),
         "deferred": (27, "[]bytes"),
-        "invocations": (30, "[]bytes"),
+        "invocations": (30, "[]Invocation"),
     },
     "Instance": {
         "deposed": (7, "str"),
@@ -41,6 +41,7 @@ _MESSAGES: Mapping[str, Mapping[str, tuple[int, str]]] = {
         "previous_address": (14, "str"),
     },
     "Change": {"action": (1, "int"), "values": (2, "[]Value"), "importing": (5, "[]bytes")},
+    "Invocation": {"address": (1, "str")},
     "Output": {"name": (1, "str"), "change": (2, "Change")},
     "Path": {"steps": (1, "[]Step")},
     "Step": {"attribute": (1, "str")},

@@ -1,6 +1,7 @@
 """Attribute values in a plan, in the one form that both plan readers give.
 
-They are for comparing only. A plan file does not say which of them a provider calls sensitive, so none may be shown.
+They are for comparing only. A plan file does not say which of them a provider calls sensitive, so what is shown
+comes from `masking`.
 """
 
 from enum import Enum
@@ -23,18 +24,18 @@ def from_json(raw: msgspec.Raw, unknown: msgspec.Raw | None = None) -> Any:
     """`unknown` has the value's shape, with `true` wherever the value is not known yet. What is unreadable is None."""
     try:
         value = msgspec.json.decode(raw) if raw else None
-        return _with_unknowns(value, msgspec.json.decode(unknown)) if unknown else value
+        return with_unknowns(value, msgspec.json.decode(unknown)) if unknown else value
     except (msgspec.DecodeError, ValueError, RecursionError):
         return None
 
 
-def _with_unknowns(value: Any, unknown: Any) -> Any:
+def with_unknowns(value: Any, unknown: Any) -> Any:
     if unknown is True:
         return UNKNOWN
     if isinstance(unknown, dict) and isinstance(value, dict):
-        return value | {name: _with_unknowns(value.get(name), inner) for name, inner in unknown.items() if inner}
+        return value | {name: with_unknowns(value.get(name), inner) for name, inner in unknown.items() if inner}
     if isinstance(unknown, list) and isinstance(value, list) and len(unknown) == len(value):
-        return list(map(_with_unknowns, value, unknown))
+        return list(map(with_unknowns, value, unknown))
     return value
 
 

@@ -30,6 +30,7 @@ from kl.terraform.streams import Output, Sink
 class Request(RunOptions):
     arguments: Arguments = field(default_factory=Arguments)
     stdout_to_stderr: bool = False
+    publishes: bool = False  # The summary goes into a file or a comment, so it needs any values that were asked for.
     quiet: bool = False  # The binary's output holds values, so some callers show only its errors.
     stand_in: bool = False  # kl is called as the binary, so stdout must be exactly what the binary would print.
     sink: Sink | None = None  # Takes the binary's output in place of the terminal, when stacks run side by side.

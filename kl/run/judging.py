@@ -6,12 +6,11 @@ from kl.client import identity
 from kl.core.api import quota
 from kl.core.rules import require_admitted
 from kl.plan.details import details_of
-from kl.run import checker, reading
+from kl.run import checker, reading, summaries
 from kl.run.job import Job
 from kl.run.results import Outcome, Planned
 from kl.run.whole_state_objects import with_whole_state
 from kl.scoped.selection import Nothing
-from kl.state.readers import affected_by_plan
 from kl.terraform import runner
 
 
@@ -56,8 +55,8 @@ def judge(job: Job, planned: Planned, verdict: quota.QuotaReply | None) -> Outco
     context, head = job.context, planned.access.head
     if planned.scope and head:
         planned = replace(planned, plan=with_whole_state(planned.plan, context.api, head))
-    stacks = affected_by_plan(context.api, head.state_name, planned.plan) if head else []
-    outcome = Outcome(**vars(planned), head=head, quota=verdict, stacks=stacks)
+    summary = summaries.of_plan(job, planned, verdict)
+    outcome = Outcome(**vars(planned), head=head, quota=verdict, summary=summary)
     job.reporter.judged(outcome)
     if head:
         job.warn_about(head)

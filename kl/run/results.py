@@ -1,16 +1,16 @@
 """What the steps of a plan or an apply hand on. Each is built once, whole, and never changed."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from kl.changed.report import Report
 from kl.core.api.holds import Holder
 from kl.core.api.quota import QuotaReply
+from kl.core.api.reviews import PlanSummary
 from kl.core.api.slices import Scope
 from kl.core.api.states import Head
 from kl.plan.model import Plan
 from kl.plan.pending_baseline import Pending
-from kl.plan.readers import AffectedStack
 from kl.run.lease import Run
 from kl.run.wiring import UNCHANGED, Wiring
 from kl.scoped.selection import Selection, targets_of
@@ -58,12 +58,12 @@ class Planned:
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome(Planned):
-    """A plan with the server's verdict on it. The added fields are None on a backend that is not KiloLock's."""
+    """A plan with the server's verdict on it. `head` and `quota` are None on a backend that is not KiloLock's."""
 
+    summary: PlanSummary
     head: Head | None = None  # After an apply, the state as that left it.
     quota: QuotaReply | None = None
     review_id: str | None = None
-    stacks: list[AffectedStack] = field(default_factory=list)  # Those that read outputs which the plan alters.
 
     @property
     def state_name(self) -> str | None:

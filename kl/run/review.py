@@ -17,8 +17,8 @@ from kl.core.api.reviews import Review
 from kl.core.durations import format_duration
 from kl.core.text import one_line
 from kl.errors import KlError, RuleError, UnavailableError
-from kl.plan.review_summary import summarize
-from kl.run import lease
+from kl.plan.review_summary import within_limits
+from kl.run import lease, summaries
 from kl.run.job import Job
 from kl.run.results import Outcome, Planned
 from kl.terraform import runner
@@ -56,11 +56,13 @@ def registration(job: Job, planned: Planned, *, base_version: int, quota: QuotaR
         context.state_name,
         plan_digest=digest_of(planned.path),
         base_version=base_version,
-        summary=summarize(planned.plan, has_changes=planned.has_changes, targets=planned.targets, quota=quota),
+        summary=within_limits(summaries.for_review(job, planned, quota, needs_approval=is_required(context))),
         scope=planned.scope,
         soft_lock_id=job.request.soft_lock_id,
         who=identity.who(),
         commit=identity.commit(context.directory, context.environ),
+        uncommitted=identity.uncommitted_files(context.directory, context.environ),
+        reason=one_line(job.request.reason, 1000),
         link=one_line(identity.job_link(context.environ), 2000),
     )
 
@@ -69,14 +71,14 @@ def require_approved(job: Job, review_id: str) -> None:
     """Wait for as long as --wait-for-approval says. Meanwhile nothing is held, other than the plan's soft lock."""
     seconds = job.request.wait_for_approval
     deadline = time.monotonic() + seconds
-    review = job.context.api.call(reviews.SHOW, reviews.OfReview(review_id))
+    review = job.context.api.call(reviews.SHOW, reviews.OfReview(review_id, brief=True))
     if _is_waiting(review) and seconds:
         job.reporter.note(f"Waiting up to {format_duration(seconds)} for the approval of review {review.id}.")
     while _is_waiting(review) and (left := deadline - time.monotonic()) > 0:
         time.sleep(min(_POLL_SECONDS, left))
         runner.check_interrupt()
         with suppress(UnavailableError):  # A restart of the server need not end an hour's wait.
-            review = job.context.api.call(reviews.SHOW, reviews.OfReview(review_id))
+            review = job.context.api.call(reviews.SHOW, reviews.OfReview(review_id, brief=True))
     if refusal := approval.obstacle(review):
         raise refusal
     if review.decided_by:

@@ -3,9 +3,10 @@
 from kl.client.api import Api
 from kl.core.api.endpoint import OfState
 from kl.core.api.links import READERS, Link
+from kl.core.api.reviews import AffectedStack
 from kl.errors import NotFoundError
 from kl.plan.model import Plan
-from kl.plan.readers import AffectedStack, affected_stacks, altered_outputs
+from kl.plan.readers import affected_stacks, altered_outputs
 
 
 def _links(api: Api, name: str) -> list[Link]:

@@ -16,6 +16,7 @@ from kl.core.api.links import PUBLIC_OUTPUTS
 from kl.core.api.states import Head
 from kl.core.state.diff import compare
 from kl.core.state.model import State, decode
+from kl.core.state.remote_state import PublicOutputs
 from kl.core.state.sensitive import Secrets
 from kl.errors import ForbiddenError, KlError, NotFoundError, UsageError
 
@@ -68,17 +69,22 @@ def read_state(api: Api, name: str, version: int) -> State:
     return state
 
 
-def masked_changes(api: Api, before: State, after: State) -> list[Change]:
-    """For an edit of the newest version. The server tells which values read from other states are sensitive."""
+def public_outputs(api: Api) -> PublicOutputs:
+    """The server tells which values read from other states are sensitive."""
 
     @cache
-    def public_outputs(source: str) -> list[str] | None:
+    def public(source: str) -> list[str] | None:
         try:
             return api.call(PUBLIC_OUTPUTS, OfState(source)).names
         except (ForbiddenError, NotFoundError):
             return None
 
-    return compare(before, after, secrets=Secrets.of(before, after, public_outputs=public_outputs))
+    return public
+
+
+def masked_changes(api: Api, before: State, after: State) -> list[Change]:
+    """For an edit of the newest version."""
+    return compare(before, after, secrets=Secrets.of(before, after, public_outputs=public_outputs(api)))
 
 
 def read_pages(

@@ -25,6 +25,7 @@ from kl.terraform import scratch
 
 FORMAT = 1
 _PLAN, _STATE, _MODULES, _NOTE = "tfplan", "tfstate", "tfconfig/modules.json", "kilolock.json"
+_PREVIOUS_STATE = "tfstate-prev"
 _CONFIGURATION_FILE = re.compile(r"tfconfig/m-(?P<module>[^/]*)/(?P<file>[^/\\:]+\.(?:tf|tofu)(?:\.json)?)")
 _NOTE_KEY = "kilolock"
 # A plan holds its changes and two states, each of which may be as large as a document.
@@ -170,6 +171,11 @@ class PlanFile:
         """The state that the plan starts from, as refreshed. It holds secrets in clear."""
         with self._refusing_damage(), self._open() as archive:
             return _member(archive, _STATE)
+
+    def previous_state(self) -> bytes:
+        """That state as it was stored, before the refresh."""
+        with self._refusing_damage(), self._open() as archive:
+            return _member(archive, _PREVIOUS_STATE)
 
     def extract_configuration(self, root: Path, data_dir: Path) -> None:
         """Write the .tf files that the plan was made from into `root`, as `init` would have installed them."""

@@ -1,7 +1,6 @@
 import pytest
 
-from kl.plan.findings import Finding, changed_outside, find_drift, not_applied, only_undoes_drift
-from kl.plan.wording import effect
+from kl.plan.findings import Finding, changed_outside, effect, find_drift, not_applied, only_undoes_drift
 from tests.support.plans import entry, plan_of
 
 

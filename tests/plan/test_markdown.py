@@ -7,11 +7,10 @@ from markdown_it import MarkdownIt
 
 from kl.core.addresses import key_suffix
 from kl.core.api.quota import Dimension, QuotaReply, TypeDimension
+from kl.core.api.reviews import AffectedStack
 from kl.core.api.rules import BrokenRule, Removal, Rule
 from kl.plan.json_reader import read_plan
-from kl.plan.markdown import markdown
-from kl.plan.readers import AffectedStack
-from tests.support.plans import entry, plan_of, recorded
+from tests.support.plans import as_markdown, entry, plan_of, recorded
 
 OVER = QuotaReply("a/b/c", Dimension(4, 0, 2, 6, 3, 5, -3, -1, False, True, True), Dimension(4, 0, 2, 6))
 
@@ -28,8 +27,8 @@ def test_the_dangerous_changes_come_first():
         entry("t.swapped", "create", "delete"),
         entry("u.old", "delete"),
     )
-    text = markdown(plan, OVER, "a/b/c")
-    assert re.findall(r"#### (\w+)", text) == ["Destroy", "Replace", "Import", "Move", "Forget", "Create"]
+    text = as_markdown(plan, OVER, "a/b/c")
+    assert re.findall(r"#### (\w+)", text) == ["Destroy", "Replace", "Forget", "Import", "Move", "Create"]
     assert "1 to destroy, 1 to replace, 1 to create, 1 to import, 1 to move, 1 to forget." in text
     assert "- `t.was` to `t.moved`\n" in text
     assert "- `t.swapped` (create then destroy)\n" in text
@@ -39,14 +38,14 @@ def test_the_dangerous_changes_come_first():
 
 
 def test_a_plan_with_nothing_to_do_says_so():
-    text = markdown(read_plan(recorded("no-op.tofu-1.11.5.json"), "p"), None, None)
+    text = as_markdown(read_plan(recorded("no-op.tofu-1.11.5.json"), "p"), None, None)
     assert text == "### Plan\n\n**No changes.**\n\nQuota was not checked.\n"
 
 
 def test_a_huge_plan_fits_a_comment_and_counts_what_is_left_out():
     actions = [("delete",), ("create",), ("update",), ("delete", "create")]
     entries = [entry(f't.{"_".join(a)}["{"😀" * 20}{n}"]', *a, after={}) for a in actions for n in range(2000)]
-    text = markdown(plan_of(*entries), OVER, "app")
+    text = as_markdown(plan_of(*entries), OVER, "app")
     assert 60_000 < len(text.encode()) <= 65_536
     parts = re.split(r"\n#### |\n<details>", text)[1:]
     shown = [part.count("\n- ") + part.count("moved {") for part in parts]
@@ -63,7 +62,7 @@ PIECES = ["`", "```", "\n", "\r", "<b>", "</details>", "[a](b)", "![", "*", "_",
 def test_an_address_stays_text(key):
     old, new = (f"t.{name}{key_suffix(key)}" for name in ("old", "new"))
     raw = entry("t.raw", "update") | {"address": f"t.raw{key}x"}
-    tokens = MarkdownIt().parse(markdown(plan_of(entry(old, "delete"), entry(new, "create"), raw), None, None))
+    tokens = MarkdownIt().parse(as_markdown(plan_of(entry(old, "delete"), entry(new, "create"), raw), None, None))
     items = [token.children for token in tokens if token.type == "inline" and token.level > 1]
     assert [[child.type for child in item] for item in items] == [["code_inline"]] * 3
     assert [item[0].content for item in items[:2]] == [old, new]
@@ -92,7 +91,7 @@ def test_a_reviewer_learns_what_changes_and_why_but_no_value():
     quota = QuotaReply("a/b/c", Dimension(4, 0, 0, 4), Dimension(9, 0, 0, 9, hard_limit=10))
     quota.broken_rules = [BrokenRule(rule, 1, [Removal("t.db", "replace")])]
     stacks = [AffectedStack("a/b/app", removed=["url"]), AffectedStack("a/b/web", through="a/b/app")]
-    assert markdown(plan, quota, "a/b/c", stacks) == REVIEWED
+    assert as_markdown(plan, quota, "a/b/c", stacks) == REVIEWED
 
 
 REVIEWED = """\
@@ -136,7 +135,9 @@ Quota OK: the state goes from 4 to 4 (+0).
 
 
 def test_with_no_limit_there_is_no_table_and_a_type_pattern_stays_text():
-    assert "|" not in markdown(plan_of(), QuotaReply("a/b/c", Dimension(), Dimension()), None)
+    assert "|" not in as_markdown(plan_of(), QuotaReply("a/b/c", Dimension(), Dimension()), None)
     over = TypeDimension(5, 0, 1, 6, hard_limit=5, hard_exceeded=True, level="state", type="*_db_*")
-    html = MarkdownIt().render(markdown(plan_of(), QuotaReply("a/b/c", Dimension(), Dimension(), types=[over]), None))
+    html = MarkdownIt().render(
+        as_markdown(plan_of(), QuotaReply("a/b/c", Dimension(), Dimension(), types=[over]), None)
+    )
     assert "the count of *_db_* in the state" in html

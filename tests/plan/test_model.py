@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 
 from kl.errors import InvalidInputError
 from kl.plan.json_reader import read_plan
-from kl.plan.markdown import markdown
 from kl.plan.model import Counts
 from kl.plan.renames import find_renames
-from tests.support.plans import EXPECTED, entry, plan_json, plan_of, recorded
+from tests.support.plans import EXPECTED, as_markdown, entry, plan_json, plan_of, recorded
 
 GOOD = [name for name, case in EXPECTED.items() if not case.get("refuse")]
 SAMPLE = recorded("gone-recreated.terraform-1.15.5.json")
@@ -177,7 +176,7 @@ def read_or_refuse(data):
         plan = read_plan(data, "plan.json", shown.append)
     except InvalidInputError as error:
         return " ".join([*shown, error.message, error.hint])
-    return " ".join([*shown, markdown(plan, None, "app"), repr(plan), repr(find_renames(plan))])
+    return " ".join([*shown, as_markdown(plan, None, "app"), repr(plan), repr(find_renames(plan))])
 
 
 SECRET_PLAN = edited(

@@ -1,5 +1,6 @@
 import pytest
 
+from kl.core.plan_text import moved_block
 from kl.plan.renames import Rename, find_renames
 from tests.support.plans import entry, plan_of
 
@@ -21,7 +22,7 @@ def renames(*entries, calls=(), **members):
 
 def test_a_look_alike_gets_its_moved_block():
     (rename,) = renames(gone("disk.a"), new("disk.b"))
-    assert rename.moved_block == "moved {\n  from = disk.a\n  to   = disk.b\n}"
+    assert moved_block(rename) == "moved {\n  from = disk.a\n  to   = disk.b\n}"
 
 
 def test_one_edited_setting_still_looks_alike():

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from kl.core.addresses import Address
 from kl.plan.json_reader import read_plan
+from kl.plan.markdown import markdown
+from kl.plan.review_summary import summarize
 
 PLANS = Path(__file__).parents[1] / "data" / "plans"
 EXPECTED = json.loads((PLANS / "expected.json").read_text())
@@ -29,3 +31,7 @@ def plan_json(*entries, **members):
 
 def plan_of(*entries, **members):
     return read_plan(plan_json(*entries, **members), "plan.json")
+
+
+def as_markdown(plan, quota, state_name, stacks=()):
+    return markdown(summarize(plan, quota=quota, stacks=stacks), state_name)

@@ -3,11 +3,10 @@
 from rich.text import Text
 
 from kl.cli.terminal import output
-from kl.core.text import plural
+from kl.core.text import plural, single_line
 from kl.drift.check import Report
 from kl.errors import KlError
-from kl.plan.findings import Finding, OutsideChange
-from kl.plan.wording import effect, single_line
+from kl.plan.findings import Finding, OutsideChange, effect
 
 _LISTED = 20
 STATUSES = {

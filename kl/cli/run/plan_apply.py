@@ -74,7 +74,10 @@ def _request(line: CommandLine, context: Context, *, stand_in: bool) -> Request:
     chosen = context.settings.run_options(line.run_flags)
     if chosen.soft_lock_id is None and chosen.from_flags & {"soft_lock_ttl", "reason"}:
         raise UsageError("--soft-lock-ttl and --reason describe a soft lock.", "Give --soft-lock-id ID too.")
-    return Request(line.arguments, stdout_to_stderr=line.options.json, stand_in=stand_in, **vars(chosen))
+    given = line.options
+    return Request(
+        line.arguments, stdout_to_stderr=given.json, publishes=bool(given.summary), stand_in=stand_in, **vars(chosen)
+    )
 
 
 def _open_summary(line: CommandLine) -> Path | None:

@@ -1,52 +1,81 @@
-"""The compact summary shown after the binary's own plan output."""
+"""A plan's summary in the terminal: in short after Terraform's own output, and in full for a reviewer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 from rich.text import Text
 
 from kl.cli.terminal import output
-from kl.plan import wording
-from kl.plan.model import Plan
-from kl.plan.readers import AffectedStack
-from kl.plan.renames import Rename, find_renames
-from kl.plan.wording import Section, single_line
+from kl.core import plan_text
+from kl.core.api.reviews import PlannedChange, PlanSummary
+from kl.core.text import plural, single_line
 
 _LISTED = 10
+_STACKS_WARNING = "Other stacks read outputs of this state. Plan them after this apply:"
+_ACTION_STYLES = {"destroy": "bold red", "replace": "bold red", "forget": "red", "update": "yellow", "create": "green"}
+_SIGN_STYLES = {"+": "green", "-": "red", "~": "yellow", "@": "dim"}
 
 
-def show_plan(plan: Plan, stacks: Sequence[AffectedStack] = ()) -> None:
+def show_plan(summary: PlanSummary) -> None:
     """Print on stderr the counts, what would be lost and why, outside changes, likely renames and affected stacks."""
-    summary = wording.summarize(plan)
     output.note(f"Summary: {summary.headline}", "bold")
-    for section in summary.sections:
-        if section.destructive:
-            _show_section(section, "red", rest=f"to {section.title.lower()}")
-        elif section.title == "Changed outside":
-            _show_section(section, "yellow", rest="changed outside")
-    if renames := find_renames(plan):
-        _show_renames(renames)
-    if direct := [stack for stack in stacks if not stack.through]:
-        lines = [f"  {stack.state_name} {wording.how_affected(stack, single_line)}" for stack in direct[:_LISTED]]
+    for section in plan_text.sections(summary.changes):
+        if not (section.is_dangerous or section.action == "refresh"):
+            continue
+        changes = section.changes
+        for change in changes[:_LISTED]:
+            output.note(_line(change))
+        if len(changes) > _LISTED:
+            rest = f"to {section.action}" if section.is_dangerous else "changed outside"
+            output.note(f"  and {len(changes) - _LISTED:,} more {rest}", "dim")
+    if summary.renames:
+        output.warn(f"{plan_text.RENAME_WARNING}\n{plan_text.RENAME_ADVICE}")
+        for rename in summary.renames[:_LISTED]:
+            output.note(f"\n{plan_text.moved_block(rename)}")
+        if (more := len(summary.renames) - _LISTED) > 0:
+            output.note(f"\n{more:,} more look alike; `kl plan --summary FILE` lists more of them.")
+        output.note("")
+    if direct := [stack for stack in summary.stacks if not stack.through]:
+        lines = [f"  {stack.state_name} {plan_text.how_affected(stack)}" for stack in direct[:_LISTED]]
         if len(direct) > _LISTED:
             lines.append(f"  and {len(direct) - _LISTED:,} more")
-        output.warn("\n".join(["Other stacks read outputs of this state. Plan them after this apply:", *lines]))
+        output.warn("\n".join([_STACKS_WARNING, *lines]))
 
 
-def _show_section(section: Section, style: str, *, rest: str) -> None:
-    for entry in section.entries[:_LISTED]:
-        verb = section.title.lower() if section.destructive else f"{entry.note} outside:"
-        note = f" ({entry.note})" if entry.note and section.destructive else ""
-        details = entry.details(single_line)
-        ending = f"{note}: {details}" if details else note
-        output.note(Text.assemble((f"  {verb} ", style), entry.address, (ending, "dim")))
-    if len(section.entries) > _LISTED:
-        output.note(f"  and {len(section.entries) - _LISTED:,} more {rest}", "dim")
+def in_full(summary: PlanSummary) -> Iterator[str | Text]:
+    """Every change, with its values."""
+    yield output.text(single_line(summary.headline), "bold")
+    for section in plan_text.sections(summary.changes):
+        for first, *rest in section.groups:
+            yield _line(first)
+            yield from (_line(change, brief=True) for change in rest)
+            if rest:
+                yield output.text(f"      The same for all {len(rest) + 1:,}:", "dim")
+            for sign, text in plan_text.value_lines(first):
+                yield output.text(f"      {sign.replace('@', '#')} {text}", _SIGN_STYLES.get(sign, ""))
+    if summary.unlisted:
+        yield f"  and {plural(summary.unlisted, 'more change')}, which the plan itself lists"
+    if reason := plan_text.without_values(summary):
+        yield output.text(reason, "dim")
+    if summary.renames:
+        yield output.text(f"\n{plan_text.RENAME_WARNING}\n{plan_text.RENAME_ADVICE}", "yellow")
+        yield from (f"\n{plan_text.moved_block(rename)}" for rename in summary.renames)
+    if summary.stacks or summary.hidden_stacks:
+        yield output.text(f"\n{_STACKS_WARNING}", "yellow")
+        yield from (f"  {single_line(each.state_name)} {plan_text.how_affected(each)}" for each in summary.stacks)
+        if summary.hidden_stacks:
+            yield f"  {plural(summary.hidden_stacks, 'stack')} that you may not read"
 
 
-def _show_renames(renames: list[Rename]) -> None:
-    output.warn(f"{wording.RENAME_WARNING}\n{wording.RENAME_ADVICE}")
-    for rename in renames[:_LISTED]:
-        output.note(f"\n{rename.moved_block}")
-    if len(renames) > _LISTED:
-        output.note(f"\n{len(renames) - _LISTED:,} more look alike; `kl plan --summary FILE` lists more of them.")
-    output.note("")
+def _line(change: PlannedChange, *, brief: bool = False) -> Text:
+    verb, label = change.action, change.label
+    if change.action == "refresh":
+        verb, label = f"{label or 'changed'} outside:", ""
+    facts = [label, f"moved from {change.moved_from}" if change.moved_from else ""]
+    ending = f" ({', '.join(filter(None, facts))})" if any(facts) else ""
+    if details := plan_text.details(change):
+        ending += f": {details}"
+    return Text.assemble(
+        (f"  {single_line(verb)} ", _ACTION_STYLES.get(change.action, "yellow")),
+        single_line(change.address),
+        ("" if brief else single_line(ending), "dim"),
+    )

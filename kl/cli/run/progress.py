@@ -69,7 +69,7 @@ class Terminal:
         if outcome.head:
             version = f"version {outcome.head.version}" if outcome.head.exists else "new"
             output.note(f"State: {outcome.head.state_name} ({version})")
-        show_plan(outcome.plan, outcome.stacks)
+        show_plan(outcome.summary)
         if outcome.quota:
             show_verdict(outcome.quota)
         if outcome.changed:
@@ -118,7 +118,7 @@ def document(outcome: Outcome, request: Request, *, applied: bool) -> dict[str, 
         "has_changes": outcome.has_changes,
         "counts": outcome.plan.counts,
         "changes": changes,
-        "affected_stacks": outcome.stacks,
+        "affected_stacks": outcome.summary.stacks,
         "quota": outcome.quota,
         "scope": _scope(outcome),
         "changed": outcome.changed.document(outcome.plan) if outcome.changed else None,

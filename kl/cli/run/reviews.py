@@ -6,18 +6,19 @@ import typer
 from rich.text import Text
 
 from kl.cli import options
+from kl.cli.run import plan_view
 from kl.cli.terminal import output
 from kl.client.run_options import check_id
 from kl.core import approval, quota_text, rules, urls
 from kl.core.api import reviews
-from kl.core.api.reviews import PlannedChange, PlanSummary, Review
+from kl.core.api.reviews import PlanSummary, Review
 from kl.core.text import plural
 
 ReviewId = Annotated[str, typer.Argument(metavar="ID", help="As `kl plan --out` and `kl review list` print it.")]
 Comment = Annotated[str, typer.Option("--comment", metavar="TEXT", help="Shown with the decision.")]
 
 _STATUS_STYLES = {"pending": "yellow", "approved": "green", "applied": "green", "rejected": "red", "failed": "red"}
-_ACTION_STYLES = {"destroy": "bold red", "replace": "bold red", "forget": "red", "update": "yellow", "create": "green"}
+
 
 
 def list_(
@@ -50,7 +51,7 @@ def list_(
 
 
 def show(review_id: ReviewId, server: options.Server = None, json: options.Json = False) -> None:
-    """Show what a saved plan does, and what was decided. It has addresses and attribute names, and no values."""
+    """Show what a saved plan does, and what was decided. Old and new values are shown, masked, if it has them."""
     context = options.open_context(server=server)
     with context.api as api:
         review = api.call(reviews.SHOW, reviews.OfReview(check_id(review_id, "A review's id")))
@@ -112,6 +113,8 @@ def _show(review: Review, *, stderr: bool) -> None:
         "Planned": output.when(review.created_at),
         "Expires": output.when(review.expires_at) if review.status in ("pending", "approved", "expired") else None,
         "Commit": review.commit,
+        "Reason": review.reason,
+        "Soft lock": approval.soft_lock_text(review),
         "Job": review.link,
         "Targets": ", ".join(review.summary.targets),
         "Decided by": decision,
@@ -119,6 +122,8 @@ def _show(review: Review, *, stderr: bool) -> None:
     }
     lines: list[str | Text] = [output.text(f"Review {review.id}", "bold")]
     lines += [Text.assemble(f"  {name + ':':<12}", output.text(value)) for name, value in facts.items() if value]
+    for warning in filter(None, [approval.explanation(review), approval.uncommitted_warning(review)]):
+        lines += ["", output.text(warning, "yellow")]
     lines += ["", *_plan_lines(review.summary)]
     for member in review.members:
         title = output.text(f"{member.state_name}, version {member.base_version}: ", "bold cyan")
@@ -134,26 +139,8 @@ def _show(review: Review, *, stderr: bool) -> None:
 
 
 def _plan_lines(summary: PlanSummary) -> list[str | Text]:
-    lines: list[str | Text] = [output.text(summary.headline, "bold"), *map(_line, summary.changes)]
-    if summary.unlisted:
-        lines.append(f"  and {plural(summary.unlisted, 'more change')}, which the plan itself lists")
+    lines = list(plan_view.in_full(summary))
     if summary.quota:
         lines += ["", quota_text.verdict(summary.quota)]
         lines += [output.text(rules.describe(broken), "red") for broken in summary.quota.broken_rules]
     return lines
-
-
-def _line(change: PlannedChange) -> Text:
-    facts = []
-    if change.forced_by:
-        facts.append(f"forced by {', '.join(change.forced_by)}")
-    if others := [name for name in change.attributes if name not in change.forced_by]:
-        facts.append(f"changes {', '.join(others)}")
-    if change.moved_from:
-        facts.append(f"moved from {change.moved_from}")
-    if change.note:
-        facts.append(change.note)
-    action = output.text(f"  {change.action:<8}", _ACTION_STYLES.get(change.action, ""))
-    return Text.assemble(
-        action, output.text(change.address), output.text(f" ({'; '.join(facts)})" if facts else "", "dim")
-    )

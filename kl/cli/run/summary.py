@@ -52,9 +52,7 @@ class SummaryFile:
             unfinished = outcome.head.unfinished_applies[-_MOST_UNFINISHED:] if outcome.head else []
             notes = [self._approval, *(f"**Warning:** {unfinished_text.warning(each, code)}" for each in unfinished)]
             notes += outcome.changed.paragraphs(outcome.plan, code) if outcome.changed else []
-            text = markdown(
-                outcome.plan, outcome.quota, outcome.state_name, outcome.stacks, notes=notes, failure=failure
-            )
+            text = markdown(outcome.summary, outcome.state_name, notes=notes, failure=failure)
         self._path.write_text(text, encoding="utf-8")
 
 

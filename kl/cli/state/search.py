@@ -13,8 +13,8 @@ from kl.core.api import inspect
 from kl.core.api.inspect import Resource, Secret
 from kl.core.state import query_csv
 from kl.core.state.query import Query
+from kl.core.text import single_line
 from kl.errors import UsageError
-from kl.plan.wording import single_line
 from kl.state import stored
 
 OneState = Annotated[str | None, typer.Option("--state", metavar="NAME", help="Only this state.")]

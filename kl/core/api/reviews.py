@@ -4,12 +4,14 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from kl.core.api.endpoint import MOST_PLANS, Count, Endpoint, Id, OfState, PageSize, Role, Text
 from kl.core.api.quota import QuotaReply
 from kl.core.api.slices import Scope
 
 MOST_CHANGES = 10_000
+MOST_UNCOMMITTED = 100
 Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 # failed: an apply began and did not succeed. replaced: a newer plan has the same soft lock.
@@ -49,6 +51,9 @@ class PlannedChange(Struct, omit_defaults=True):
     unknown: list[Text] = []
     unlisted_values: Count = 0
 
+    def without_values(self) -> "PlannedChange":
+        return replace(self, values=[], unknown=[], unlisted_values=0)
+
 
 class PossibleRename(Struct, frozen=True):
     old: Text
@@ -68,7 +73,8 @@ class PlanSummary(Struct, kw_only=True):
     """All that is shown of a plan: in the terminal, in Markdown and in the console.
 
     `changes` has the destructive ones first, and leaves out `unlisted` more. `counts` is by action. `waiting` names
-    the stacks that are planned only after this plan's apply, which its approval does not cover.
+    the stacks that are planned only after this plan's apply, which its approval does not cover. `hidden_stacks`
+    counts the affected stacks that the caller may not see.
     """
 
     has_changes: bool
@@ -80,6 +86,7 @@ class PlanSummary(Struct, kw_only=True):
     quota: QuotaReply | None = None
     renames: list[PossibleRename] = []
     stacks: list[AffectedStack] = []
+    hidden_stacks: Count = 0
     waiting: list[Text] = []
     values: ValuesStatus = "not_asked"
 
@@ -87,7 +94,7 @@ class PlanSummary(Struct, kw_only=True):
 class Register(OfState, kw_only=True):
     """`plan_digest` is the SHA-256 of the saved plan, and `base_version` the version that it was made on.
 
-    Registering the same plan again returns the review that it has.
+    `uncommitted` names files that differ from `commit`. Registering the same plan again returns the review that it has.
     """
 
     plan_digest: Digest
@@ -97,7 +104,9 @@ class Register(OfState, kw_only=True):
     soft_lock_id: Id | None = None
     who: Text = ""
     commit: Text = ""
+    uncommitted: Annotated[list[Text], Meta(max_length=MOST_UNCOMMITTED)] = []
     link: Text = ""
+    reason: Text = ""
 
 
 class RegisterSet(Struct):
@@ -109,7 +118,8 @@ class RegisterSet(Struct):
 class Review(Struct, kw_only=True):
     """`author` and `decided_by` are verified: a person, or else a token's name. `who` is what the client said.
 
-    `required` tells whether this plan applies only once it is approved. A list leaves `summary.changes` empty.
+    `required` tells whether this plan applies only once it is approved. `cause` says why it is stale, or how its
+    apply failed. A list leaves that empty, and the summary's `changes`, `renames` and `stacks` too.
 
     The review of a set has a member for each plan, and sums them up. Its `state_name` is that of the first.
     `hidden_members` counts those on states that the caller may not read. Only a member has a `set_id`.
@@ -130,6 +140,11 @@ class Review(Struct, kw_only=True):
     decided_at: datetime | None
     comment: str
     summary: PlanSummary
+    uncommitted: list[str] = []
+    reason: str = ""
+    soft_lock_id: str | None = None
+    soft_lock_held: bool = False
+    cause: str = ""
     set_id: str | None = None
     members: "list[Review]" = []
     hidden_members: int = 0
@@ -145,11 +160,15 @@ class Review(Struct, kw_only=True):
         return self.required and self.status == "pending"
 
 
-class OfReview(Struct):
+class OfReview(Struct, omit_defaults=True):
+    """With `brief`, the review is as in a list."""
+
     id: Id
+    brief: bool = False
 
 
-class Decide(OfReview):
+class Decide(Struct):
+    id: Id
     comment: Text = ""
 
 

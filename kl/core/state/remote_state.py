@@ -9,7 +9,7 @@ from kl.core import urls, workspaces
 from kl.core.api.inspect import OUTPUTS_PATH
 from kl.core.names import StateName
 from kl.core.state.model import Block
-from kl.core.state.noise import scalars
+from kl.core.state.noise import Path, scalars
 from kl.errors import InvalidInputError
 
 TYPE = "terraform_remote_state"
@@ -102,10 +102,14 @@ def secret_values(
     public = public_outputs(read.source) if read.source else None
     if public is not None:
         return [value for name, value in read.outputs.items() if name not in public and name not in read.defaulted]
-    return [
-        value
-        for path, value in scalars(read.outputs)
-        if isinstance(value, str)
-        and not IDENTIFIER.fullmatch(value)
-        and (read.source or _CREDENTIAL.search(value) or any(is_secret_name(str(step)) for step in path))
-    ]
+    named = {value for path, value in _texts(read) if any(is_secret_name(str(step)) for step in path)}
+    return [text for text in possible_secrets(read) if read.source or text in named or _CREDENTIAL.search(text)]
+
+
+def possible_secrets(read: RemoteRead) -> list[str]:
+    """Every string that was read, other than plain cloud identifiers."""
+    return [text for _, text in _texts(read) if not IDENTIFIER.fullmatch(text)]
+
+
+def _texts(read: RemoteRead) -> Iterator[tuple[Path, str]]:
+    return ((path, value) for path, value in scalars(read.outputs) if isinstance(value, str))

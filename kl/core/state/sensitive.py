@@ -40,6 +40,8 @@ _SECRET_NAME = re.compile(
 _SECRET_ATTRIBUTES = {
     "aws_ssm_parameter": ("value",),
     "azurerm_key_vault_secret": ("value",),
+    # They repeat the release's values, the sensitive ones too, in another notation.
+    "helm_release": ("metadata", "manifest"),
     "kubernetes_secret": ("data", "binary_data"),
     "kubernetes_secret_v1": ("data", "binary_data"),
     "local_sensitive_file": ("content", "content_base64"),
@@ -65,16 +67,25 @@ class Values(NamedTuple):
         attributes, flat = instance.get("attributes"), instance.get("attributes_flat")
         tree = _unwrapped(attributes) if attributes is not None else flat or {}
         paths = instance.get("sensitive_attributes") or []
-        steps = [_steps(path) for path in paths] if isinstance(paths, list) else [()]
-        if block.type == "terraform_data":
-            steps += [("output", *path[1:]) for path in steps if path[:1] == ("input",)]
-        return cls(tree, frozenset(_reachable(tree, path) for path in steps), block.type, block.address_of(instance))
+        steps: list[Path] = [_steps(path) for path in paths] if isinstance(paths, list) else [()]
+        values = cls.of_object(block.type, block.address_of(instance), tree, steps)
+        return values._replace(marks=frozenset(_reachable(tree, path) for path in values.marks))
+
+    @classmethod
+    def of_object(cls, type_: str, address: str, tree: Any, marks: list[Path]) -> "Values":
+        if type_ == "terraform_data":
+            marks = marks + [("output", *path[1:]) for path in marks if path[:1] == ("input",)]
+        return cls(tree, frozenset(marks), type_, address)
 
     @classmethod
     def of_output(cls, name: str, raw: bytes | msgspec.Raw) -> "Values":
         output = decode(raw)
         value = output.get("value") if isinstance(output, dict) else output
-        marks: list[Path] = [("value",)] if is_sensitive_output(output) else []
+        return cls.of_output_value(name, value, is_marked=is_sensitive_output(output))
+
+    @classmethod
+    def of_output_value(cls, name: str, value: Any, *, is_marked: bool) -> "Values":
+        marks: list[Path] = [("value",)] if is_marked else []
         return cls({"value": value}, frozenset(marks), _OUTPUT, f"output.{name}")
 
 
@@ -248,7 +259,7 @@ def hidden_paths(values: Values, secrets: Secrets) -> dict[Path, Reason]:
             hidden[path] = "likely"
         else:
             for step, child in _children(node):
-                visit(child, (*path, step), step if isinstance(step, str) else name)
+                visit(child, (*path, step), _name_of(node, step) if isinstance(step, str) else name)
 
     if values.type == _OUTPUT:
         # An output called db_password is masked like an attribute of that name.
@@ -256,6 +267,12 @@ def hidden_paths(values: Values, secrets: Secrets) -> dict[Path, Reason]:
     else:
         visit(values.tree, (), "")
     return hidden
+
+
+def _name_of(parent: dict[str, Any], key: str) -> str:
+    """In a pair such as {name = "DB_PASSWORD", value = "..."}, the value goes by the pair's name."""
+    name = parent.get("name") or parent.get("key")
+    return name if key == "value" and isinstance(name, str) else key
 
 
 def holds_secret(values: Values, secrets: Secrets) -> bool:

@@ -217,7 +217,7 @@ counters = Table(
 rules = Table("rules", metadata, Column("path", _Name, primary_key=True), _required("body", Text))
 
 # `token_id`, `actor` and `person` are the plan's author. `run_id` is the apply that has used the approval.
-# `summary` and `changes` are JSON: see kl.core.api.reviews.PlanSummary.
+# `summary` and `changes` are JSON: see kl.core.api.reviews.PlanSummary. Only the sealed column has values.
 reviews = Table(
     "reviews",
     metadata,
@@ -235,6 +235,9 @@ reviews = Table(
     *(Column(name, Text) for name in ("person", "scope", "soft_lock_id", "decision", "decided_by", "run_id")),
     _required("changes", Text),
     _required("has_changes", Boolean, server_default=true()),
+    _required("reason", Text, server_default=""),
+    _required("uncommitted", Text, server_default="[]"),
+    _sealed("changes_with_values", nullable=True),
     Column("set_id", Text, index=True),
     Index("ix_reviews_plan", "state_id", "plan_digest", unique=True),
     Index("ix_reviews_created_at", "created_at"),

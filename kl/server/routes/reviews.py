@@ -29,7 +29,7 @@ def listed(call: Call, request: ListReviews) -> Reviews:
 
 @api(reviews.SHOW)
 def show(call: Call, request: OfReview) -> Review:
-    return service.show(call.db, call.caller, request.id)
+    return service.show(call.db, call.caller, request)
 
 
 @api(reviews.APPROVE)

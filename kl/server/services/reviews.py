@@ -9,7 +9,7 @@ import msgspec
 
 from kl.core import approval
 from kl.core.api.endpoint import Role
-from kl.core.api.reviews import Decide, ListReviews, PlanSummary, Register, Review, Status
+from kl.core.api.reviews import Decide, ListReviews, OfReview, PlanSummary, Register, Review, Status
 from kl.core.api.rules import Rule
 from kl.core.api.slices import Scope
 from kl.core.approval import Identity
@@ -19,9 +19,9 @@ from kl.errors import ConflictError, ForbiddenError, InvalidInputError, KlError,
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
 from kl.server.model import review_sets
-from kl.server.model.holds import moment
+from kl.server.model.holds import Hold, moment
 from kl.server.services import slices
-from kl.server.store import holds, reviews, rules, states
+from kl.server.store import holds, reviews, rules, states, versions
 from kl.server.store.state_tx import StateTx, state_transaction, states_transaction
 from kl.server.store.states import StoredState
 
@@ -85,7 +85,9 @@ def _add(stx: StateTx, request: Register, review_id: str, set_id: str | None) ->
         person=caller.person,
         who=one_line(request.who),
         git_commit=one_line(request.commit, 80),
+        uncommitted=msgspec.json.encode([one_line(name, 300) for name in request.uncommitted]).decode(),
         link=one_line(request.link, 1000),
+        reason=one_line(request.reason, 1000) or (soft_lock.label.reason if soft_lock else ""),
         created_at=tx.now,
         expires_at=(soft_lock and soft_lock.term.expires_at) or tx.now + _LIFETIME_SECONDS,
     )
@@ -136,9 +138,9 @@ def _with_sets_folded(tx: Tx, caller: Caller, rows: Iterable[Any]) -> Iterator[R
             yield _summed_up(tx, caller, reviews.with_members(tx, row.set_id))
 
 
-def show(db: Database, caller: Caller, review_id: str) -> Review:
+def show(db: Database, caller: Caller, request: OfReview) -> Review:
     with db.reading() as tx:
-        return _described(tx, caller, review_id)
+        return _described(tx, caller, request.id, with_changes=not request.brief)
 
 
 def obstacle_to_approval(db: Database, caller: Caller, review_id: str) -> KlError | None:
@@ -177,12 +179,32 @@ def _record_decision(stx: StateTx, row: Any, review: Review, decision: Status, c
     addition = f"{by} also {decision} it" + (f": {comment}" if comment else "")
     if review.status != decision:
         reviews.update(tx, row.id, decision=decision, decided_by=by, decided_at=tx.now, comment=comment)
+        if decision == "rejected":
+            _free_soft_lock(stx, row)
     elif addition in row.comment or (by == row.decided_by and comment in row.comment):
         return
     else:
         reviews.update(tx, row.id, comment=" · ".join(filter(None, [row.comment, addition])))
     action = "review.approve" if decision == "approved" else "review.reject"
     stx.audit(action, id=row.set_id or row.id, author=review.author, by=by, comment=comment)
+
+
+def _free_soft_lock(stx: StateTx, row: Any) -> None:
+    """Nobody need wait for a plan that can never be applied. A lock that was taken by hand only loses its quota."""
+    if held := _own_soft_lock(stx.holds, row):
+        if held.by_hand:
+            held.reserved = None
+            stx.save_hold(held)
+        else:
+            stx.end_hold(held, "soft_lock.release")
+
+
+def _own_soft_lock(live: list[Hold], row: Any) -> Hold | None:
+    """A lock of the same id that was taken or renewed since belongs to a later plan."""
+    for hold in live:
+        if (hold.kind, hold.id) == ("soft_lock", row.soft_lock_id) and hold.term.renewed_at <= row.created_at:
+            return hold
+    return None
 
 
 def _decidable(tx: Tx, caller: Caller, review_id: str, decision: Status) -> list[tuple[Any, Review]]:
@@ -220,16 +242,29 @@ def _find(tx: Tx, caller: Caller, review_id: str) -> list[Any]:
     return rows
 
 
-def _described(tx: Tx, caller: Caller, review_id: str) -> Review:
+def _described(tx: Tx, caller: Caller, review_id: str, *, with_changes: bool = True) -> Review:
     rows = _find(tx, caller, review_id)
     if rows[0].id == review_id:
-        return as_review(tx, rows[0], with_changes=True)
-    return _summed_up(tx, caller, rows, with_changes=True)
+        return _as_seen_by(caller, as_review(tx, rows[0], with_changes=with_changes))
+    return _summed_up(tx, caller, rows, with_changes=with_changes)
 
 
 def _summed_up(tx: Tx, caller: Caller, rows: list[Any], *, with_changes: bool = False) -> Review:
-    members = [as_review(tx, row, with_changes=with_changes) for row in rows if caller.can(Role.READ, row.state_name)]
+    readable = [row for row in rows if caller.can(Role.READ, row.state_name)]
+    members = [_as_seen_by(caller, as_review(tx, row, with_changes=with_changes)) for row in readable]
     return review_sets.summed_up(members, hidden=len(rows) - len(members))
+
+
+def _as_seen_by(caller: Caller, review: Review) -> Review:
+    """The plan's author may know of stacks that this caller may not."""
+    summary = review.summary
+    seen = [
+        stack
+        for stack in summary.stacks
+        if all(caller.can(Role.READ, name) for name in filter(None, (stack.state_name, stack.through)))
+    ]
+    summary.stacks, summary.hidden_stacks = seen, len(summary.stacks) - len(seen)
+    return review
 
 
 def identity_of(caller: Caller) -> Identity:
@@ -243,10 +278,11 @@ def _author(row: Any) -> Identity:
 def as_review(tx: Tx, row: Any, *, with_changes: bool = False) -> Review:
     state = states.find(tx, StateName.parse(row.state_name))
     summary = reviews.summary(tx, row, with_changes=with_changes)
+    status = _status(tx, state, row)
     return Review(
         id=row.id,
         state_name=row.state_name,
-        status=_status(tx, state, row),
+        status=status,
         required=summary.has_changes and bool(approval_rules(tx, state.name)),
         author=str(_author(row)),
         who=row.who,
@@ -259,6 +295,11 @@ def as_review(tx: Tx, row: Any, *, with_changes: bool = False) -> Review:
         decided_at=None if row.decided_at is None else moment(row.decided_at),
         comment=row.comment,
         summary=summary,
+        uncommitted=msgspec.json.decode(row.uncommitted),
+        reason=row.reason,
+        soft_lock_id=row.soft_lock_id,
+        soft_lock_held=bool(row.soft_lock_id and _own_soft_lock(holds.live_on(tx, state), row)),
+        cause=_cause(tx, state, row, status) if with_changes else "",
         set_id=row.set_id,
     )
 
@@ -272,18 +313,31 @@ def _status(tx: Tx, state: StoredState, row: Any) -> Status:
         return "rejected"
     if row.replaced:
         return "replaced"
-    if _is_stale(tx, state, row):
+    if _staleness(tx, state, row):
         return "stale"
     if row.expires_at <= tx.now:
         return "expired"
     return "approved" if row.decision else "pending"
 
 
-def _is_stale(tx: Tx, state: StoredState, row: Any) -> bool:
+def _staleness(tx: Tx, state: StoredState, row: Any) -> str:
+    """Why the plan is stale. Empty if it is not."""
     if row.scope is None:
-        return bool(row.base_version != state.version)
+        if row.base_version == state.version:
+            return ""
+        return f"It was made on version {row.base_version}, and {state.name} is now at version {state.version}."
     try:
         slices.require_fresh(tx, state, msgspec.json.decode(row.scope, type=Scope))
-    except (StalePlanError, InvalidInputError):
-        return True
-    return False
+    except (StalePlanError, InvalidInputError) as error:
+        return error.message
+    return ""
+
+
+def _cause(tx: Tx, state: StoredState, row: Any, status: Status) -> str:
+    if status == "stale":
+        author = versions.author(tx, state, state.version)
+        return _staleness(tx, state, row) + (f" {author} stored the newest version." if author else "")
+    if status == "failed":
+        version = versions.newest_of_review(tx, state, row.id)
+        return f"What it did is stored in version {version}." if version else "It stored nothing."
+    return ""

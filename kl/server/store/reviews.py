@@ -8,7 +8,7 @@ import msgspec
 from sqlalchemy import ColumnElement, and_, case, select
 
 from kl.core.api.endpoint import MOST_PLANS, Role
-from kl.core.api.reviews import ListReviews, PlanSummary
+from kl.core.api.reviews import ListReviews, PlannedChange, PlanSummary
 from kl.core.names import StateName, parse_prefix
 from kl.server.caller import Caller
 from kl.server.db import tables
@@ -31,7 +31,8 @@ STILL_REFUSES = and_(
     .correlate(reviews)
     .exists(),
 )
-_FACTS = select(*(column for column in reviews.c if column.name != "changes"), tables.states.c.name.label("state_name"))
+_LARGE = ("changes", "changes_with_values")
+_FACTS = select(*(column for column in reviews.c if column.name not in _LARGE), tables.states.c.name.label("state_name"))
 _NEWEST_FIRST = _FACTS.join_from(reviews, tables.states).order_by(reviews.c.created_at.desc(), reviews.c.id)
 
 
@@ -77,11 +78,14 @@ def of_plan(tx: Tx, state: StoredState, digest: str) -> Any | None:
 def add(tx: Tx, state: StoredState, summary: PlanSummary, **values: object) -> None:
     forgotten = reviews.c.expires_at < tx.now - _REMEMBERED_SECONDS
     tx.execute(reviews.delete().filter_by(state_id=state.id, run_id=None).where(forgotten, ~STILL_REFUSES))
+    bare = [change.without_values() for change in summary.changes]
+    whole = msgspec.json.encode(summary.changes)
     values |= {
         "state_id": state.id,
         "has_changes": summary.has_changes,
         "summary": msgspec.json.encode(msgspec.structs.replace(summary, changes=[])).decode(),
-        "changes": msgspec.json.encode(summary.changes).decode(),
+        "changes": msgspec.json.encode(bare).decode(),
+        "changes_with_values": tx.db.sealer.seal(whole) if summary.values == "shown" else None,
     }
     tx.execute(reviews.insert(), values)
 
@@ -96,9 +100,17 @@ def mark_replaced(tx: Tx, state: StoredState, soft_lock_id: str) -> None:
 
 
 def summary(tx: Tx, row: Any, *, with_changes: bool) -> PlanSummary:
-    members = msgspec.json.decode(row.summary)
-    if with_changes:
-        members["changes"] = msgspec.json.decode(
-            tx.execute(select(reviews.c.changes).filter_by(id=row.id)).scalar_one()
-        )
-    return msgspec.convert(members, PlanSummary)
+    found = msgspec.json.decode(row.summary, type=PlanSummary)
+    if not with_changes:
+        return msgspec.structs.replace(found, renames=[], stacks=[])
+    bare, sealed = tx.execute(select(reviews.c.changes, reviews.c.changes_with_values).filter_by(id=row.id)).one()
+    found.changes = msgspec.json.decode(tx.db.sealer.open(sealed) if sealed else bare, type=list[PlannedChange])
+    if found.values == "shown" and not sealed:
+        found.values = "pruned"
+    return found
+
+
+def forget_values(tx: Tx, *conditions: ColumnElement[bool]) -> None:
+    """The rest of those reviews stays."""
+    having = reviews.update().where(reviews.c.changes_with_values.is_not(None), *conditions)
+    tx.execute(having.values(changes_with_values=None))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sqlalchemy import or_, select
+from sqlalchemy import func, or_, select
 
 from kl.core.state import document
 from kl.errors import NotFoundError
@@ -78,6 +78,15 @@ def stamp(tx: Tx, state: StoredState, number: int) -> Stamp | None:
     query = select(versions.c.serial, versions.c.lineage).filter_by(state_id=state.id, number=number, deleted=False)
     found = tx.execute(query).first()
     return Stamp(*found) if found else None
+
+
+def author(tx: Tx, state: StoredState, number: int) -> str | None:
+    """The name of the token that stored a version, or None if that is pruned."""
+    return tx.execute(select(versions.c.actor).filter_by(state_id=state.id, number=number)).scalar()
+
+
+def newest_of_review(tx: Tx, state: StoredState, review_id: str) -> int | None:
+    return tx.execute(select(func.max(versions.c.number)).filter_by(state_id=state.id, review_id=review_id)).scalar()
 
 
 def has_document(tx: Tx, state: StoredState, serial: int, md5: bytes) -> bool:

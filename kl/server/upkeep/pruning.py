@@ -19,6 +19,7 @@ from kl.server.store import audit, states
 from kl.server.store.rows import batches
 from kl.server.store.states import StoredState
 from kl.server.store.tokens import LOCK_SUBJECT
+from kl.server.store.reviews import forget_values
 from kl.server.upkeep.ended_records import old_reviews, old_tokens
 
 # An apply whose lock expired or was forced open may still send a write. Merging it needs the version that it began at.
@@ -205,6 +206,9 @@ def _trim(tx: Tx, caller: Caller, state: StoredState, oldest: int) -> None:
     tx.execute(versions.delete().where(versions.c.state_id == state.id, versions.c.number < oldest))
     tx.execute(rows.delete().where(rows.c.state_id == state.id, rows.c.died <= oldest))
     tx.execute(tables.states.update().filter_by(id=state.id).values(oldest_version=oldest))
+    # A review repeats values of the version that it was made on. A scoped plan may still be waiting for its reviewer.
+    closed = tables.reviews.c.scope.is_(None) | tables.reviews.c.run_id.is_not(None) | (tables.reviews.c.expires_at <= tx.now)
+    forget_values(tx, tables.reviews.c.state_id == state.id, tables.reviews.c.base_version < oldest, closed)
     audit.record(tx, caller, "state.prune", str(state.name), first=state.oldest_version, last=oldest - 1)
 
 
