@@ -65,6 +65,8 @@ def uncommitted_files(directory: Path, environ: Mapping[str, str]) -> list[str]:
 
 def _git(arguments: list[str], directory: Path, environ: Mapping[str, str]) -> str:
     with suppress(OSError, subprocess.SubprocessError):
-        done = subprocess.run(["git", *arguments], cwd=directory, env=environ, input=b"", capture_output=True, timeout=30)
+        done = subprocess.run(
+            ["git", *arguments], cwd=directory, env=environ, input=b"", capture_output=True, timeout=30
+        )
         return done.stdout.decode(errors="replace")
     return ""

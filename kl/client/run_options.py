@@ -163,7 +163,7 @@ class RunOptions:
         in_file=True,
     )
     reason: str = option(
-        "", "reason TEXT", LOCKS, "Tell others why the soft lock is held.", variable="KL_SOFT_LOCK_REASON"
+        "", "reason TEXT", LOCKS, "Tell others what the soft lock or saved plan is for.", variable="KL_SOFT_LOCK_REASON"
     )
     lease: float = option(
         DEFAULT_LEASE,

@@ -72,8 +72,10 @@ def run(line: CommandLine, context: Context, reporter_class: type[Reporter]) -> 
 
 def _request(line: CommandLine, context: Context, *, stand_in: bool) -> Request:
     chosen = context.settings.run_options(line.run_flags)
-    if chosen.soft_lock_id is None and chosen.from_flags & {"soft_lock_ttl", "reason"}:
-        raise UsageError("--soft-lock-ttl and --reason describe a soft lock.", "Give --soft-lock-id ID too.")
+    if chosen.soft_lock_id is None and "soft_lock_ttl" in chosen.from_flags:
+        raise UsageError("--soft-lock-ttl describes a soft lock.", "Give --soft-lock-id ID too.")
+    if chosen.soft_lock_id is None and "reason" in chosen.from_flags and not line.arguments.out:
+        raise UsageError("--reason describes a soft lock or a saved plan.", "Give --soft-lock-id ID or --out FILE too.")
     given = line.options
     return Request(
         line.arguments, stdout_to_stderr=given.json, publishes=bool(given.summary), stand_in=stand_in, **vars(chosen)

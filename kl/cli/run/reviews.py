@@ -20,7 +20,6 @@ Comment = Annotated[str, typer.Option("--comment", metavar="TEXT", help="Shown w
 _STATUS_STYLES = {"pending": "yellow", "approved": "green", "applied": "green", "rejected": "red", "failed": "red"}
 
 
-
 def list_(
     prefix_argument: options.PrefixArgument = "",
     prefix: options.Prefix = "",

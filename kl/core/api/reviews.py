@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from kl.core.api.endpoint import MOST_PLANS, Count, Endpoint, Id, OfState, PageSize, Role, Text
@@ -104,7 +104,7 @@ class Register(OfState, kw_only=True):
     soft_lock_id: Id | None = None
     who: Text = ""
     commit: Text = ""
-    uncommitted: Annotated[list[Text], Meta(max_length=MOST_UNCOMMITTED)] = []
+    uncommitted: Annotated[list[Text], Meta(max_length=MOST_UNCOMMITTED)] = field(default_factory=list)
     link: Text = ""
     reason: Text = ""
 

@@ -32,7 +32,9 @@ STILL_REFUSES = and_(
     .exists(),
 )
 _LARGE = ("changes", "changes_with_values")
-_FACTS = select(*(column for column in reviews.c if column.name not in _LARGE), tables.states.c.name.label("state_name"))
+_FACTS = select(
+    *(column for column in reviews.c if column.name not in _LARGE), tables.states.c.name.label("state_name")
+)
 _NEWEST_FIRST = _FACTS.join_from(reviews, tables.states).order_by(reviews.c.created_at.desc(), reviews.c.id)
 
 
@@ -108,6 +110,12 @@ def summary(tx: Tx, row: Any, *, with_changes: bool) -> PlanSummary:
     if found.values == "shown" and not sealed:
         found.values = "pruned"
     return found
+
+
+def unused_under(prefix: str, *, expired_before: float) -> ColumnElement[bool]:
+    """Such a review is kept only if it was rejected, and a rejection needs no values."""
+    below = select(tables.states.c.id).where(states.under(tables.states.c.name, prefix))
+    return and_(reviews.c.state_id.in_(below), reviews.c.run_id.is_(None), reviews.c.expires_at < expired_before)
 
 
 def forget_values(tx: Tx, *conditions: ColumnElement[bool]) -> None:

@@ -16,10 +16,10 @@ from kl.server.db import tables
 from kl.server.db.database import Database, Tx
 from kl.server.db.tables import holds, kept_writes, rows, versions
 from kl.server.store import audit, states
+from kl.server.store.reviews import forget_values, unused_under
 from kl.server.store.rows import batches
 from kl.server.store.states import StoredState
 from kl.server.store.tokens import LOCK_SUBJECT
-from kl.server.store.reviews import forget_values
 from kl.server.upkeep.ended_records import old_reviews, old_tokens
 
 # An apply whose lock expired or was forced open may still send a write. Merging it needs the version that it began at.
@@ -162,6 +162,8 @@ def prune(
             reviews = old_reviews(tx, policy.prefix, now - policy.older_than, {})[: agreed.reviews]
             tokens = old_tokens(tx, policy.prefix, now - policy.older_than)[: agreed.tokens]
         done.reviews = _remove(db, caller, policy, "review.prune", tables.reviews, reviews)
+        with db.writing() as tx:
+            forget_values(tx, unused_under(policy.prefix, expired_before=now - policy.older_than))
         done.tokens = _remove(db, caller, policy, "token.prune", tables.tokens, tokens)
     return done
 
@@ -207,7 +209,11 @@ def _trim(tx: Tx, caller: Caller, state: StoredState, oldest: int) -> None:
     tx.execute(rows.delete().where(rows.c.state_id == state.id, rows.c.died <= oldest))
     tx.execute(tables.states.update().filter_by(id=state.id).values(oldest_version=oldest))
     # A review repeats values of the version that it was made on. A scoped plan may still be waiting for its reviewer.
-    closed = tables.reviews.c.scope.is_(None) | tables.reviews.c.run_id.is_not(None) | (tables.reviews.c.expires_at <= tx.now)
+    closed = (
+        tables.reviews.c.scope.is_(None)
+        | tables.reviews.c.run_id.is_not(None)
+        | (tables.reviews.c.expires_at <= tx.now)
+    )
     forget_values(tx, tables.reviews.c.state_id == state.id, tables.reviews.c.base_version < oldest, closed)
     audit.record(tx, caller, "state.prune", str(state.name), first=state.oldest_version, last=oldest - 1)
 
