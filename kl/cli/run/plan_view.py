@@ -23,7 +23,7 @@ def show_plan(summary: PlanSummary) -> None:
             continue
         changes = section.changes
         for change in changes[:_LISTED]:
-            output.note(_line(change))
+            output.note(_short_line(change))
         if len(changes) > _LISTED:
             rest = f"to {section.action}" if section.is_dangerous else "changed outside"
             output.note(f"  and {len(changes) - _LISTED:,} more {rest}", "dim")
@@ -46,8 +46,8 @@ def in_full(summary: PlanSummary) -> Iterator[str | Text]:
     yield output.text(single_line(summary.headline), "bold")
     for section in plan_text.sections(summary.changes):
         for first, *rest in section.groups:
-            yield _line(first)
-            yield from (_line(change, brief=True) for change in rest)
+            yield _heading(first, _facts(first))
+            yield from (_heading(change, []) for change in rest)
             if rest:
                 yield output.text(f"      The same for all {len(rest) + 1:,}:", "dim")
             for sign, text in plan_text.value_lines(first):
@@ -66,16 +66,19 @@ def in_full(summary: PlanSummary) -> Iterator[str | Text]:
             yield f"  {plural(summary.hidden_stacks, 'stack')} that you may not read"
 
 
-def _line(change: PlannedChange, *, brief: bool = False) -> Text:
-    verb, label = change.action, change.label
-    if change.action == "refresh":
-        verb, label = f"{label or 'changed'} outside:", ""
-    facts = [label, f"moved from {change.moved_from}" if change.moved_from else ""]
-    ending = f" ({', '.join(filter(None, facts))})" if any(facts) else ""
-    if details := plan_text.details(change):
-        ending += f": {details}"
-    return Text.assemble(
-        (f"  {single_line(verb)} ", _ACTION_STYLES.get(change.action, "yellow")),
-        single_line(change.address),
-        ("" if brief else single_line(ending), "dim"),
-    )
+def _facts(change: PlannedChange) -> list[str]:
+    return [change.label, plan_text.details(change), f"moved from {change.moved_from}" if change.moved_from else ""]
+
+
+def _heading(change: PlannedChange, facts: list[str]) -> Text:
+    ending = f" ({'; '.join(filter(None, facts))})" if any(facts) else ""
+    action = (f"  {single_line(change.action):<8}", _ACTION_STYLES.get(change.action, ""))
+    return Text.assemble(action, single_line(change.address), (single_line(ending), "dim"))
+
+
+def _short_line(change: PlannedChange) -> Text:
+    is_outside = change.action == "refresh"
+    verb = (f"  {change.label} outside: ", "yellow") if is_outside else (f"  {change.action} ", "red")
+    label = f" ({change.label})" if change.label and not is_outside else ""
+    details = plan_text.details(change)
+    return Text.assemble(verb, change.address, (f"{label}: {details}" if details else label, "dim"))

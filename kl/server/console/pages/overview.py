@@ -63,7 +63,7 @@ def _waiting_reviews(visit: Visit) -> _Kind:
     waiting = visit.ask(reviews.LIST, reviews.ListReviews(waiting=True, limit=1000)).reviews
     concerns = [
         Concern(
-            f"A plan for {review.state_name} waits for approval",
+            f"A plan for {review.place} waits for approval",
             f"By {review.author} · {review.summary.headline}",
             visit.url(f"reviews/{review.id}"),
             review.created_at,

@@ -3,18 +3,16 @@
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from kl.core import rules
+from kl.core import approval, plan_text
 from kl.core.api import reviews
 from kl.core.api.endpoint import Role
 from kl.core.api.inspect import Page
-from kl.core.api.reviews import PlannedChange, Review
+from kl.core.api.reviews import Review
 from kl.errors import InvalidInputError
-from kl.server.console.paging import page_of
+from kl.server.console import review_page
 from kl.server.console.visit import PageRoute, Question, Visit
 from kl.server.services.reviews import identity_of, obstacle_to_approval
 
-_DANGEROUS = ("destroy", "replace", "forget")
-_CHANGES_A_PAGE = 200
 _REVIEWS_A_PAGE = 20
 
 
@@ -27,7 +25,9 @@ def listing(visit: Visit) -> Response:
     while len(others) <= _REVIEWS_A_PAGE and (found := visit.ask(reviews.LIST, request).reviews):
         others += [review for review in found if not review.is_waiting]
         request.after = found[-1].id
-    return visit.page("reviews/list.html", waiting=_page(waiting), others=_page(others))
+    return visit.page(
+        "reviews/list.html", waiting=_page(waiting), others=_page(others), is_dangerous=review_page.is_dangerous
+    )
 
 
 def _page(found: list[Review]) -> Page[Review]:
@@ -38,24 +38,19 @@ def list_form(visit: Visit) -> Response:
     return visit.page("reviews/list.html")
 
 
-def _characters(change: PlannedChange) -> int:
-    return len(change.address) + sum(map(len, change.attributes + change.forced_by))
-
-
 def show(visit: Visit) -> Response:
     review = visit.ask(reviews.SHOW, reviews.OfReview(visit.request.path_params["id"]))
-    # The plan's author chose the order, so it is not relied on.
-    changes = sorted(review.summary.changes, key=lambda change: change.action not in _DANGEROUS)
-    page = page_of(changes, visit.number("cursor"), limit=_CHANGES_A_PAGE, length=_characters)
-    quota = review.summary.quota
+    plans = review_page.plans_of(review)
     return visit.page(
         "reviews/show.html",
         review=review,
-        dangerous=[change for change in page.items if change.action in _DANGEROUS],
-        others=[change for change in page.items if change.action not in _DANGEROUS],
-        next_cursor=page.next_cursor,
-        broken_rules=[rules.describe(broken, rules.in_words) for broken in quota.broken_rules[:20]] if quota else [],
-        limits=[each for each in quota.dimensions()[:20] if not each[2].unlimited] if quota else [],
+        plans=plans,
+        page=review_page.parts_on_page(review, visit.number("cursor")),
+        text=plan_text,
+        is_dangerous=review_page.is_dangerous,
+        warnings=list(filter(None, [approval.explanation(review), approval.uncommitted_warning(review)])),
+        soft_lock=approval.soft_lock_text(review),
+        may_decide=not review.hidden_members and all(visit.may(Role.APPLY, plan.state_name) for plan in plans),
         obstacle=obstacle_to_approval(visit.db, visit.caller, review.id),
     )
 
@@ -76,12 +71,13 @@ def decide(visit: Visit) -> Response:
 
 
 def _reject_question(visit: Visit, request: reviews.Decide) -> Response:
-    review = visit.ask(reviews.SHOW, reviews.OfReview(request.id))
+    review = visit.ask(reviews.SHOW, reviews.OfReview(request.id, brief=True))
     visit.require(Role.APPLY, review.state_name, "Deciding on a review")
+    freed = " A soft lock that the plan took is released." if review.soft_lock_held else ""
     question = Question(
-        title=f"Reject the plan for {review.state_name}?",
+        title=f"Reject the plan{'s' if review.members else ''} for {review.place}?",
         facts={"Plan": review.summary.headline, "Author": review.author, "Your comment": request.comment},
-        consequence="This cannot be undone. The plan can never be applied, so its author has to plan again.",
+        consequence="This cannot be undone. The plan can never be applied, so its author has to plan again." + freed,
         button="Reject",
         fields={"decision": "rejected", "comment": request.comment, "confirmed": 1},
         back=visit.url(visit.path),
