@@ -10,6 +10,7 @@ from kl.core.api.reviews import PlannedChange, PlanSummary
 from kl.core.api.rules import BrokenRule
 from kl.core.plan_text import Section
 from kl.core.text import single_line
+from kl.errors import KlError, QuotaExceededError, RuleError
 
 # GitHub takes 65,536 characters. Counting bytes is safe however it counts them, and the rest is left for a CI
 # job's own heading or link.
@@ -72,6 +73,17 @@ def markdown(
         parts.append(_Part(_heading("Affected stacks", stacks), items))
     parts += [_section(section) for section in sections if not section.is_dangerous]
     return head + _fitted(parts, max_bytes - _size(head))
+
+
+def approval_note(subject: str, review_id: str, page: str) -> str:
+    return f"**{subject} approval:** `kl review approve {review_id}`, or <{page}>"
+
+
+def failure_note(error: BaseException) -> str:
+    """Only the first line of kl's own message is known to hold no value."""
+    verdict = "Refused" if isinstance(error, RuleError | QuotaExceededError) else "Failed"
+    cause = code(error.message.partition("\n")[0]) if isinstance(error, KlError) else "the run did not finish."
+    return f"**{verdict}:** {cause} The job's log has the details."
 
 
 def _fitted(parts: list[_Part], space: int) -> str:

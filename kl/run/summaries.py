@@ -6,14 +6,17 @@ from kl.core.api.quota import QuotaReply
 from kl.core.api.reviews import PlanSummary
 from kl.core.state.model import State
 from kl.errors import InterruptedRunError, KlError
+from kl.plan.markdown import code
 from kl.plan.masking import MaskedPlan
 from kl.plan.review_summary import summarize
-from kl.run import reading
+from kl.run import reading, unfinished_text
 from kl.run.job import Job
 from kl.run.results import Outcome, Planned
 from kl.state.readers import affected_by_plan
 from kl.state.stored import public_outputs, read_state
 from kl.terraform.planfile import PlanFile
+
+_MOST_UNFINISHED = 3
 
 
 def of_plan(job: Job, planned: Planned, quota: QuotaReply | None) -> PlanSummary:
@@ -33,6 +36,13 @@ def for_review(job: Job, planned: Planned, quota: QuotaReply | None, *, needs_ap
     if summary.values == "not_asked" and (needs_approval or job.request.show_values):
         summary = _with_values(job, planned, summary)
     return replace(summary, quota=quota)
+
+
+def notes_on(outcome: Outcome) -> list[str]:
+    """Paragraphs of Markdown about the run, for the top of its summary."""
+    unfinished = outcome.head.unfinished_applies[-_MOST_UNFINISHED:] if outcome.head else []
+    notes = [f"**Warning:** {unfinished_text.warning(each, code)}" for each in unfinished]
+    return notes + (outcome.changed.paragraphs(outcome.plan, code) if outcome.changed else [])
 
 
 def _with_values(job: Job, planned: Planned, summary: PlanSummary) -> PlanSummary:

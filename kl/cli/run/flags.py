@@ -21,6 +21,7 @@ class CommandOptions:
     """The options that the command acts on itself. Those of the run are in `RunOptions`."""
 
     summary: str | None = option(None, "summary FILE", OUTPUT, "Write a Markdown summary for a pull request.")
+    comment: bool = option(False, "comment", OUTPUT, "Keep that summary in one comment of this job's pull request.")
     json: bool = option(False, "json", OUTPUT, "Print one JSON document; the rest goes to stderr.")
     terraform_bin: str | None = option(None, "terraform-bin NAME", SETUP, "A binary's name or path.")
     iac_version: str | None = option(None, "iac-version VERSION", SETUP, "Exact, a series like 1.9, or a constraint.")

@@ -11,11 +11,14 @@ import typer
 
 from kl.cli import options
 from kl.cli.run import flags, progress, rewriting
+from kl.cli.run.comment import Comment
 from kl.cli.run.flags import CommandLine
+from kl.cli.run.summary import Summary, emptied_file
 from kl.cli.terminal import output
+from kl.client import forges
 from kl.client.context import Context
-from kl.errors import UsageError
-from kl.run import commands, remote_execution, saving
+from kl.errors import KlError, UsageError
+from kl.run import commands, remote_execution
 from kl.run.job import Request
 from kl.run.results import Outcome
 from kl.terraform import workdir
@@ -27,7 +30,7 @@ class Reporter(progress.Terminal):
 
     stand_in = False
 
-    def __init__(self, line: CommandLine, context: Context, request: Request, summary: Path | None) -> None:
+    def __init__(self, line: CommandLine, context: Context, request: Request, summary: Summary) -> None:
         super().__init__(request, summary)
         self.line, self.context, self.request = line, context, request
 
@@ -53,11 +56,15 @@ def run(line: CommandLine, context: Context, reporter_class: type[Reporter]) -> 
             f"{arguments.plan_file} is a directory, not a saved plan.",
             f"To apply the configuration there, run `kl --chdir={shlex.quote(arguments.plan_file)} apply`.",
         )
-    summary = _open_summary(line)
+    given = line.options
+    path = emptied_file(given.summary, arguments.out or arguments.plan_file)
+    if given.comment:
+        context = context.derive(environ=forges.without_token(context.environ, context.directory))
+    summary = Summary(path, Comment(lambda: _subject(context), path) if given.comment else None)
     request = _request(line, context, stand_in=reporter_class.stand_in)
     reporter = reporter_class(line, context, request, summary)
     # These options need a plan that kl can read, so they work only where the workspace runs locally.
-    if remote_execution.is_possible(context) and not (line.options.json or summary or request.files):
+    if remote_execution.is_possible(context) and not (given.json or request.publishes or request.files):
         return remote_execution.hand_over(context, request, reporter, line.command, arguments.plan_file)
     with reporter.summary.writing(), _events_joined(line, request) as request, reporter.running():
         if line.command == "plan":
@@ -66,6 +73,8 @@ def run(line: CommandLine, context: Context, reporter_class: type[Reporter]) -> 
             outcome = commands.apply_saved(context, request, reporter, Path(arguments.plan_file))
         else:
             outcome = commands.apply(context, request, reporter)
+        if line.command != "plan" and outcome.has_changes:
+            summary.applied()
     reporter.finished(outcome)
     return 2 if arguments.detailed_exitcode and outcome.has_changes else 0
 
@@ -78,22 +87,19 @@ def _request(line: CommandLine, context: Context, *, stand_in: bool) -> Request:
         raise UsageError("--reason describes a soft lock or a saved plan.", "Give --soft-lock-id ID or --out FILE too.")
     given = line.options
     return Request(
-        line.arguments, stdout_to_stderr=given.json, publishes=bool(given.summary), stand_in=stand_in, **vars(chosen)
+        line.arguments,
+        stdout_to_stderr=given.json,
+        publishes=bool(given.summary or given.comment),
+        stand_in=stand_in,
+        **vars(chosen),
     )
 
 
-def _open_summary(line: CommandLine) -> Path | None:
-    """Empty the --summary file first: if this plan fails, an older summary would be posted as its own."""
-    if line.options.summary is None:
-        return None
-    summary = Path(line.options.summary)
-    saving.check_writable(summary, "--summary")
-    plan_file = line.arguments.out or line.arguments.plan_file
-    if plan_file and os.path.realpath(summary) == os.path.realpath(plan_file):
-        raise UsageError(f"--summary {summary} is the plan file too.", "Give each its own name.")
-    if summary.is_file():
-        summary.write_bytes(b"")
-    return summary
+def _subject(context: Context) -> str:
+    try:
+        return context.state_name
+    except KlError:
+        return f"{context.directory} {context.workspace}"
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from kl.changed.report import Report
 from kl.cli.quota.view import show_verdict
 from kl.cli.run import changed_view
 from kl.cli.run.plan_view import show_plan
-from kl.cli.run.summary import SummaryFile
+from kl.cli.run.summary import Summary
 from kl.cli.state.locks import show_waiting
 from kl.cli.terminal import output
 from kl.core import approval
@@ -25,9 +25,10 @@ _LISTED = 15
 class Terminal:
     """A workflow's reporter."""
 
-    def __init__(self, request: Request, summary: Path | None = None) -> None:
+    def __init__(self, request: Request, summary: Summary | None = None) -> None:
         self._arguments = request.arguments
-        self.summary = SummaryFile(summary)
+        self.summary = summary or Summary()
+        self._waits = request.wait_for_approval > 0
         self._explain = request.explain
         self._scope_shown = False
         self._notes_shown: set[str] = set()
@@ -81,7 +82,7 @@ class Terminal:
             return
         output.note(f"This plan needs approval. {approval.how_to_approve(review)}", "yellow")
         output.note(f"Or in the console: {page}")
-        self.summary.needs_approval(review.id, page)
+        self.summary.needs_approval(review.id, page, waits=self._waits)
 
     def confirm(self, outcome: Outcome) -> None:
         if not self._arguments.input:
