@@ -6,10 +6,13 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from sqlalchemy import ColumnElement, Select, func, select
 
 from kl.core.api.endpoint import Role
+from kl.core.api.unfinished import UnfinishedApply
 from kl.server.caller import Caller
+from kl.server.db import tables
 from kl.server.db.database import Database, Tx
 from kl.server.db.tables import drift_checks, kept_writes, states, versions
 from kl.server.model.holds import moment
+from kl.server.store import applies
 from kl.server.store.history import growth
 from kl.server.store.states import NEWEST, granted
 
@@ -98,6 +101,16 @@ def kept(db: Database, caller: Caller, limit: int, state_name: str | None = None
     with db.reading() as tx:
         rows, total = _newest(tx, query.where(_readable(caller)), kept_writes.c.id, limit)
     return Newest([KeptWrite(row.name, row.id, row.actor, row.reason, moment(row.created_at)) for row in rows], total)
+
+
+def unfinished_applies(db: Database, caller: Caller) -> list[tuple[str, UnfinishedApply]]:
+    """Each with its state's name."""
+    query = select(*states.c["id", "name", "version"]).where(
+        _readable(caller), states.c.id.in_(select(tables.applies.c.state_id))
+    )
+    with db.reading() as tx:
+        found = tx.execute(query.order_by(states.c.name)).all()
+        return [(state.name, each) for state in found for each in applies.unfinished(tx, state.id, state.version)]
 
 
 def drifted(db: Database, caller: Caller, limit: int) -> Newest[Drift]:

@@ -65,6 +65,7 @@ def test_a_later_apply_that_builds_the_object_or_a_person_ends_the_warning(remot
     remote.end(killed=True)
     with Console(remote.server, new_token(remote.server, "read", tenant)) as console:
         page = console.get(f"states/{remote.name}").text
+        assert f"An apply of {remote.name} never finished" in console.get("").text
     assert "never finished" in page
     assert "terraform_data.&lt;b&gt;" in page
 

@@ -9,6 +9,7 @@ from kl.core.api import holds, reviews
 from kl.core.api.endpoint import Role
 from kl.core.api.holds import Holder
 from kl.core.text import plural
+from kl.server.console.paging import PAGE_ITEMS
 from kl.server.console.visit import PageRoute, Visit
 from kl.server.services.views import quota_usage
 from kl.server.store import estate
@@ -39,7 +40,7 @@ class _Kind(NamedTuple):
     style: str
 
     def listed(self) -> list[Concern]:
-        concerns = self.first[:_OF_EACH_KIND]
+        concerns = list(self.first)
         if left_out := self.total - len(concerns):
             concerns.append(Concern(plural(left_out, f"more {self.noun}"), "See them all", self.url))
         return [concern._replace(icon=self.icon, style=self.style) for concern in concerns]
@@ -57,6 +58,21 @@ def _kept_writes(visit: Visit) -> _Kind:
         for write in kept.items
     ]
     return _Kind(concerns, kept.total, "kept write", visit.url("locks"), "alert", "bad")
+
+
+def _unfinished_applies(visit: Visit) -> _Kind:
+    found = estate.unfinished_applies(visit.db, visit.caller)
+    concerns = [
+        Concern(
+            f"An apply of {name} never finished",
+            f"{plural(len(apply.addresses) + apply.unlisted, 'object')} may exist that the state lacks",
+            visit.state_url(name),
+            apply.started_at,
+        )
+        # No other page lists them across states.
+        for name, apply in found[:PAGE_ITEMS]
+    ]
+    return _Kind(concerns, len(found), "unfinished run", visit.url("states"), "alert", "bad")
 
 
 def _waiting_reviews(visit: Visit) -> _Kind:
@@ -125,7 +141,14 @@ def overview(visit: Visit) -> Response:
     if not visit.may(Role.READ):
         return visit.page("open_state.html")
     holders = visit.ask(holds.HOLDERS, holds.ListHolders()).holders
-    kinds = [_kept_writes(visit), _waiting_reviews(visit), _old_locks(visit, holders), _drift(visit), _quotas(visit)]
+    kinds = [
+        _kept_writes(visit),
+        _unfinished_applies(visit),
+        _waiting_reviews(visit),
+        _old_locks(visit, holders),
+        _drift(visit),
+        _quotas(visit),
+    ]
     return visit.page(
         "overview.html",
         totals=estate.totals(visit.db, visit.caller),
