@@ -1,214 +1,341 @@
-"""Rounds of random edits, other writers and failed applies. After each, `--changed` must do what a full plan would.
+"""Rounds of random edits, other writers, and failed and killed applies. `--changed` must do what the plain binary does.
 
-The long form: python -m tests.support.changed_rounds --edits 2000
+One folder has three states: the plain binary applies to one, and kl to the others, with Terraform's check of its choice
+on and off. Each round compares the exit codes, planned changes, warnings, errors, outputs and stored states.
+
+The long form plays 20 rounds, about 45 edits, for each seed. Seeds are independent, so a run can be split or resumed:
+
+    python -m tests.support.changed_rounds --seed 1000 --edits 1000
 """
 
 import argparse
 import copy
 import itertools
 import json
+import os
+import re
+import shutil
+import signal
 import tempfile
 import uuid
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from random import Random
+from typing import NamedTuple
 
-from kl.changed.comparing import compare
-from kl.changed.keyed_configuration import KeyedConfiguration
-from kl.client.context import Context
-from kl.errors import BinaryFailedError
-from kl.run import commands
-from kl.run.job import Request
-from kl.scoped.scoped import tree_of
-from kl.terraform import arguments
-from tests.support import tools
+from kl.core.api import holds
+from tests.support import processes, tools
+from tests.support.processes import KL, run, wait_for
 from tests.support.random_estates import Estate
+from tests.support.runs import process_family
 from tests.support.server import Server
 from tests.support.stack import Stack
 
-_ACTIONS = {"no-op": "noop", "forget": "remove"}
-_ROUNDS_PER_ESTATE = 20
+_ROUNDS_PER_SEED = 20
+_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_WAYS = {"Nothing has changed": "nothing", "Planning everything": "everything"}
+# Go's collector and its idle threads take a third of the time of such short runs.
+_CHEAPER = {"GOGC": "800", "GOMAXPROCS": "1"}
+
+
+class Outcome(NamedTuple):
+    """What a run with `-json` printed. `changes` are (address, action) pairs, and `outputs` their names after it."""
+
+    code: int
+    changes: set
+    warnings: set
+    errors: set
+    outputs: set
+    has_applied: bool
+    messages: str
+
+    @classmethod
+    def of(cls, *runs):
+        changes, outputs, diagnostics, has_applied = set(), set(), {"warning": set(), "error": set()}, False
+        for line in (json.loads(line) for done in runs for line in done.stdout.splitlines()):
+            if line["type"] == "planned_change":
+                changes.add((line["change"]["resource"]["addr"], line["change"]["action"]))
+            elif line["type"] == "outputs":
+                actions = {(f"output.{name}", each.get("action")) for name, each in line["outputs"].items()}
+                changes |= {each for each in actions if each[1] not in (None, "noop")}
+                outputs |= {name for name, action in actions if action is None}
+            elif line["type"] == "diagnostic":
+                found = line["diagnostic"]
+                diagnostics[found["severity"]].add((found["summary"], *re.findall(r"Guard \w+", found["detail"])))
+            has_applied |= line["type"] == "apply_start" and line["hook"]["action"] != "read"
+        messages = "".join(done.stderr for done in runs)
+        return cls(runs[-1].returncode, changes, *diagnostics.values(), outputs, has_applied, messages)
 
 
 def full_plan(stack, *flags, env=None):
     """What the plain binary would change, as (address, action) pairs. None if it refuses the configuration."""
-    done = stack.tf("plan", "-json", "-input=false", "-lock=false", *flags, env=env, expect=None)
-    if done.returncode:
-        return None
-    changes = set()
-    for line in map(json.loads, done.stdout.splitlines()):
-        if line["type"] == "planned_change":
-            action = line["change"]["action"]
-            changes.add((line["change"]["resource"]["addr"], "noop" if action in ("move", "import") else action))
-        elif line["type"] == "outputs":
-            outputs = line["outputs"].items()
-            changes |= {(f"output.{name}", each["action"]) for name, each in outputs if each["action"] != "noop"}
-    return changes
+    outcome = Outcome.of(stack.tf("plan", "-json", "-input=false", "-lock=false", *flags, env=env, expect=None))
+    return None if outcome.code else outcome.changes
 
 
-def changes_of(plan):
-    """The same pairs, for a plan of kl's."""
-    changes = {(each.address, _ACTIONS.get(each.kind, each.kind)) for each in plan.changes if each.is_change}
-    return changes | {(f"output.{name}", did[0]) for name, did in plan.output_changes.items() if did != ("no-op",)}
+class Side:
+    """One of the three states, and the program that applies to it.
+
+    Each side's objects get random ids of their own. `ids` gives this side's for each of the plain binary's.
+    """
+
+    def __init__(self, stack, name, program, **env):
+        self.stack, self.name, self.program = stack, name, program
+        self.state = f"{stack.state}-{name}"
+        address = stack.server.address(self.state)
+        self.env = env | dict.fromkeys(("TF_HTTP_ADDRESS", "TF_HTTP_LOCK_ADDRESS", "TF_HTTP_UNLOCK_ADDRESS"), address)
+        self.ids = {}
+
+    def run(self, words, env):
+        return run([self.program, *words], cwd=self.stack.directory, env=self.stack.env | self.env | env, expect=None)
+
+    def apply(self, flags, env, *, saved=False):
+        if not saved:
+            return Outcome.of(self.run(["apply", "-auto-approve", "-json", *flags], env))
+        planned = self.run(["plan", "-out=saved", "-json", *flags], env)
+        return Outcome.of(planned, *([] if planned.returncode else [self.run(["apply", "-json", "saved"], env)]))
+
+    def _stored(self):
+        return self.stack.server.http.get(f"/v1/states/{self.state}").raise_for_status().json()
+
+    def read(self, like=None):
+        """With the plain binary's ids. A new object is matched with the one at its address in the state `like`."""
+        stored = self._stored()
+        theirs, known = _instances(like) if like else {}, {*self.ids, *self.ids.values()}
+        for address, instance in _instances(stored).items():
+            own, other = (each.get("attributes", {}).get("id", "") for each in (instance, theirs.get(address, {})))
+            if _ID.fullmatch(own) and own not in known:
+                self.ids[other if _ID.fullmatch(other) and other not in known else own] = own
+        return _with_ids(stored, {own: other for other, own in self.ids.items()})
+
+    def write(self, state):
+        """As a writer other than kl would."""
+        stored = self._stored()
+        self.ids = {each: each for each in _ID.findall(json.dumps(state["resources"]))} | self.ids
+        state = _with_ids(state, self.ids)
+        if _content(state) != _content(stored):
+            state |= {"lineage": stored["lineage"], "serial": stored["serial"] + 1}
+            self.stack.server.http.post(f"/v1/states/{self.state}", json=state).raise_for_status()
 
 
-class _Silent:
-    def __getattr__(self, name):
-        return lambda *_, **__: None
+def _with_ids(state, ids):
+    return json.loads(_ID.sub(lambda found: ids.get(found[0], found[0]), json.dumps(state)))
+
+
+def _instances(state):
+    found = {}
+    for row in state["resources"]:
+        block = ".".join(filter(None, [row.get("module"), "data" * (row["mode"] == "data"), row["type"], row["name"]]))
+        for each in row["instances"]:
+            key = f"[{json.dumps(each['index_key'])}]" if "index_key" in each else ""
+            found[block + key + " deposed" * ("deposed" in each)] = each
+    return found
+
+
+def _content(state):
+    """All of a state that means something, in small parts."""
+    found = {f"output {name}": value for name, value in state["outputs"].items()}
+    for address, instance in _instances(state).items():
+        found |= {f"{address} {name}": value for name, value in instance.items() if name != "deposed"}
+    for check in state.get("check_results") or ():
+        for each in check.get("objects") or ():
+            found[f"check {each['object_addr']}"] = each["status"], each.get("failure_messages")
+    return found
+
+
+def _differences(expected, found):
+    names = sorted(name for name in expected.keys() | found.keys() if expected.get(name) != found.get(name))
+    return [f"{name}: {found.get(name)} and not {expected.get(name)}" for name in names[:4]]
 
 
 class Rounds:
-    """kl runs in this process, which saves most of a round's time. `seen` counts what happened."""
+    """`seen` counts what happened."""
 
     def __init__(self, directory, server, binary, seed):
         self.random = Random(seed)
-        self.server = server
-        self.stack = Stack(directory, server, f"random/prod/s{uuid.uuid4().hex}", binary)
+        self.stack = Stack(directory, server, f"random/prod/s{uuid.uuid4().hex}", binary, "env")
+        self.stack.env |= _CHEAPER
+        self.plain = Side(self.stack, "plain", self.stack.binary)
+        stand_in = f"{KL}-{binary.partition('-')[0]}"
+        self.ours = [
+            Side(self.stack, "checked", stand_in, KL_CHANGED="1"),
+            Side(self.stack, "unchecked", stand_in, KL_CHANGED="1", KL_VERIFY_UP_TO="0"),
+        ]
         self.upstream = f"{self.stack.state}-upstream"
         self.publish(1)
         self.estate = Estate(self.random, server.address(self.upstream))
         self.history = []
-        self.log = [f"seed {seed} on {binary}, in {directory}"]
+        self.log = [f"seed {seed} on {binary}"]
         self.seen = Counter()
-        self.calls = None
         self.check_out(self.estate)
-        self.kl(changed=False)
+        self.stack.init("-get=false")
+        assert self.compare() == []
 
     def publish(self, serial):
         self.upstream_serial = serial
         outputs = {"shared": {"value": f"shared{serial // 2}", "type": "string"}}
         state = {"version": 4, "terraform_version": "1.5.0", "serial": serial, "lineage": "up", "outputs": outputs}
-        self.server.http.post(f"/v1/states/{self.upstream}", json=state | {"resources": []}).raise_for_status()
+        self.stack.server.http.post(f"/v1/states/{self.upstream}", json=state | {"resources": []}).raise_for_status()
 
     def check_out(self, estate):
         self.flags, self.env = estate.write(self.stack.directory)
-        if self.calls is None:
-            self.stack.init()
-        elif estate.calls != self.calls:
-            self.stack.tf("get")
-        self.calls = estate.calls
-
-    def kl(self, *words, changed=True, saved=False, **env):
-        environ = self.stack.env | self.env | env
-        command, first = ("plan", f"-out={self.stack.directory}/saved") if saved else ("apply", "-auto-approve")
-        given = arguments.parse(command, [first, "-input=false", *self.flags, *words], {})
-        request = Request(given, changed=changed, quiet=True)
-        with closing(Context(self.stack.directory, environ=environ, warn=self.warned)) as context:
-            if not saved:
-                return commands.apply(context, request, _Silent())
-            outcome = commands.plan(context, request, _Silent())
-            request = Request(arguments.parse("apply", self.flags, {}), quiet=True)
-            commands.apply_saved(context, request, _Silent(), self.stack.directory / "saved")
-            return outcome
-
-    def is_settled(self):
-        with closing(Context(self.stack.directory, environ=self.stack.env | self.env)) as context:
-            report = compare(context, KeyedConfiguration(context, tree_of(context), self.flags), {}, by_instance=True)
-        self.log.append(f"left to plan: {report.chosen.differing}")
-        return report.is_empty
-
-    def warned(self, message):
-        assert "not recorded" not in message, message
 
     def play(self):
-        """One round."""
-        before = copy.deepcopy(self.estate)
-        if self.random.random() < 0.3:
+        """One round. Returns what kl did wrong, after which the rounds can go on."""
+        if self.random.random() < 0.25:
             disturb = self.random.choice(_DISTURBANCES)
             self.log.append(disturb.__name__)
             self.seen[disturb.__name__] += 1
             disturb(self)
             edits = self.random.choice([0, 0, 1])
         else:
-            edits = self.random.choice([1, 1, 2, 3, 4, 5])
+            edits = self.random.choice([0, 1, 1, 2, 3, 4, 5, 6])
         self.log += [self.estate.edit(self.random) for _ in range(edits)]
+        self.seen.update(rounds=1, edits=edits)
         self.check_out(self.estate)
-        expected = full_plan(self.stack, *self.flags, env=self.env)
-        if expected is None:
-            self.log.append("the binary refuses that, so it is taken back")
-            self.seen["refused"] += 1
-            self.estate = before
-            self.check_out(self.estate)
-            return
-        outcome = self.kl(saved=self.random.random() < 0.15)
-        report = outcome.changed
-        self.log.append(f"--changed: {report.headline()} {report.chosen}")
-        story = "\n".join([self.log[0], *self.log[1:][-12:]])
-        planned = changes_of(outcome.plan)
-        assert planned == expected, f"missed {expected - planned}, invented {planned - expected}\n{story}"
-        left = full_plan(self.stack, *self.flags, env=self.env)
-        assert left == set(), f"a full plan still has {left}\n{story}"
-        assert outcome.targets == []
-        assert self.is_settled(), f"{self.log[-1]}\n{story}"
-        self.history.append((copy.deepcopy(self.estate), self.stack.stored()))
-        way = "everything" if report.everything else "nothing" if report.is_empty else "sliced"
-        self.seen.update({"rounds": 1, "edits": edits, way: 1, "by instance": bool(report.chosen.instances)})
-        if report.everything:
-            self.seen[f"everything, because {report.everything}"] += 1
+        return self.compare()
 
-    def any_instance(self):
-        rows = [row for row in self.stack.stored()["resources"] if row["mode"] == "managed" and row["instances"]]
-        row = self.random.choice(rows)
-        key = self.random.choice(row["instances"]).get("index_key")
-        block = ".".join(filter(None, [row.get("module"), row["type"], row["name"]]))
-        return block if key is None else f"{block}[{json.dumps(key)}]"
+    def compare(self):
+        saved = self.random.random() < 0.15
+        expected = self.plain.apply(self.flags, self.env, saved=saved)
+        state, faults = self.plain.read(), []
+        for side in self.ours:
+            found = side.apply(self.flags, self.env, saved=saved)
+            way = next((way for text, way in _WAYS.items() if text in found.messages), "some blocks")
+            self.seen[f"{side.name}: planned {way}"] += not expected.code
+            wrong = _mistakes(expected, found)
+            stored = _differences(_content(state), _content(side.read(like=state)))
+            # How far a failing apply gets is a matter of timing.
+            if stored and not (expected.code and expected.has_applied):
+                wrong += [f"the state has {each}" for each in stored]
+            if wrong:
+                faults.append("\n  ".join([f"{side.name}, planning {way}:", *wrong, found.messages[-600:]]))
+            side.write(state)
+        self.log.append(f"compared: exit {expected.code}{', with a saved plan' * saved}")
+        self.seen.update({"with a warning": bool(expected.warnings), "with an error": bool(expected.code)})
+        if not expected.code:
+            self.history.append((copy.deepcopy(self.estate), state))
+        elif self.random.random() < 0.85:
+            self.log.append("taken back")
+            self.estate = self.earlier(self.history[-1][0])
+        return ["\n".join([self.log[0], *self.log[1:][-10:], *faults])] if faults else []
+
+    def earlier(self, estate):
+        estate = copy.deepcopy(estate)
+        estate.counter = self.estate.counter
+        return estate
+
+    def share(self, state):
+        for side in (self.plain, *self.ours):
+            side.write(state)
+
+    def any_instance(self, state):
+        """Its address and its part of the state."""
+        return self.random.choice([each for each in _instances(state).items() if "id" in each[1]["attributes"]])
 
     def other_checkout(self):
         """An older one, or one with edits of its own."""
-        if self.history and self.random.random() < 0.5:
-            estate = self.random.choice(self.history[-3:])[0]
-        else:
-            estate = copy.deepcopy(self.estate)
+        estate = self.earlier(self.random.choice(self.history[-3:])[0])
+        if self.random.random() < 0.5:
             estate.edit(self.random)
             self.estate.counter = estate.counter
         self.check_out(estate)
 
+    def with_a_provisioner(self):
+        """Make an edit that runs one, which half the time is not kept. Returns the side that is to apply it."""
+        estate = self.estate if self.random.random() < 0.5 else copy.deepcopy(self.estate)
+        estate.edit(self.random)
+        self.estate.counter = estate.counter
+        if item := estate.pick(self.random, self.random.choice(list(estate.modules)), "resource")[1]:
+            item.options.add("provisions")
+            item.second = [("text", self.estate.fresh())]
+        self.check_out(estate)
+        return self.random.choice(self.ours)
+
+
+def _mistakes(expected, found):
+    if found.code != expected.code:
+        return [f"exit {found.code} with {found.errors}, and not {expected.code} with {expected.errors}"]
+    if expected.code:
+        # Terraform stops at the first of several errors that it comes to.
+        return [] if found.errors else [f"no message for {expected.errors}"]
+    pairs = {name: (getattr(expected, name), getattr(found, name)) for name in ("changes", "warnings", "outputs")}
+    return [
+        f"{name}: missed {sorted(wanted - got)[:5]}, invented {sorted(got - wanted)[:5]}"
+        for name, (wanted, got) in pairs.items()
+        if wanted != got
+    ]
+
 
 def plain_apply_from_another_checkout(rounds):
     rounds.other_checkout()
-    rounds.stack.tf("apply", "-auto-approve", *rounds.flags, env=rounds.env, expect=None)
+    rounds.plain.apply(rounds.flags, rounds.env)
+    rounds.share(rounds.plain.read())
 
 
 def kl_apply_from_another_checkout(rounds):
     rounds.other_checkout()
-    with suppress(BinaryFailedError):
-        rounds.kl(changed=rounds.random.random() < 0.7)
+    side = rounds.random.choice(rounds.ours)
+    side.apply(rounds.flags, rounds.env | {"KL_CHANGED": rounds.random.choice("01")})
+    rounds.share(side.read())
 
 
 def failed_apply(rounds):
-    """It fails if it creates a resource that has the failing provisioner. Half the time, the edit is taken back."""
-    estate = rounds.estate if rounds.random.random() < 0.5 else copy.deepcopy(rounds.estate)
-    module = rounds.random.choice(list(estate.modules))
-    if item := estate.pick(rounds.random, module, "resource")[1]:
-        item.options.add("fails")
-        item.second = [("text", rounds.estate.fresh())]
-    rounds.check_out(estate)
-    try:
-        rounds.kl(changed=rounds.random.random() < 0.7, FAIL="1")
-    except BinaryFailedError:
-        rounds.seen["really failed"] += 1
+    side = rounds.with_a_provisioner()
+    outcome = side.apply(rounds.flags, rounds.env | {"KL_CHANGED": rounds.random.choice("011"), "PROVISION": "false"})
+    rounds.seen["applies that failed part way"] += bool(outcome.code and outcome.has_applied)
+    rounds.share(side.read())
+
+
+def killed_apply(rounds):
+    side, stack = rounds.with_a_provisioner(), rounds.stack
+    started = Path(stack.env["HOME"], uuid.uuid4().hex)
+    env = side.env | rounds.env | {"PROVISION": f"touch {started}; sleep 600"}
+    with stack.spawn(side.program, "apply", "-auto-approve", "-compact-warnings", *rounds.flags, env=env) as process:
+        os.set_blocking(process.stdout.fileno(), False)
+
+        def has_started_or_ended():
+            process.stdout.buffer.read()
+            return started.exists() or process.poll() is not None
+
+        wait_for(has_started_or_ended, "the provisioner", 300)
+        for number in (signal.SIGSTOP, signal.SIGKILL) if started.exists() else ():
+            for pid in process_family(process.pid):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
+    rounds.seen["applies that were killed"] += started.exists()
+    api = stack.server.api
+    while holders := api.call(holds.HOLDERS, holds.ListHolders(state_name=side.state)).holders:
+        api.call(holds.FORCE_UNLOCK, holds.OfHold(side.state, holders[0].id))
+    rounds.share(side.read())
 
 
 def targeted_apply(rounds):
     rounds.estate.variables["a"]["file"] = rounds.estate.fresh()
     rounds.check_out(rounds.estate)
-    with suppress(BinaryFailedError):
-        rounds.kl(f"-target={rounds.any_instance()}", f"-replace={rounds.any_instance()}", changed=False)
+    side, state = rounds.random.choice(rounds.ours), rounds.plain.read()
+    flags = [f"-{flag}={rounds.any_instance(state)[0]}" for flag in ("target", "replace")]
+    side.apply([*rounds.flags, *flags], rounds.env)
+    rounds.share(side.read())
 
 
 def taint(rounds):
-    rounds.stack.tf("taint", rounds.any_instance(), expect=None)
+    state = rounds.plain.read()
+    rounds.any_instance(state)[1]["status"] = "tainted"
+    rounds.share(state)
 
 
 def state_rm(rounds):
-    rounds.stack.tf("state", "rm", rounds.any_instance())
+    state = rounds.plain.read()
+    doomed = rounds.any_instance(state)[1]
+    for row in state["resources"]:
+        row["instances"] = [each for each in row["instances"] if each is not doomed]
+    rounds.share(state | {"resources": [row for row in state["resources"] if row["instances"]]})
 
 
 def rollback(rounds):
-    if rounds.history:
-        older = rounds.random.choice(rounds.history[-3:])[1] | {"serial": rounds.stack.stored()["serial"] + 1}
-        rounds.stack.tf("state", "push", "-", input=json.dumps(older))
+    rounds.share(rounds.random.choice(rounds.history[-3:])[1])
 
 
 def upstream_apply(rounds):
@@ -216,35 +343,42 @@ def upstream_apply(rounds):
 
 
 _DISTURBANCES = [
-    *[plain_apply_from_another_checkout, kl_apply_from_another_checkout, failed_apply] * 2,
-    *[targeted_apply, taint, state_rm, rollback, upstream_apply, upstream_apply],
+    *[plain_apply_from_another_checkout, kl_apply_from_another_checkout, failed_apply, killed_apply, upstream_apply]
+    * 2,
+    *[targeted_apply, taint, state_rm, rollback],
 ]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--edits", type=int, default=2000, help="over all the binaries, which take turns")
-    parser.add_argument("--seed", type=int, default=1000, help="of the first configuration")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--edits", type=int, default=1000, help="on each binary")
+    parser.add_argument("--seed", type=int, default=1000, help="the first")
     parser.add_argument("--binaries", nargs="+", choices=tools.MATRIX, default=tools.LATEST)
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="copy the files of each failing round here")
     options = parser.parse_args()
-    seen, failures = Counter(), 0
+    processes.may_fork = True
+    seen = {binary: Counter() for binary in options.binaries}
     with tempfile.TemporaryDirectory(prefix="kl-rounds-") as name, Server(Path(name, "server")) as server:
         for seed in itertools.count(options.seed):
-            binary = options.binaries[seed % len(options.binaries)]
-            rounds = Rounds(Path(name, f"seed{seed}"), server, binary, seed)
-            try:
-                for _ in range(_ROUNDS_PER_ESTATE):
-                    rounds.play()
-            except (AssertionError, BinaryFailedError) as error:
-                failures += 1
-                print(f"FAILED with seed {seed}: {error}", flush=True)
-            seen += rounds.seen + Counter({f"edits on {binary}": rounds.seen["edits"]})
-            print(f"seed {seed}: {seen['edits']} edits in {seen['rounds']} rounds, {failures} failures", flush=True)
-            if seen["edits"] >= options.edits:
+            if not (binaries := [binary for binary in seen if seen[binary]["edits"] < options.edits]):
                 break
-    print(*(f"{count:6} {what}" for what, count in sorted(seen.items())), sep="\n")
-    return failures
+            for binary in binaries:
+                rounds = Rounds(Path(name, f"{binary}-{seed}"), server, binary, seed)
+                for number in range(1, _ROUNDS_PER_SEED + 1):
+                    for fault in rounds.play():
+                        seen[binary]["FAILED rounds"] += 1
+                        print(f"FAILED in round {number} of {fault}", flush=True)
+                        if options.keep:
+                            kept = options.keep / f"{binary}-{seed}-{number}"
+                            shutil.copytree(rounds.stack.directory, kept, symlinks=True, dirs_exist_ok=True)
+                seen[binary].update(rounds.seen)
+                counts = seen[binary]
+                progress = f"{counts['edits']} edits in {counts['rounds']} rounds, {counts['FAILED rounds']} failed"
+                print(f"{binary}, seeds {options.seed} to {seed}: {progress}", flush=True)
+    for binary, counts in seen.items():
+        print(binary, *(f"{count:6} {what}" for what, count in sorted(counts.items())), sep="\n")
+    return any(counts["FAILED rounds"] for counts in seen.values())
 
 
 if __name__ == "__main__":
-    raise SystemExit(bool(main()))
+    raise SystemExit(main())

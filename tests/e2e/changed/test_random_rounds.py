@@ -6,10 +6,11 @@ from tests.support import tools
 from tests.support.changed_rounds import Rounds
 
 
-@pytest.mark.parametrize(("binary", "seed"), [(tools.TERRAFORM, 4), (tools.TOFU, 3)])
-def test_changed_does_what_a_full_plan_would_after_random_edits_and_other_writers(tmp_path, server, binary, seed):
+@pytest.mark.parametrize(("binary", "seed"), [(tools.TERRAFORM, 2), (tools.TOFU, 3)])
+def test_changed_does_what_the_plain_binary_does_after_random_edits_and_other_writers(tmp_path, server, binary, seed):
     rounds = Rounds(tmp_path / "stack", server, binary, seed)
-    for _ in range(8):
-        rounds.play()
+    for _ in range(5):
+        faults = rounds.play()
+        assert not faults, faults[0]
     # Planning everything would pass too, and prove nothing.
-    assert rounds.seen["sliced"] >= 5, rounds.seen
+    assert rounds.seen["unchecked: planned some blocks"] >= 2, rounds.seen
