@@ -9,6 +9,7 @@ from kl.core.api.quota import QuotaReply
 from kl.core.api.reviews import PlanSummary
 from kl.core.api.slices import Scope
 from kl.core.api.states import Head
+from kl.faststart.interface import NOT_PLANNED, Verdict
 from kl.plan.model import Plan
 from kl.plan.pending_baseline import Pending
 from kl.run.lease import Run
@@ -48,6 +49,7 @@ class Planned:
     scope: Scope | None = None  # The rows that a plan of a slice reads and writes.
     changed: Report | None = None  # What --changed found.
     baseline: Pending | None = None  # What applying it will record.
+    fast_start: Verdict = NOT_PLANNED
     refresh_targets: list[str] | None = None  # From the note of a saved refresh-only plan.
     soft_lock: Holder | None = None  # What protects it until it is applied.
 
