@@ -68,7 +68,7 @@ def assert_same_plan(stack, *flags, expect=2, verdict=USED, env=None):
     plain = stack.tf(*words, expect=expect, env=env)
     wanted = stack.tf("show", "-json", "plan", env=env).stdout if expect != 1 else None
     starts(stack)
-    fast = stand_in(stack, *words, "-explain", expect=expect, env=env)
+    fast = stand_in(stack, *words, "-explain", expect=plain.returncode, env=env)
     assert verdict in fast.stderr, fast.stderr
     assert comparable_lines(fast.stdout) == comparable_lines(plain.stdout)
     assert plain.stderr in fast.stderr

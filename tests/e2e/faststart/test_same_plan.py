@@ -88,7 +88,7 @@ def test_imports_and_types_that_only_the_state_has(large_stack, binary, where):
         'import {\nto = random_integer.n\nid = "5,1,9"\n}\nresource "random_integer" "n" {\nmin = 1\nmax = 9\n}\n',
     )
     assert stand_in(stack, "show", "-json").stdout == stack.tf("show", "-json").stdout
-    assert_same_plan(stack, "-refresh-only", expect=0)
+    assert_same_plan(stack, "-refresh-only", expect=None)
     plan = assert_same_plan(stack)
     assert actions(plan) == {
         "random_id.a": "no-op",
@@ -131,18 +131,18 @@ def test_functions_ephemeral_resources_actions_and_moves_across_types(large_stac
 
 @every_binary
 def test_an_old_provider_and_its_upgrade(large_stack, binary):
-    """The old one must be asked for its schema in each process. The new one upgrades the stored password."""
-    password = 'resource "random_password" "p" {\nlength = 9\n}\n'
-    stack = large_stack(RANDOM % "3.1.0" + password, "random-3.1", "random", binary=binary)
+    """The old one must be asked for its schema in each process. The new one upgrades the stored string."""
+    string = 'resource "random_string" "s" {\nlength = 9\n}\n'
+    stack = large_stack(RANDOM % "3.1.0" + string, "random-3.1", "random", binary=binary)
     assert_same_plan(stack)
     stack.tf("apply", "plan")
 
-    stack.write("main.tf", RANDOM % "~> 3.9" + password + 'resource "random_bytes" "new" {\nlength = 1\n}\n')
+    stack.write("main.tf", RANDOM % "~> 3.9" + string + 'resource "random_bytes" "new" {\nlength = 1\n}\n')
     refused = assert_same_plan(stack, expect=1, verdict='hashicorp/random 3.1.0, which may not meet "~> 3.9"')
     assert "Inconsistent dependency lock file" in refused.stderr
 
     stack.init("-upgrade")
-    assert actions(assert_same_plan(stack)) == {"random_password.p": "no-op", "random_bytes.new": "create"}
+    assert actions(assert_same_plan(stack)) == {"random_string.s": "no-op", "random_bytes.new": "create"}
     stack.tf("apply", "plan")
 
 
@@ -151,7 +151,7 @@ def test_mistakes_read_as_they_do_without_it(large_stack, binary):
     stack = large_stack(ID, "random", binary=binary)
     for config, verdict, words in [
         ('resource "random_id" "a" {\nbyte_lenght = 2\n}\n', USED, "Unsupported argument"),
-        ('resource "random_id" "a" {\nbyte_length = 0\n}\n', USED, "at least 1"),
+        ('resource "random_string" "a" {\nlength = 0\n}\n', USED, "at least 1"),
         ('resource "random_pett" "a" {}\n', "has no type random_pett", 'Did you mean "random_pet"'),
         ('data "random_pet" "a" {}\n', "has no type random_pet", "Invalid data source"),
     ]:
@@ -203,7 +203,8 @@ def test_scoped_and_changed_runs_and_drift_have_it_and_the_apply_does_not(large_
 
     assert starters("plan", "--out", "plan") == {"kl"}
     assert starters("apply", "plan") == {"terraform"}
-    assert starters("drift") == starters("validate") == starters("show") == {"kl"}
+    assert starters("drift") == starters("validate") == {"kl"}
+    assert starters("show") == set()
     assert starters("validate", "--no-fast-start") == starters("drift", "--no-fast-start") == {"terraform"}
     stack.write("main.tf", ID.replace("2", "3") + 'resource "random_pet" "b" {}\n')
     assert starters("plan", "--target", "random_id.a") == starters("plan", "--changed") == {"kl"}

@@ -122,9 +122,13 @@ def test_a_crash_shows_its_stack_trace_and_nothing_runs_twice(large_stack, binar
     plain, fast = stack.tf("plan", expect=1), stand_in(stack, "plan", "-no-color", "-explain", expect=1)
     assert (stack.directory / "runs").read_text() == "\n" * 2
     assert "Fast start: used." in fast.stderr
-    trace = plain.stderr[plain.stderr.index("\nStack trace") : plain.stderr.index("crashed!")]
-    assert "panic: boom" in trace
+    name = "terraform-provider-local_v2.9.0"
+    trace = (
+        f"\nStack trace from the {name} plugin:\n\npanic: boom\n\ngoroutine 1 [running]:\n\nError: The {name} plugin"
+    )
     assert trace in fast.stderr
+    # OpenTofu 1.11 loses the trace.
+    assert trace in plain.stderr or binary == tools.TOFU
     assert "Error: Plugin did not respond" in fast.stderr
 
 
