@@ -96,7 +96,7 @@ def _apply_with_approval(job: Job) -> Outcome:
         review.get_consent_and_approval(job, planned, planned.review_id, kept)
     with planfile.temporary() as path:
         outcome = _apply_copy(job, planned.binary, saved_plans.take_copy(kept, path), path, kept)
-    return replace(outcome, selection=planned.selection, changed=planned.changed, fast_start=planned.fast_start)
+    return replace(outcome, selection=planned.selection, changed=planned.changed)
 
 
 def _apply_copy(job: Job, binary: Binary, saved: SavedPlan, path: Path, source: Path) -> Outcome:

@@ -121,7 +121,6 @@ class _Attempt:
             selection=selection,
             scope=selection.scope(plan) if isinstance(selection, Cut) else None,
             changed=self.selector.report,
-            fast_start=self.job.fast_start,
             baseline=self.selector.baseline_for(plan),
         )
         plan_checks.require_state_was_read(planned)

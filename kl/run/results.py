@@ -49,7 +49,6 @@ class Planned:
     scope: Scope | None = None  # The rows that a plan of a slice reads and writes.
     changed: Report | None = None  # What --changed found.
     baseline: Pending | None = None  # What applying it will record.
-    fast_start: Verdict = NOT_PLANNED
     refresh_targets: list[str] | None = None  # From the note of a saved refresh-only plan.
     soft_lock: Holder | None = None  # What protects it until it is applied.
 
@@ -63,6 +62,7 @@ class Outcome(Planned):
     """A plan with the server's verdict on it. `head` and `quota` are None on a backend that is not KiloLock's."""
 
     summary: PlanSummary
+    fast_start: Verdict = NOT_PLANNED
     head: Head | None = None  # After an apply, the state as that left it.
     quota: QuotaReply | None = None
     review_id: str | None = None
