@@ -1,18 +1,79 @@
-"""Asking the server which blocks differ from the baseline, and choosing what to plan."""
+"""Asking the server which blocks differ from the baseline."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 from kl.changed.keyed_configuration import KeyedConfiguration, checkout_of
 from kl.changed.report import Report
-from kl.changed.selection import reason_for, select
+from kl.changed.selection import reason_for
+from kl.changed.unit_code import has_conditions
 from kl.client.context import Context
+from kl.config.modules import Tree
 from kl.core.api import baselines
-from kl.core.api.baselines import Difference
+from kl.core.api.baselines import Comparison, Difference
+from kl.core.slicing.units import Unit
 from kl.errors import ForbiddenError, TooLargeError
 
 
-def compare(context: Context, keyed: KeyedConfiguration, forced: Mapping[str, str], *, by_instance: bool) -> Report:
-    """`forced` gives the reason for each block that is to be planned even if it does not differ."""
+class NoComparisonError(Exception):
+    """The message is a clause that says why."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Differences:
+    """The first three give a reason for each block. `report` has what is known before any block is chosen."""
+
+    differing: dict[str, str]
+    # These may differ, and any plan can tell.
+    to_evaluate: dict[str, str]
+    # These may differ, or warn, and must be in the slice.
+    to_refresh: dict[str, str]
+    # Those of `differing` that differ only in their `for_each`.
+    for_each: list[Difference]
+    # The data sources with an instance that an apply can affect.
+    live_data: set[str]
+    # The stored check results whose conditions are no longer in the configuration.
+    dropped_checks: list[str]
+    resources: int
+    report: Report
+
+
+def compare(context: Context, keyed: KeyedConfiguration) -> Differences:
+    """It takes one request. Raises NoComparisonError."""
+    keys, found = keyed.keys, _ask(context, keyed)
+    differing, to_evaluate, to_refresh = {}, dict(keys.always), {}
+    for each in found.differences:
+        address = each.address
+        if each.cause == "unsettled":
+            to_refresh[address] = reason_for(each)
+        elif each.cause != "stored":
+            differing[address] = reason_for(each)
+        if address in keys.if_stored and (each.cause == "stored" or address in differing):
+            (to_refresh if address in keys.expiring else to_evaluate)[address] = keys.if_stored[address]
+    for address, status in found.checks.items():
+        if status != "pass" and address in keys.blocks and Unit.of(address).kind == "check":
+            to_refresh[address] = "it did not pass in the last apply"
+    return Differences(
+        differing=differing,
+        to_evaluate=to_evaluate,
+        to_refresh=to_refresh,
+        for_each=[each for each in found.differences if each.cause == "for_each"],
+        live_data={each.address for each in found.differences if each.address in keys.live_data},
+        dropped_checks=sorted(each for each in found.checks if not _has_conditions(keyed.inputs.tree, Unit.of(each))),
+        resources=found.resources,
+        report=Report(
+            blocks=len(keys.blocks) - len(keys.unread),
+            unread=keys.unread.keys(),
+            gone=frozenset(each.address for each in found.differences if each.cause == "gone"),
+            last=found.last,
+            undoes={each.address: each.undoes for each in found.differences if each.undoes},
+            rewritten=frozenset(each.address for each in found.differences if each.cause == "rows"),
+            version=found.version,
+        ),
+    )
+
+
+def _ask(context: Context, keyed: KeyedConfiguration) -> Comparison:
     keys = keyed.keys
     request = baselines.Compare(
         context.state_name,
@@ -20,39 +81,26 @@ def compare(context: Context, keyed: KeyedConfiguration, forced: Mapping[str, st
         sources=keys.sources,
         server_url=context.server_url,
         checkout=checkout_of(context),
-        report_stored=list(keys.if_stored),
+        report_stored=[*keys.if_stored, *keys.live_data],
     )
     try:
         found = context.api.call(baselines.COMPARE, request)
     except ForbiddenError:
-        return Report("comparing with the baseline needs the plan role")
+        raise NoComparisonError("comparing with the baseline needs the plan role") from None
     except TooLargeError:
-        return Report("the configuration has too many blocks to compare")
+        raise NoComparisonError("the configuration has too many blocks to compare") from None
     if found.encrypted:
-        return Report("the state is encrypted, so the server cannot compare it")
+        raise NoComparisonError("the state is encrypted, so the server cannot compare it")
     if found.last is None:
-        return Report(f"{context.state_name} has no baseline yet. Any whole apply through kl records one")
-
-    differing = {each.address: keys.if_stored.get(each.address) or reason_for(each) for each in found.differences}
-    differing |= keys.always | dict(forced)
-    candidates = [
-        each
-        for each in found.differences
-        if by_instance and each.cause == "for_each" and each.address not in keys.always and each.address not in forced
-    ]
-    owners = {address: str(unit) for address, unit in keys.repeated_by.items()}
-    return Report(
-        blocks=len(keys.blocks),
-        chosen=select(keyed.graph, differing, _changed_keys(context, keyed, candidates), owners),
-        gone=frozenset(each.address for each in found.differences if each.cause == "gone"),
-        last=found.last,
-        undoes={each.address: each.undoes for each in found.differences if each.undoes},
-        rewritten=frozenset(each.address for each in found.differences if each.cause == "rows"),
-        version=found.version,
-    )
+        raise NoComparisonError(f"{context.state_name} has no baseline yet. Any whole apply through kl records one")
+    return found
 
 
-def _changed_keys(
+def _has_conditions(tree: Tree, unit: Unit) -> bool:
+    return tree.graph.is_declared(unit) and has_conditions(tree, unit)
+
+
+def changed_keys(
     context: Context, keyed: KeyedConfiguration, differences: Iterable[Difference]
 ) -> dict[str, list[str]]:
     """For each block whose instances can be told apart, the keys that were added, removed or edited."""

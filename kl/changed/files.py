@@ -134,7 +134,7 @@ class Files:
 
 def _file_hash(path: str) -> bytes:
     status = os.stat(path)
-    # ReadGraph a pipe would take its content away from the binary.
+    # Reading a pipe would take its content away from the binary.
     if not stat.S_ISREG(status.st_mode) or status.st_size > _MOST_BYTES:
         raise _TooMuchError
     with open(path, "rb") as file:

@@ -30,6 +30,10 @@ class PlanInputs:
         self._automatic = automatic_variable_files(tree.directory)
         self.variables = variable_values(tree.root.variables, tree.directory, flags, environ, self._remember)
 
+    @property
+    def undeclared_variables(self) -> list[str]:
+        return sorted(self.variables.keys() - self.tree.root.variables.keys())
+
     def given(self, variable: Unit) -> list[Node]:
         """What a variable is set to, if anything: by the user in the root module, and by the call in any other."""
         node = (

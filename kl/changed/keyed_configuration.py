@@ -12,6 +12,7 @@ from kl.changed.keys import keys_of
 from kl.changed.selection import ReadGraph
 from kl.client import identity
 from kl.client.context import Context
+from kl.client.var_files import workspace_of
 from kl.config.encryption import encrypts_state
 from kl.config.modules import Tree
 from kl.core.digests import digest
@@ -33,7 +34,9 @@ class KeyedConfiguration:
         self._instances: dict[Unit, dict[str, bytes] | None] = {}
         try:
             with _no_collection():
-                self.inputs = PlanInputs(tree, variable_flags, context.environ, context.workspace, context.state_name)
+                self.inputs = PlanInputs(
+                    tree, variable_flags, context.environ, workspace_of(context), context.state_name
+                )
                 self.keys = keys_of(self.inputs, f"{self._binary.family} {self._binary.version}")
         except InvalidInputError as error:
             raise NoKeysError(f"kl cannot analyze the configuration ({error.message.removesuffix('.')})") from None
@@ -49,17 +52,18 @@ class KeyedConfiguration:
     def instances(self, unit: Unit) -> dict[str, bytes] | None:
         """A hash for each key of the `for_each` of one of `keys.repeated_by`. This runs the binary."""
         if unit not in self._instances:
-            self._instances[unit] = instance_hashes(self.inputs, self._binary, unit, self.keys.for_each_lookups[unit])
+            lookups = self.keys.file_sets.lookups(self.keys.for_each_files[unit])
+            self._instances[unit] = instance_hashes(self.inputs, self._binary, unit, lookups)
         return self._instances[unit]
 
 
-def compute_keys(context: Context, arguments: Arguments) -> KeyedConfiguration:
+def compute_keys(context: Context, arguments: Arguments, *, before_init: bool = False) -> KeyedConfiguration:
     """Raises NoKeysError for a run whose keys would not tell all that decides its plan."""
     if arguments.unknown:
         raise NoKeysError("kl does not know what one of Terraform's flags does")
     if context.binary.family == "tofu" and encrypts_state(context.directory, context.environ):
         raise NoKeysError("OpenTofu's encryption is on")
-    return KeyedConfiguration(context, tree_of(context), arguments.variables)
+    return KeyedConfiguration(context, tree_of(context, before_init=before_init), arguments.variables)
 
 
 def checkout_of(context: Context) -> str:
@@ -73,7 +77,7 @@ def checkout_of(context: Context) -> str:
 
 @contextmanager
 def _no_collection() -> Iterator[None]:
-    """ReadGraph a large configuration makes many objects and no garbage. Collecting would take a third of the time."""
+    """Reading a large configuration makes many objects and no garbage. Collecting would take a third of the time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,18 +1,19 @@
 """The key of every block: a hash of all on this machine that decides its plan.
 
 Locals, variables, module outputs and providers pass their keys on to whatever reads them. Resources do not: their
-readers depend on what the state holds for them, which is listed as sources for the server to hash.
+readers depend on what the state holds for them, which is listed as sources for the server to hash. Code that nothing
+reads counts as a block of its own, so every edit changes some block's key.
 """
 
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 
 from kl.changed.dependencies import Dependencies, dependencies_of
-from kl.changed.files import Lookup
 from kl.changed.inputs import PlanInputs
+from kl.changed.model import Keys
 from kl.changed.ordering import in_dependency_order
 from kl.changed.paths import FilesRead, Paths
 from kl.changed.provider_target import target_of
@@ -28,26 +29,8 @@ from kl.core.slicing.units import NOTICES, ModulePath, Unit
 from kl.errors import InvalidInputError
 
 # Raise this when keys are worked out in another way, so that no older key can match by chance.
-_FORMAT = b"2"
+_FORMAT = b"3"
 _NOT_ABOUT_RESOURCES = ("backend", "cloud", "required_version", "required_providers")
-
-
-@dataclass(slots=True)
-class Keys:
-    """The keys of a whole configuration. Blocks are named by address.
-
-    A block in `always` is planned whatever its key. So is one in `if_stored`, but only if the state has an instance of
-    it. Both give the reason. `repeated_by` gives the call or resource whose `for_each` is kept out of a block's key, so
-    that its instances can be compared one by one. `lookups` has the files that each block reads.
-    """
-
-    blocks: dict[str, BlockKey] = field(default_factory=dict)
-    sources: list[Source] = field(default_factory=list)
-    always: dict[str, str] = field(default_factory=dict)
-    if_stored: dict[str, str] = field(default_factory=dict)
-    repeated_by: dict[str, Unit] = field(default_factory=dict)
-    lookups: dict[str, frozenset[Lookup]] = field(default_factory=dict)
-    for_each_lookups: dict[Unit, frozenset[Lookup]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -61,12 +44,13 @@ class _Value:
     files: int = 0
     provider: int = 0
     sources: frozenset[int] = frozenset()
-    lookups: frozenset[Lookup] = frozenset()
+    file_sets: frozenset[int] = frozenset()
     # Why the key may miss a change, as when the code calls timestamp(). Empty if it cannot.
     why_incomplete: str = ""
     names_path: bool = False
     ephemeral: bool = False
-    # Made from a sensitive variable's value, of which only a slow hash may be stored.
+    reads_live_data: bool = False
+    # Made from a sensitive variable's value or file, of which only a slow hash may be stored.
     secret: bool = False
     # Made only of variables, locals and files, so that the binary can work it out with no provider.
     constant: bool = True
@@ -80,11 +64,12 @@ class _Value:
         self.provider += other.provider
         if other.sources:
             self.sources |= other.sources
-        if other.lookups:
-            self.lookups |= other.lookups
+        if other.file_sets:
+            self.file_sets |= other.file_sets
         self.why_incomplete = self.why_incomplete or other.why_incomplete
         self.names_path |= other.names_path
         self.ephemeral |= other.ephemeral
+        self.reads_live_data |= other.reads_live_data
         self.secret |= other.secret
 
 
@@ -115,19 +100,26 @@ class _Builder:
         self.notices: defaultdict[Unit, list[Unit]] = defaultdict(list)
         self.code_and_reads: dict[Unit, tuple[UnitCode, Sequence[Unit]]] = {}
         self.values: dict[Unit, _Value] = {}
+        self.read: set[Unit] = set()
         self.for_each: dict[Unit, _Value] = {}
         self.source_numbers: dict[Source, int] = {}
         self.provider_settings: dict[tuple[str, str], bytes] = {}
 
     def build(self) -> Keys:
-        for unit in self.graph.units():
+        units = list(self.graph.units())
+        for unit in units:
             self._note(unit)
-        for group in in_dependency_order(self.blocks, self._passed_on_to):
+        groups = []
+        for group in in_dependency_order([*self.blocks, *units], self._passed_on_to):
             value = self._value_of(group)
             if group[0] in self.blocks:
                 self._add_block(group[0], value)
             else:
                 self.values.update(dict.fromkeys(group, value))
+                groups.append(group)
+        for group in filter(self.read.isdisjoint, groups):
+            self._add_unread(group)
+        self._add_root_variables()
         return self.keys
 
     def _note(self, unit: Unit) -> None:
@@ -178,6 +170,8 @@ class _Builder:
         # The parts are hashes of one length, so they can simply be joined.
         value.key = digest(b"".join(sorted(value.parts)))
         value.parts = []
+        if len(value.file_sets) > 1:
+            value.file_sets = frozenset([self.keys.file_sets.number(value.file_sets)])
         if len(value.sources) > 1:
             value.sources = frozenset([self._number(Source(parts=tuple(sorted(value.sources))))])
         return value
@@ -185,16 +179,13 @@ class _Builder:
     def _add_unit(self, value: _Value, unit: Unit, group: Sequence[Unit]) -> None:
         code, inputs = self.code_and_reads[unit]
         kind = code.kind
-        if kind in ("output", "") and unit.module and unit.call in self.for_each:
-            # Whoever reads a call from outside sees all of its instances.
-            value.take(self.for_each[unit.call])
         if code.has_for_each and len(group) == 1 and self._set_for_each_apart(unit):
             code = self.reader.without_for_each(unit)
             only_there = (
                 self.reader.of_for_each(unit).dependencies.references.keys() - code.dependencies.references.keys()
             )
             inputs = [each for each in inputs if each.module != unit.module or each.name not in only_there]
-            value.lookups |= self.for_each[unit].lookups
+            value.file_sets |= self.for_each[unit].file_sets
             value.names_path |= self.for_each[unit].names_path
         self._add_code(value, unit, code, secret=self._holds_secrets(unit))
         dependencies = [code.dependencies]
@@ -210,9 +201,13 @@ class _Builder:
         value.ephemeral |= kind == "ephemeral"
         value.constant &= kind in ("var", "local")
         for other in inputs:
+            if self.for_each and other.module and other.kind in ("output", "") and other.call in self.for_each:
+                # Whoever reads a call from outside sees all of its instances.
+                value.take(self.for_each[other.call])
             if other in self.blocks:
                 self._add_stored(value, other, dependencies)
             elif other not in group:
+                self.read.add(other)
                 passed = self.values[other]
                 value.take(passed)
                 if value.constant and not passed.constant:
@@ -244,7 +239,8 @@ class _Builder:
         parts += [digest(place.encode(), os.fsencode(self._place(unit.module, place))) for place in found.places]
         value.parts += parts
         value.files += sum(map(_checksum, parts))
-        value.lookups |= found.lookups
+        value.file_sets |= set(map(self.keys.file_sets.number, sorted(found.lookups)))
+        value.secret |= any(each.secret for each in found.lookups)
         value.constant &= found.places.isdisjoint(("abspath", "path.cwd"))
         value.why_incomplete = value.why_incomplete or found.why_incomplete
 
@@ -306,6 +302,7 @@ class _Builder:
             attributes = {WHOLE}
         elif block.name.startswith("data."):
             attributes = {providers.lasting_attribute(block.name.split(".")[1], each) for each in attributes}
+        value.reads_live_data |= self.reader.of(block).is_live_data
         address = self.blocks[block]
         value.parts.append(_name_hash(address))
         value.sources |= {self._number(Source(address, attribute)) for attribute in sorted(attributes)}
@@ -331,11 +328,10 @@ class _Builder:
                 value.take(self.values[other])
         reads_more = code.also_reads or any(name.startswith("module.") for name in names)
         # Each instance gets a quick hash of its value, from which a secret could be guessed.
-        is_secret = value.ephemeral or value.secret or any(each.secret for each in value.lookups)
-        if reads_more or value.why_incomplete or is_secret or not value.constant:
+        if reads_more or value.why_incomplete or value.ephemeral or value.secret or not value.constant:
             return False
         self.for_each[unit] = self._finish(value)
-        self.keys.for_each_lookups[unit] = value.lookups
+        self.keys.for_each_files[unit] = value.file_sets
         return True
 
     def _may_gain_instances(self, unit: Unit) -> bool:
@@ -385,10 +381,57 @@ class _Builder:
             reason = "it reads an ephemeral value"
         if reason:
             keys.if_stored[address] = reason
-        if value.lookups:
-            keys.lookups[address] = value.lookups
+        if code.never_settled and unit.is_managed:
+            keys.expiring.add(address)
+        if code.has_conditions and (code.kind == "data" or value.reads_live_data):
+            keys.guards.add(address)
+        if code.is_live_data and address not in keys.always and not reason:
+            keys.live_data.add(address)
+        if unit.is_managed:
+            self._add_effects(unit, address, code)
+        self._add_key(unit, address, value)
+
+    def _add_effects(self, unit: Unit, address: str, code: UnitCode) -> None:
+        if not providers.exists_only_in_state(code.type):
+            self.keys.real.add(address)
+        if code.has_provisioner:
+            self.keys.provisioned.add(address)
+        if code.creates_first:
+            self.keys.creates_first.add(address)
+
+    def _add_unread(self, group: list[Unit]) -> None:
+        unit, passed = min(group), self.values[group[0]]
+        code = self.code_and_reads[unit][0]
+        # A notice is named by its file and line, which mean nothing.
+        address = str(Unit(unit.module, f"{code.kind}.{code.hash.hex()[:8]}") if code.kind in NOTICES else unit)
+        value = _Value([])
+        value.take(passed)
+        self.keys.unread.setdefault(address, []).extend(group)
+        if value.why_incomplete:
+            self.keys.always[address] = value.why_incomplete
+        elif (value.reads_live_data or value.ephemeral) and code.has_conditions:
+            self.keys.guards.add(address)
+        self._add_key(unit, address, value)
+
+    def _add_root_variables(self) -> None:
+        """Terraform also judges a default that is not used, and warns of a value for an undeclared variable."""
+        for name, variable in self.tree.root.variables.items():
+            if variable.default:
+                unit, hashed = Unit((), f"var.{name}"), variable.default.digest()
+                self.keys.unread[f"{unit}.default"] = [unit]
+                self._add_key(unit, f"{unit}.default", _Value([hashed], code=_checksum(hashed)))
+        for name in self.inputs.undeclared_variables:
+            unit = Unit((), f"var.{name}")
+            self.keys.unread[str(unit)] = []
+            self.keys.always[str(unit)] = "a variable file sets it, and it is not declared"
+            self._add_key(unit, str(unit), _Value([]))
+
+    def _add_key(self, unit: Unit, address: str, value: _Value) -> None:
+        keys = self.keys
         value.parts.append(self.surroundings)
         self._finish(value)
+        if value.file_sets:
+            (keys.files[address],) = value.file_sets
         checksums = (value.code, value.variables, value.files, value.provider, _checksum(self.surroundings))
         hints = tuple([each % 2**31 for each in checksums])
         block = keys.blocks[address] = BlockKey(address, value.key, hints, next(iter(value.sources), None))
@@ -397,11 +440,3 @@ class _Builder:
                 if candidate in self.for_each:
                     keys.repeated_by[address] = candidate
                     block.for_each = self.for_each[candidate].key
-
-
-def blocks_by_lookup(keys: Keys, addresses: Iterable[str]) -> dict[Lookup, list[str]]:
-    found = defaultdict(list)
-    for address in addresses:
-        for lookup in keys.lookups.get(address, ()):
-            found[lookup].append(address)
-    return found

@@ -1,15 +1,15 @@
 """Adding an apply to the baseline. Leaving a block out is always safe: the next `--changed` plans it again."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 import msgspec
 
+from kl.changed import edits, settling
 from kl.changed.files import Files, Lookup
 from kl.changed.keyed_configuration import KeyedConfiguration, checkout_of
-from kl.changed.keys import blocks_by_lookup
 from kl.changed.report import Report
 from kl.client.context import Context
 from kl.core.addresses import without_keys
@@ -43,8 +43,14 @@ def pending(
 ) -> Pending | None:
     """What applying this plan will record. None if a file was edited while Terraform planned."""
     with never_failing(context):
-        converged = _of_slice(keyed, plan, report) if report and not report.everything else _of_all(keyed, plan)
+        if report and not report.everything:
+            converged = _of_slice(keyed, plan, report)
+            live_data = report.live_data | keyed.keys.live_data.intersection(report.chosen.addresses)
+        else:
+            converged, live_data = _of_all(keyed, plan), keyed.keys.live_data
         converged.refreshed = refreshed
+        converged.unsettled = settling.unsettled_by(keyed, plan, live_data, whole=converged.whole, refreshed=refreshed)
+        converged.edits = edits.taken_away(plan)
         return _pending(keyed, converged)
     return None
 
@@ -84,11 +90,20 @@ def _instances(
 def _pending(keyed: KeyedConfiguration, converged: Converged) -> Pending | None:
     if not keyed.inputs.is_as_read():
         return None
-    readers = blocks_by_lookup(keyed.keys, (block.address for block in converged.blocks))
-    watched = [
-        Watched(each.path, each.pattern, keyed.inputs.files.hash(each), blocks, each.secret)
-        for each, blocks in readers.items()
-    ]
+    keys = keyed.keys
+    readers = defaultdict(list)
+    for block in converged.blocks:
+        if block.address in keys.files:
+            readers[keys.files[block.address]].append(block.address)
+    places = {number: place for place, number in enumerate(keys.file_sets.below(readers))}
+    watched = []
+    for number in places:
+        if isinstance(item := keys.file_sets.sets[number], Lookup):
+            watched.append(
+                Watched(item.path, item.pattern, keyed.inputs.files.hash(item), readers[number], item.secret)
+            )
+        else:
+            watched.append(Watched("", "", None, readers[number], parts=sorted(places[part] for part in item)))
     return Pending(converged, watched, keyed.taken_at)
 
 
@@ -104,11 +119,13 @@ def record(context: Context, run_id: str, pending: Pending) -> None:
 
 def _send(context: Context, run_id: str, pending: Pending) -> None:
     files = Files(context.directory, context.data_dir, context.state_name)
-    changed = [
-        each for each in pending.watched if files.hash(Lookup(each.path, each.pattern, each.secret)) != each.hash
-    ]
+    changed: set[int] = set()
+    for place, each in enumerate(pending.watched):
+        is_same = each.parts or files.hash(Lookup(each.path, each.pattern, each.secret)) == each.hash
+        if not (is_same and changed.isdisjoint(each.parts)):
+            changed.add(place)
     converged = pending.converged
-    if unsure := {address for each in changed for address in each.blocks}:
+    if unsure := {address for place in changed for address in pending.watched[place].blocks}:
         blocks = [block for block in converged.blocks if block.address not in unsure]
         converged = msgspec.structs.replace(converged, blocks=blocks, instances=[])
     age = max(0.0, time.time() - pending.planned_at)

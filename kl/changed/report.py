@@ -1,7 +1,7 @@
 """What a `--changed` run says about itself, in a terminal, a summary and JSON."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -12,7 +12,6 @@ from kl.core.text import one_line, plural
 from kl.plan.model import Plan
 
 OUTSIDE = "Finding changes that were made outside is the job of `kl drift`."
-_NAMED = 3
 _MOST_WARNINGS = 5
 
 Quote = Callable[[str], str]
@@ -22,27 +21,40 @@ Quote = Callable[[str], str]
 class Report:
     """`everything` is the reason why all is planned, as a clause. `blocks` counts those of the configuration.
 
-    `undoes` has the blocks that are as they were before an apply, and `rewritten` those that another writer changed.
-    `version` is the version of the state that was compared. `replanned` says why an earlier plan was not enough.
+    `undoes` has the blocks and instances that are as they were before an apply, and `rewritten` the blocks that another
+    writer changed. `version` is the version of the state that was compared. `replanned` says why an earlier plan was
+    not enough. `unverified` says why Terraform cannot verify the choice. `evaluated_apart` has the blocks that only the
+    verifying plan needs. `unread` and `live_data` are as in `Keys`.
     """
 
     everything: str = ""
     blocks: int = 0
     chosen: ChosenBlocks = field(default_factory=ChosenBlocks)
+    unread: Collection[str] = ()
+    live_data: set[str] = field(default_factory=set)
     gone: frozenset[str] = frozenset()
     last: Applied | None = None
     undoes: dict[str, Applied] = field(default_factory=dict)
     rewritten: frozenset[str] = frozenset()
     version: int | None = None
     replanned: str = ""
+    verified: bool = False
+    unverified: str = ""
+    evaluated_apart: dict[str, str] = field(default_factory=dict)
 
     @property
     def is_empty(self) -> bool:
-        return not self.everything and not self.chosen.differing
+        return not self.everything and not self.chosen.addresses
+
+    @property
+    def differing(self) -> dict[str, str]:
+        """An edit mostly reaches some output that nothing reads, too. That is named only if it is all there is."""
+        return self._stored(self.chosen.differing) or self.chosen.differing
 
     @property
     def left_alone(self) -> int:
-        return 0 if self.everything else self.blocks - len(self.chosen.addresses) + len(self.gone)
+        planned = sum(each not in self.unread and each not in self.gone for each in self.chosen.addresses)
+        return 0 if self.everything else self.blocks - planned
 
     def headline(self) -> str:
         if self.everything:
@@ -50,22 +62,38 @@ class Report:
         if self.is_empty:
             since = f" since the apply {describe(self.last)}" if self.last else ""
             return f"Nothing has changed{since}."
-        differing, affected = len(self.chosen.differing), len(self.chosen.affected)
+        differing, affected = len(self.differing), len(self._stored(self.chosen.affected))
+        if not differing:
+            return f"No block was edited. Planning {plural(len(self.chosen.evaluated), 'block')} that may have changed."
         also = f", and {affected:,} that {'they affect' if differing > 1 else 'it affects'}" if affected else ""
         return f"Planning {plural(differing, 'changed block')}{also}."
 
     def footer(self) -> str:
         return "" if self.everything else f"Left alone: {plural(self.left_alone, 'block')}. {OUTSIDE}"
 
+    def verification(self) -> str:
+        if self.everything or not (self.verified or self.unverified):
+            return ""
+        if self.verified:
+            return "Terraform has verified this choice, in a plan of the whole configuration with no refresh."
+        return f"Terraform has not verified this choice, because {self.unverified}."
+
     def reasons(self) -> dict[str, str]:
         chosen = self.chosen
-        return chosen.differing | {address: f"it reads {read}" for address, read in chosen.affected.items()}
+        planned = self.differing | {
+            address: f"it reads {read}" for address, read in self._stored(chosen.affected).items()
+        }
+        others = chosen.evaluated | self.evaluated_apart
+        return planned | {address: why for address, why in others.items() if address not in planned}
+
+    def _stored(self, blocks: dict[str, str]) -> dict[str, str]:
+        return {address: text for address, text in blocks.items() if address not in self.unread}
 
     def paragraphs(self, plan: Plan, quote: Quote) -> list[str]:
         """For a Markdown summary. `quote` makes a user's text inert."""
         if self.everything:
             return [f"`--changed` planned everything: {quote(self.everything)}", *self._warnings_in_bold(plan, quote)]
-        planned = plural(len(self.chosen.addresses), "block")
+        planned = plural(len(self.reasons()), "block")
         return [f"`--changed` planned {planned}. {self.footer()}", *self._warnings_in_bold(plan, quote)]
 
     def _warnings_in_bold(self, plan: Plan, quote: Quote) -> list[str]:
@@ -74,20 +102,21 @@ class Report:
     def warnings(self, plan: Plan, quote: Quote = one_line) -> list[str]:
         """Only what the plan really changes is worth a warning."""
         changed = changed_blocks(plan)
+        deleted = self.gone | {change.address for change in plan.changes if change.kind == "delete"}
         by_apply = defaultdict(list)
         for address, applied in self.undoes.items():
-            if address in changed:
-                by_apply[describe(applied, quote), address in self.gone].append(address)
+            if without_keys(address) in changed:
+                by_apply[describe(applied, quote), address in deleted].append(address)
         lines = []
         for (by_whom, gone), addresses in by_apply.items():
             if gone:
-                what = f"The apply {by_whom} added {_some(addresses, quote)}, which this checkout lacks"
+                what = f"The apply {by_whom} added {some(addresses, quote)}, which this checkout lacks"
             else:
-                what = f"This checkout has {_some(addresses, quote)} as before the apply {by_whom}"
+                what = f"This checkout has {some(addresses, quote)} as before the apply {by_whom}"
             lines.append(f"{what}. Applying this plan undoes that work. Unless you mean to, update your checkout.")
         if overwritten := sorted(self.rewritten & changed):
             lines.append(
-                f"The code of {_some(overwritten, quote)} has not changed here, but another run or a failed apply "
+                f"The code of {some(overwritten, quote)} has not changed here, but another run or a failed apply "
                 "changed the state. If that was someone's newer work, applying this plan undoes it."
             )
         return lines
@@ -99,10 +128,11 @@ class Report:
             "planned": self.reasons(),
             "instances": self.chosen.instances,
             "left_alone": self.left_alone,
+            "verified": self.verified,
             "undoes": [
                 {"address": address, "who": applied.who, "actor": applied.actor, "at": _moment(applied)}
                 for address, applied in self.undoes.items()
-                if address in changed
+                if without_keys(address) in changed
             ],
         }
 
@@ -120,7 +150,7 @@ def _moment(applied: Applied) -> datetime:
     return datetime.fromtimestamp(applied.at, UTC)
 
 
-def _some(addresses: Iterable[str], quote: Quote) -> str:
+def some(addresses: Iterable[str], quote: Quote = one_line, most: int = 3) -> str:
     listed = sorted(addresses)
-    more = f" and {len(listed) - _NAMED:,} more" if len(listed) > _NAMED else ""
-    return ", ".join(map(quote, listed[:_NAMED])) + more
+    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(map(quote, listed[:most])) + more

@@ -13,6 +13,7 @@ _CAUSES = {
     "reads": "something that it reads has changed in the state",
     "gone": "it is no longer in the configuration",
     "drift": "the last drift check found it",
+    "unsettled": "the last apply may have left it in need of another",
     "upstream": "the state that it reads has other outputs now, or cannot be checked",
 }
 _INGREDIENTS = {
@@ -60,6 +61,23 @@ class ReadGraph:
                     pending.append((reader, reader if isinstance(reader, str) else last_block))
         return found
 
+    def readers_of(self, address: str, unchanged: Collection[str]) -> set[str]:
+        """The blocks that read this one with no block in between, unless only for attributes that are `unchanged`."""
+        pending = [
+            number
+            for number in self._readers.get(address, ())
+            if isinstance(number, int) and self._sources[number].attribute not in unchanged
+        ]
+        found, seen = set(), set(pending)
+        while pending:
+            for reader in self._readers.get(pending.pop(), ()):
+                if isinstance(reader, str):
+                    found.add(reader)
+                elif reader not in seen:
+                    seen.add(reader)
+                    pending.append(reader)
+        return found
+
     def upstream(self, addresses: Iterable[str]) -> set[str]:
         """These blocks, and all that they read."""
         found = {address for address in addresses if address in self._blocks}
@@ -101,24 +119,28 @@ class ReadGraph:
 class ChosenBlocks:
     """`differing` gives the reason for each block that differs, and `affected` a block that each other one reads.
 
+    The `evaluated` blocks may differ, which only Terraform can tell. Their readers are left out unless they do.
     `instances` has the keys to plan of each call or resource that need not be planned in all of its instances.
     """
 
     differing: dict[str, str] = field(default_factory=dict)
     affected: dict[str, str] = field(default_factory=dict)
+    evaluated: dict[str, str] = field(default_factory=dict)
     instances: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def addresses(self) -> list[str]:
-        return [*self.differing, *self.affected]
+        return [*self.differing, *self.affected, *self.evaluated]
 
-    def __contains__(self, address: str) -> bool:
+    def has_readers_of(self, address: str) -> bool:
+        """Whether this block is planned together with all that reads it."""
         return address in self.differing or address in self.affected
 
 
 def select(
     graph: ReadGraph,
     differing: Mapping[str, str],
+    evaluated: Mapping[str, str],
     in_some_instances: Mapping[str, Collection[str]],
     repeated_by: Mapping[str, str],
 ) -> ChosenBlocks:
@@ -131,7 +153,7 @@ def select(
     affected = {address: read for address, read in graph.downstream(dirty).items() if address not in dirty}
     # A block that is planned in full may change what any instance reads. So may the instances of another for_each.
     in_full = (dirty.keys() - narrow) | affected.keys()
-    whole_owners = {repeated_by.get(address) for address in (*in_full, *graph.downstream(in_full))}
+    whole_owners = {repeated_by.get(address) for address in (*in_full, *graph.downstream(in_full), *evaluated)}
     members = defaultdict(list)
     for address in narrow:
         members[repeated_by[address]].append(address)
@@ -142,4 +164,5 @@ def select(
         for owner, addresses in sorted(members.items())
         if owner not in whole_owners
     }
-    return ChosenBlocks(dirty, affected, instances)
+    others = {address: why for address, why in evaluated.items() if address not in dirty and address not in affected}
+    return ChosenBlocks(dirty, affected, others, instances)

@@ -1,85 +1,85 @@
 """What a `--changed` run plans: nothing, a slice that Terraform plans in full, or everything.
 
-It never selects with -target, which would prune the validations and checks that are meant to stop a run.
+It never selects with -target, which would prune the validations and checks that are meant to stop a run. Where that is
+cheap, Terraform first plans the whole configuration with no refresh. That verifies the choice: what kl's reading of the
+code has missed is added to it.
 """
 
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from kl.changed import recording
-from kl.changed.comparing import compare
+from kl.changed import edits, recording
+from kl.changed.comparing import Differences, NoComparisonError, changed_keys, compare
+from kl.changed.cutting import cut_for, instance_key, is_in, narrowed_in
 from kl.changed.keyed_configuration import KeyedConfiguration, NoKeysError, compute_keys
 from kl.changed.report import Report, changed_blocks
+from kl.changed.selection import ChosenBlocks, select
+from kl.changed.trial import Trial
 from kl.client.context import Context
-from kl.core.addresses import key_suffix, without_keys
+from kl.client.run_options import RunOptions
+from kl.core.addresses import without_keys
 from kl.core.slicing.units import Unit
 from kl.plan.model import Plan
 from kl.plan.pending_baseline import Pending
-from kl.scoped import scoped
 from kl.scoped.cut import Cut
 from kl.scoped.selection import Everything, Nothing, Obstacle, Selection
 from kl.terraform.arguments import Arguments
+from kl.terraform.planfile import PlanFile
+
+# Plans the whole configuration with no refresh. None if that fails.
+Verify = Callable[[], Trial | None]
+
+_MUST_CHANGE = "Terraform found that it must change"
+_GUARD = "it has a condition on what a data source reads"
+# A small stack of which this much is chosen is planned sooner once and whole.
+_NEARLY_ALL = 0.9
 
 
 class ChangedSelector:
-    """`report` explains the latest selection. Each one is wider than the last, so there is an end to them."""
+    """`report` explains the latest selection. A slice is widened once, and after that comes everything."""
 
-    def __init__(self, context: Context, arguments: Arguments, *, no_slice: bool) -> None:
-        self.report = Report()
+    def __init__(self, context: Context, arguments: Arguments, options: RunOptions, verify: Verify) -> None:
         self._context = context
         self._arguments = arguments
-        self._no_slice = no_slice
+        self._options = options
+        self._verify = verify
         self._keyed: KeyedConfiguration | None = None
-        # What the command line and earlier plans have shown: the blocks that must be planned, each with the reason,
-        # and whether a module call may be planned in only some of its instances.
-        self._forced = {without_keys(address): "-replace names it" for address in arguments.replace}
-        self._by_instance = True
+        self._choice: _Choice | None = None
+        self._report = Report()
+
+    @property
+    def report(self) -> Report:
+        return self._choice.report if self._choice else self._report
 
     def choose(self) -> Selection:
-        self.report = Report()
-        if not self._context.our_backend:
-            return self._everything("the backend here is not KiloLock's, which keeps the baseline")
+        context, self._keyed, self._choice = self._context, None, None
         try:
-            keyed = self._keyed = compute_keys(self._context, self._arguments)
-        except NoKeysError as error:
-            self._keyed = None
-            return self._everything(str(error))
-        if unknown := self._forced.keys() - keyed.keys.blocks.keys():
-            return self._everything(f"{min(unknown)} is not in the configuration")
-        report = self.report = compare(self._context, keyed, self._forced, by_instance=self._by_instance)
-        if report.everything:
+            if not context.our_backend:
+                raise NoComparisonError("the backend here is not KiloLock's, which keeps the baseline")
+            keyed = self._keyed = compute_keys(context, self._arguments)
+            replaced = {without_keys(address): "-replace names it" for address in self._arguments.replace}
+            if unknown := replaced.keys() - keyed.keys.blocks.keys():
+                raise NoComparisonError(f"{min(unknown)} is not in the configuration")
+            self._choice = _Choice(context, keyed, compare(context, keyed), replaced, self._options)
+        except (NoKeysError, NoComparisonError) as error:
+            self._report = Report(str(error))
             return Everything()
-        if report.is_empty:
-            return Nothing()
-        # A slice is made of whole rows, and all instances of a resource share one.
-        self._narrow_to({owner for owner in report.chosen.instances if not Unit.of(owner).is_resource})
-        if not report.left_alone and not self.report.chosen.instances:
-            return self._everything("every block has changed, or is affected by one that has")
-        if self._no_slice:
-            return self._everything("something has changed, and --no-slice allows no slice")
-        return self._slice(keyed)
+        return self._choice.first(self._verify)
 
     def widen(self, cut: Cut, obstacle: Obstacle) -> Selection:
-        return self._everything(obstacle.reason)
+        assert self._choice
+        return self._choice.everything(obstacle.reason)
 
-    def widen_for(self, cut: Cut, plan: Plan) -> Selection | None:
-        """A block that was only refreshed may turn out to change, after drift. Its readers must then be planned too."""
-        keyed, chosen = self._keyed, self.report.chosen
-        if keyed is None:
-            return None
-        surprises = {each for each in changed_blocks(plan) if each not in chosen and each in keyed.keys.blocks}
-        owners = keyed.keys.repeated_by
-        readers = keyed.graph.downstream(surprises)
-        if any(each not in chosen or str(owners.get(each)) in chosen.instances for each in readers):
-            self._forced |= dict.fromkeys(surprises, "the plan found that it must change")
-            return self._choose_again(f"{min(surprises)} must change too, and other blocks read it")
-        outputs = {each for each in chosen.addresses if each.startswith("output.")} - self.report.gone
-        if not (missed := outputs - {f"output.{name}" for name in plan.output_changes}):
-            return None
-        if not chosen.instances:
-            return self._everything(f"the plan of a slice left out {min(missed)}")
-        self._by_instance = False
-        return self._choose_again(f"The plan of single instances left out {min(missed)}")
+    def widen_for(self, cut: Cut, plan: Plan, file: PlanFile) -> Selection | None:
+        assert self._choice
+        return self._choice.widen_for(cut, Trial.of(plan, file))
+
+    def report_on(self, plan: Plan) -> Report:
+        report = self.report
+        undone = edits.undone_by(self._context, plan) if self._choice else {}
+        more = {address: by for address, by in undone.items() if without_keys(address) not in report.undoes}
+        return replace(report, undoes=report.undoes | more)
 
     def baseline_for(self, plan: Plan) -> Pending | None:
         """What applying this plan of the latest selection will record."""
@@ -87,32 +87,164 @@ class ChangedSelector:
             return None
         return recording.pending(self._context, self._keyed, plan, self.report, refreshed=self._arguments.refresh)
 
-    def _slice(self, keyed: KeyedConfiguration) -> Selection:
-        chosen, owners = self.report.chosen, keyed.keys.repeated_by
-        addresses = [address for address in chosen.addresses if str(owners.get(address)) not in chosen.instances]
-        addresses += [owner + key_suffix(key) for owner, keys in chosen.instances.items() for key in keys]
-        cut = scoped.choose(self._context, addresses, (), False, untargeted=True, tree=keyed.inputs.tree)
-        if not isinstance(cut, Cut):
-            return self._everything(cut.reason)
-        # The cut keeps all instances of a call that something else in the run reads as a whole.
-        self._narrow_to({str(Unit(path)) for path in cut.analysis.narrowed})
-        return cut
 
-    def _narrow_to(self, owners: set[str]) -> None:
-        """Only these calls are planned in some of their instances. All else is planned in full."""
-        chosen = self.report.chosen
-        instances = {owner: keys for owner, keys in chosen.instances.items() if owner in owners}
-        self.report = replace(self.report, chosen=replace(chosen, instances=instances))
+class _Choice:
+    """The selections that follow from one comparison. `forced` has the blocks to plan although they match."""
 
-    def _everything(self, reason: str) -> Everything:
-        self._narrow_to(set())
+    def __init__(
+        self,
+        context: Context,
+        keyed: KeyedConfiguration,
+        found: Differences,
+        forced: dict[str, str],
+        options: RunOptions,
+    ) -> None:
+        self._context = context
+        self._keyed = keyed
+        self._found = found
+        self._forced = forced
+        self._no_slice = options.no_slice
+        self._changed_keys = changed_keys(context, keyed, found.for_each)
+        size, limit = found.report.blocks + found.resources, options.verify_up_to
+        self._is_small = 0 < limit >= size
+        # What was edited needs verifying. What is only refreshed is planned in the slice either way.
+        self._verifies = self._is_small and bool(found.differing or forced or found.to_evaluate)
+        self._verified: Trial | None = None
+        # What other applies changed while Terraform verified. Planning it would undo their work.
+        self._overtaken: set[str] = set()
+        self._has_widened = False
+        too_large = f"the stack has {size:,} blocks and resources, and verify_up_to is {limit:,}"
+        self.report = replace(found.report, live_data=found.live_data, unverified="" if self._is_small else too_large)
+
+    def first(self, verify: Verify) -> Selection:
+        selection = self._select()
+        if not self._verifies or isinstance(selection, Everything):
+            return selection
+        trial = self._verified = verify()
+        if trial is None:
+            return self.everything("a plan with no refresh failed")
+        self.report = replace(self.report, verified=True)
+        if isinstance(selection, Nothing) and not trial.plan.has_changes:
+            return selection
+        missed = self._changes_left_out(trial.plan)
+        if missed:
+            self._note_other_applies()
+        missed -= self._overtaken
+        self._forced |= dict.fromkeys(missed, _MUST_CHANGE)
+        if self._add_readers_of_new_results(trial) or missed:
+            selection = self._select()
+        if isinstance(selection, Nothing) and not self._overtaken:
+            return self.everything("Terraform found a change that kl cannot place")
+        return selection
+
+    def widen_for(self, cut: Cut, trial: Trial) -> Selection | None:
+        """A block that was only refreshed or evaluated may turn out to change. Its readers must then be planned too."""
+        keys, graph, chosen = self._keyed.keys, self._keyed.graph, self.report.chosen
+
+        def is_left_out(address: str) -> bool:
+            return not is_in(cut, keys, address) or str(keys.repeated_by.get(address)) in chosen.instances
+
+        surprises = {each for each in changed_blocks(trial.plan) if not chosen.has_readers_of(each)}
+        readers = trial.readers_of_new_results(graph)
+        readers = {reader: data for reader, data in readers.items() if not chosen.has_readers_of(data)}
+        affected = graph.downstream([*surprises, *readers])
+        if not any(map(is_left_out, [*affected, *readers])):
+            return self._doubt(cut, trial)
+        finding = f"{min(readers.values())} has a new result" if readers else f"{min(surprises)} must change too"
+        if self._has_widened:
+            return self.everything(f"{finding}, and other blocks read it")
+        self._has_widened = True
+        self._forced |= dict.fromkeys(surprises, _MUST_CHANGE) | _with_reasons(readers)
+        selection = self._select()
+        self.report = replace(self.report, replanned=f"{finding}, and other blocks read it. Planning again.")
+        return selection
+
+    def everything(self, reason: str) -> Everything:
         self.report = replace(self.report, everything=reason, replanned="")
+        self._narrow_to(())
         return Everything()
 
-    def _choose_again(self, finding: str) -> Selection:
-        selection = self.choose()
-        self.report = replace(self.report, replanned=f"{finding}. Planning again.")
-        return selection
+    def _chosen(self) -> ChosenBlocks:
+        found, keys = self._found, self._keyed.keys
+        evaluated = found.to_refresh | ({} if self._verifies else found.to_evaluate)
+        in_some_instances = {each: listed for each, listed in self._changed_keys.items() if each not in self._forced}
+        if evaluated or self._forced or any(in_some_instances.get(each, True) for each in found.differing):
+            evaluated = dict.fromkeys(sorted(keys.guards), _GUARD) | evaluated
+        owners = {address: str(unit) for address, unit in keys.repeated_by.items()}
+        return select(self._keyed.graph, self._forced | found.differing, evaluated, in_some_instances, owners)
+
+    def _select(self) -> Selection:
+        found, chosen = self._found, self._chosen()
+        self.report = replace(self.report, chosen=chosen, evaluated_apart=found.to_evaluate if self._verifies else {})
+        if not chosen.addresses and found.dropped_checks:
+            return self.everything(f"the state has a check result for {found.dropped_checks[0]}, which is gone")
+        if not chosen.addresses:
+            return Nothing()
+        if self._has_nearly_all(chosen):
+            return self.everything("every block has changed, or is affected by one that has")
+        if self._no_slice:
+            return self.everything("something may have changed, and --no-slice allows no slice")
+        cut = cut_for(self._context, self._keyed, chosen.addresses, chosen.instances, found.dropped_checks)
+        if not isinstance(cut, Cut):
+            return self.everything(cut.reason)
+        self._narrow_to(narrowed_in(cut))
+        return cut
+
+    def _has_nearly_all(self, chosen: ChosenBlocks) -> bool:
+        keys = self._keyed.keys
+        managed = [each for each in keys.blocks if each not in keys.unread and Unit.of(each).is_managed]
+        in_full = sum(chosen.has_readers_of(each) for each in managed)
+        return not chosen.instances and 0 < in_full >= len(managed) * (_NEARLY_ALL if self._verifies else 1)
+
+    def _narrow_to(self, owners: Iterable[str]) -> None:
+        """Only these are planned in some of their instances. All else is planned in full."""
+        chosen = self.report.chosen
+        instances = {owner: chosen.instances[owner] for owner in sorted(owners) if owner in chosen.instances}
+        self.report = replace(self.report, chosen=replace(chosen, instances=instances))
+
+    def _changes_left_out(self, plan: Plan) -> set[str]:
+        chosen, owners = self.report.chosen, self._keyed.keys.repeated_by
+        found = {each for each in changed_blocks(plan) if not chosen.has_readers_of(each)}
+        for change in plan.changes if chosen.instances else ():
+            owner = owners.get(block := without_keys(change.address))
+            listed = chosen.instances.get(str(owner))
+            if owner and listed and change.is_change and instance_key(owner, change.address) not in listed:
+                found.add(block)
+        return found
+
+    def _note_other_applies(self) -> None:
+        with suppress(NoComparisonError):
+            newer = compare(self._context, self._keyed).differing.keys() - self._found.differing.keys()
+            self._overtaken = newer | self._keyed.graph.downstream(newer).keys()
+
+    def _add_readers_of_new_results(self, trial: Trial) -> bool:
+        """The slice will read these data sources again, and store what they give."""
+        graph, before = self._keyed.graph, len(self._forced)
+        while True:
+            chosen = self._chosen()
+            among = {each for each in graph.upstream(chosen.addresses) if not chosen.has_readers_of(each)}
+            readers = _with_reasons(trial.readers_of_new_results(graph, among))
+            if readers.keys() <= self._forced.keys():
+                return len(self._forced) > before
+            self._forced = readers | self._forced
+
+    def _doubt(self, cut: Cut, trial: Trial) -> Everything | None:
+        """Whether the cut itself may have changed the plan."""
+        plan, keys = trial.plan, self._keyed.keys
+        outputs = {each for each in self.report.chosen.addresses if each.startswith("output.")} - self.report.gone
+        if missed := outputs - {f"output.{name}" for name in plan.output_changes}:
+            return self.everything(f"the plan of a slice left out {min(missed)}")
+        if self._verified is None:
+            reason = cut.may_have_read_the_cut(plan)
+            return self.everything(reason) if reason else None
+        unsteady = set() if cut.analysis.exposure.unsure else {*keys.always, *keys.if_stored}
+        if address := trial.first_difference(self._verified, self._keyed.graph, self._overtaken, unsteady):
+            return self.everything(f"the slice and the whole configuration give different plans for {address}")
+        return None
+
+
+def _with_reasons(readers: dict[str, str]) -> dict[str, str]:
+    return {reader: f"it reads {data}, which has a new result" for reader, data in readers.items()}
 
 
 class WholeSelector:
@@ -135,7 +267,10 @@ class WholeSelector:
     def widen(self, cut: Cut, obstacle: Obstacle) -> Selection:
         return Everything()
 
-    def widen_for(self, cut: Cut, plan: Plan) -> None:
+    def widen_for(self, cut: Cut, plan: Plan, file: PlanFile) -> None:
+        return None
+
+    def report_on(self, plan: Plan) -> None:
         return None
 
     def baseline_for(self, plan: Plan) -> Pending | None:

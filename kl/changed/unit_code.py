@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from kl.changed.dependencies import Dependencies, dependencies_of
 from kl.changed.inputs import PlanInputs
 from kl.config import providers
+from kl.config.declarations import SETTINGS
+from kl.config.modules import Tree
 from kl.config.syntax import Node
 from kl.core.digests import digest
 from kl.core.slicing.units import NOTICES, Unit
+
+_CONDITIONS = ("validation", "precondition", "postcondition", "assert")
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,8 +20,8 @@ class UnitCode:
     """What one unit's code says, apart from the values that reach it.
 
     `also_reads` names the units of the same module that it depends on, besides those that the graph knows of.
-    `has_for_each` is set only if the `for_each` can be hashed apart from the rest of the block. The last three fields
-    are for resources: `never_settled` says why one must be planned every time, as a certificate that expires must.
+    `has_for_each` is set only if the `for_each` can be hashed apart from the rest of the block. From `type` on, the
+    fields are for resources: `never_settled` says why one must be planned every time, as an expiring certificate must.
     """
 
     kind: str
@@ -26,7 +30,11 @@ class UnitCode:
     also_reads: Sequence[str] = ()
     is_repeated: bool = False
     has_for_each: bool = False
+    has_conditions: bool = False
     type: str = ""
+    is_live_data: bool = False
+    has_provisioner: bool = False
+    creates_first: bool = False
     has_path_argument: bool = False
     never_settled: str = ""
 
@@ -72,8 +80,11 @@ class UnitCodeReader:
             bodies = [body.without(lambda name: f"var.{name}" in declared) for body in bodies]
         elif kind == "var":
             # A root variable's default counts as its value, and only where it is used.
-            unused = ("description",) if unit.module else ("description", "default")
-            bodies = [body.without(unused.__contains__) for body in bodies]
+            bodies = [body if unit.module else body.without("default".__eq__) for body in bodies]
+            bodies = [body.without("description".__eq__) if body.string("description") else body for body in bodies]
+        elif unit.name == SETTINGS:
+            # Each checkout may reach the state in its own way.
+            bodies = [body.without(("backend", "cloud").__contains__) for body in bodies]
         dependencies = dependencies_of(Node("tuple", "", tuple(bodies)))
         also_reads = [f"provider.{name}" for name in dependencies.providers]
         for_each = [node for body in bodies if (node := body.argument("for_each"))]
@@ -89,8 +100,6 @@ class UnitCodeReader:
         type_ = unit.name.split(".")[-2] if unit.is_resource else ""
         can_be_narrowed = kind == "module" or (bool(type_) and kind != "ephemeral")
         can_be_narrowed = can_be_narrowed and module.is_exact(unit.name)
-        # Terraform fails if `replace_triggered_by` names an instance that -target has left out of the plan.
-        triggers_replacement = bool(for_each and type_) and unit.name in module.replacement_triggers
         return UnitCode(
             kind=kind,
             dependencies=dependencies,
@@ -98,11 +107,22 @@ class UnitCodeReader:
             hash=digest((kind if kind in NOTICES else unit.name).encode(), dependencies.code),
             also_reads=also_reads,
             is_repeated=module.is_repeated(unit.name),
-            has_for_each=bool(for_each) and can_be_narrowed and not triggers_replacement,
+            has_for_each=bool(for_each) and can_be_narrowed,
+            has_conditions=has_conditions(self._tree, unit),
             type=type_,
+            is_live_data=kind == "data" and providers.may_read_what_is_applied(type_),
+            has_provisioner=bool(type_) and any(body.blocks("provisioner") for body in bodies),
+            creates_first=bool(type_) and module.creates_first(unit.name),
             has_path_argument=any(providers.may_be_a_path(name) for name, _ in dependencies.arguments),
             never_settled=providers.why_never_settled(type_, is_data=kind == "data") if type_ else "",
         )
+
+
+def has_conditions(tree: Tree, unit: Unit) -> bool:
+    """Whether a state may hold a check result for this unit."""
+    bodies = [] if unit.kind == "local" else tree.code(unit)
+    bodies = [*bodies, *(each for body in bodies for each in body.blocks("lifecycle"))]
+    return any(each.text in _CONDITIONS for body in bodies for each in body.blocks())
 
 
 def _of_values(name: str, values: Sequence[Node]) -> UnitCode:

@@ -169,14 +169,6 @@ class Module:
                 found[referred].append(name)
         return found
 
-    @cached_property
-    def replacement_triggers(self) -> set[str]:
-        """The names that some `replace_triggered_by` refers to."""
-        usages = (each.usage for declarations in self.declared.values() for each in declarations)
-        return {
-            each.name for usage in usages for each, site in usage.references if "replace_triggered_by" in site.within
-        }
-
     def providers(self, name: str) -> Sequence[str]:
         if name not in self._providers:
             if name.startswith("module."):

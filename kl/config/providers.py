@@ -112,3 +112,20 @@ def lasting_attribute(type_: str, attribute: str) -> str:
     if WRITTEN_PATHS.get(f"data.{type_}") == attribute:
         return WHOLE  # The reader may open the file, whose checksums are stored beside its path.
     return "id" if attribute in _CREDENTIALS.get(type_, ()) else attribute
+
+
+def exists_only_in_state(type_: str) -> bool:
+    """Whether a resource has no real object, so that it affects nothing else and a refresh finds nothing."""
+    return type_ == "terraform_data" or type_.partition("_")[0] in ("null", "random", "time", "tls")
+
+
+_UNAFFECTED_BY_APPLIES = re.compile(
+    r"aws_(?:arn|availability_zones?|billing_service_account|caller_identity|canonical_user_id|default_tags|ip_ranges"
+    r"|partition|regions?|service_principal|iam_session_context|\w+_service_account|\w+_hosted_zone_id|\w+_document)"
+    r"|\w+_client_config|google_iam_policy|cloudinit_config|null_data_source|tls_public_key|terraform_remote_state"
+)
+
+
+def may_read_what_is_applied(type_: str) -> bool:
+    """Whether an apply of the same stack can give a data source another result, although its arguments are the same."""
+    return not (type_ in _READ_NAMED_PATHS or type_ in _CREDENTIALS or _UNAFFECTED_BY_APPLIES.fullmatch(type_))

@@ -13,7 +13,7 @@ from kl.config.block_types import VALUES
 from kl.config.files import ConfigFile, files_with, merged_blocks
 from kl.config.listing import automatic_variable_files, read_file
 from kl.config.parser import parse_expression, unquoted
-from kl.config.syntax import ConfigSyntaxError, Node, plain_bool, plain_string, string, unwrapped
+from kl.config.syntax import NULL, ConfigSyntaxError, Node, plain_bool, plain_string, string, unwrapped
 from kl.errors import InvalidInputError
 
 Read = Callable[[Path], bytes]
@@ -67,13 +67,16 @@ def variable_values(
     environ: Mapping[str, str],
     read: Read = read_file,
 ) -> dict[str, Node]:
-    """Each from the source that Terraform takes it from, defaults aside. Raises InvalidInputError or OSError."""
+    """Each from the source that Terraform takes it from, defaults aside. Raises InvalidInputError or OSError.
+
+    A variable file may also set a variable that is not declared.
+    """
     for flag in flags:
         name, equals, _ = flag.removeprefix("-var=").partition("=")
         if flag.startswith("-var=") and not (equals and name in declared):
             raise InvalidInputError("A -var names no declared variable.")
     given = _given(declared, directory, flags, environ, read)
-    return {name: _typed(declared[name], value) for name, value in given.items() if name in declared}
+    return {name: _typed(declared[name], value) if name in declared else NULL for name, value in given.items()}
 
 
 def without_value(directory: Path, flags: Sequence[str], environ: Mapping[str, str], *, tofu: bool) -> list[Variable]:

@@ -6,13 +6,17 @@ from kl.core.api.baselines import Converged
 
 
 class Watched(Struct, array_like=True):
-    """A file, folder or `fileset` as it was before the plan, and the blocks whose keys rest on that."""
+    """A file, folder or `fileset` as it was before the plan, and the blocks whose keys rest on that.
+
+    One with `parts` has no path: it stands for those earlier entries together.
+    """
 
     path: str
     pattern: str
     hash: bytes | None
     blocks: list[str]
     secret: bool = False
+    parts: list[int] = []
 
 
 class Pending(Struct):

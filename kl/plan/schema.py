@@ -55,10 +55,9 @@ IGNORED = {
 }
 
 
-def message_classes(messages: Mapping[str, Mapping[str, tuple[int, str]]], *wanted: str) -> list[Any]:
-    """From a table like the one above. Their fields exist only at run time, so they have no static type."""
-    file = descriptor_pb2.FileDescriptorProto(name="kl.proto", syntax="proto3")
-    for message_name, fields in messages.items():
+def _build() -> descriptor_pool.DescriptorPool:
+    file = descriptor_pb2.FileDescriptorProto(name="kl_plan.proto", syntax="proto3")
+    for message_name, fields in _MESSAGES.items():
         message = file.message_type.add(name=message_name)
         for name, (number, declared) in fields.items():
             kind = declared.removeprefix("[]")
@@ -69,7 +68,10 @@ def message_classes(messages: Mapping[str, Mapping[str, tuple[int, str]]], *want
                 added.type_name = f".{kind}"
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return [message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in wanted]
+    return pool
 
 
-Header, Plan = message_classes(_MESSAGES, "Header", "Plan")
+_POOL = _build()
+# Their fields exist only at run time, so they have no static type.
+Header: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Header"))
+Plan: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Plan"))

@@ -1,7 +1,8 @@
 """Applying exactly the plan that was judged, under the run that holds its state or scope."""
 
 import re
-from contextlib import ExitStack, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 
 from kl.changed import recording
@@ -9,15 +10,18 @@ from kl.changed.report import changed_blocks
 from kl.config.encryption import key_variables
 from kl.config.variables import as_environment
 from kl.core.api import unfinished
+from kl.core.api.slices import Scope
 from kl.core.text import one_line
 from kl.errors import BinaryFailedError, KlError
-from kl.run import outside_changes, reading, unchanged, unsaved, wiring
+from kl.run import outside_changes, reading, settling, unchanged, unsaved, wiring
 from kl.run.job import Job
 from kl.run.lease import Run
 from kl.run.results import Outcome
 from kl.scoped.selection import Nothing
+from kl.state.stored import read_outputs
 from kl.terraform import runner
-from kl.terraform.target_output import WithoutTargetWarnings
+from kl.terraform.streams import STDERR, STDOUT, Sink, emit
+from kl.terraform.target_output import WithoutOutputs, WithoutTargetWarnings
 
 _LONGEST_ADDRESS = 2000
 # The types of data source that may start something which has to last through the apply.
@@ -40,7 +44,7 @@ def carry_out(job: Job, held: ExitStack, outcome: Outcome) -> Outcome:
                 run.applied = True
                 outside_changes.accept_refreshed(job, outcome)
                 if outcome.baseline:
-                    recording.record(job.context, run.id, outcome.baseline)
+                    recording.record(job.context, run.id, settling.settle(job, outcome.plan, outcome.baseline))
     finally:
         if run and run.ended:
             job.warn_about(run.ended)
@@ -72,9 +76,9 @@ def _apply(job: Job, outcome: Outcome) -> None:
     elif binary.can_encrypt and (outcome.encrypted or job.writes_encrypted(binary)):
         keys = key_variables(job.context.directory, job.context.environ)
         variables = as_environment(job.context.directory, arguments.variables, keys)
-    sink = WithoutTargetWarnings(job.request.sink) if outcome.scope and not job.request.stand_in else None
     try:
         with (
+            _output_of_slice(job, outcome, outcome.scope) if outcome.scope else nullcontext() as sink,
             wiring.for_apply(job.context, access.route, outcome.path, binary) as terraform,
             unsaved.rescuing(job, access.run, outcome) if access.run else nullcontext(),
         ):
@@ -83,9 +87,26 @@ def _apply(job: Job, outcome: Outcome) -> None:
         if not (access.run and access.run.cancellation.cut_short):
             error.hint = "\n".join(filter(None, [error.hint, _tunnel_hint(job, outcome)]))
         raise
+
+
+@contextmanager
+def _output_of_slice(job: Job, outcome: Outcome, scope: Scope) -> Iterator[Sink]:
+    """Terraform knows only the outputs in its slice, yet tools take all of them from the end of an apply."""
+    request = job.request
+    filtered = WithoutTargetWarnings(request.sink)
+    sink = WithoutOutputs(request.sink if request.stand_in else filtered)
+    try:
+        yield sink
     finally:
-        if sink:
-            sink.flush()
+        filtered.flush()
+    lines = [line for _, line in sink.outputs]
+    if not (request.quiet or job.arguments.destroy):
+        with suppress(KlError, OSError):  # The apply has succeeded, whatever happens here.
+            outputs = read_outputs(job.context.api, job.context.state_name)
+            if not {f"output.{name}" for name in outputs} <= set(scope.slice.units):
+                lines = unchanged.outputs_as_printed(job, outcome.binary, outputs) or lines
+    for line in lines:
+        (request.sink or emit)(STDERR if request.stdout_to_stderr else STDOUT, line)
 
 
 def _tunnel_hint(job: Job, outcome: Outcome) -> str:

@@ -1,23 +1,22 @@
 """Making a plan: selecting how much to cover, and widening that until the plan can be trusted."""
 
 import time
-from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kl.errors import ForbiddenError, LockedError, StalePlanError
 from kl.plan.model import Plan
-from kl.run import holding, plan_checks, reading, unchanged, wiring
+from kl.run import holding, plan_checks, reading, unchanged
 from kl.run.job import Job
+from kl.run.planner import Planner
 from kl.run.results import Access, Planned
 from kl.run.selecting import Selector, selector_for
+from kl.run.verifying import Verifier
 from kl.scoped.cut import Cut
 from kl.scoped.selection import Everything, Nothing, Obstacle, Selection, Targets, targets_of
-from kl.scoped.shadow import Shadow
 from kl.scoped.slice_plan import plan_slice
 from kl.terraform import planfile
-from kl.terraform.streams import Sink
 from kl.terraform.target_output import HeldOutput
 
 _PLANS_WITHOUT_WAITING = 3
@@ -29,14 +28,15 @@ def make_plan(job: Job, held: ExitStack, *, applying: bool, protect: bool = Fals
     If this run is `applying` the plan, it holds what the apply needs. With `protect`, the plan gets its soft lock.
     """
     path = held.enter_context(planfile.temporary())
-    selector = selector_for(job, may_be_applied=applying or job.arguments.out is not None)
+    verifier = Verifier(job)
+    selector = selector_for(job, verifier.plan, may_be_applied=applying or job.arguments.out is not None)
     selection = selector.choose()
     stale_plans = 0
     while True:
         job.reporter.selected(selection, selector.report)
         try:
             with ExitStack() as locks:
-                result = _Attempt(job, selector, path, locks, applying).plan(selection)
+                result = _Attempt(job, selector, verifier, path, locks, applying).plan(selection)
                 if isinstance(result, Planned):
                     plan_checks.require_fits(job.context, result)
                     soft_lock = holding.soft_lock_for(job, result) if protect else None
@@ -57,6 +57,7 @@ class _Attempt:
 
     job: Job
     selector: Selector
+    verifier: Verifier
     path: Path
     locks: ExitStack
     applying: bool
@@ -67,6 +68,7 @@ class _Attempt:
         match selection:
             case Nothing():
                 planned = unchanged.plan(self.job, self.path)
+                self.verifier.show_warnings()
                 return replace(planned, changed=self.selector.report)
             case Everything() | Targets():
                 return self._plan_whole_state(selection)
@@ -76,7 +78,7 @@ class _Attempt:
     def _plan_whole_state(self, selection: Everything | Targets) -> Planned:
         hold = holding.whole_for_apply if self.applying else holding.whole_for_plan
         access = hold(self.job, self.locks)
-        plan = _Planner(self.job, access).plan(self.path, targets_of(selection), None)
+        plan = Planner(self.job, access).plan(self.path, targets_of(selection), None)
         return self._planned(selection, plan, access)
 
     def _plan_slice(self, cut: Cut) -> Planned | Selection:
@@ -91,16 +93,16 @@ class _Attempt:
         # The plan's text is held back until it is trusted, so the user sees one plan.
         output = HeldOutput(job.request.sink, as_printed=job.request.stand_in)
         try:
-            plan = plan_slice(cut, _Planner(job, access), self.path, output, job.reporter.note)
+            plan = plan_slice(cut, Planner(job, access), self.path, output, job.reporter.note)
         except BaseException:
             output.release()
             raise
         if isinstance(plan, Obstacle):
             return self.selector.widen(cut, plan)
         plan_checks.require_slice_was_served(self.path, access.head)
-        if wider := self.selector.widen_for(cut, plan):
+        if wider := self.selector.widen_for(cut, plan, planfile.PlanFile(self.path)):
             return wider
-        output.release()
+        self.verifier.show_warnings(output.release())
         if cut.targets:
             job.reporter.note("Only the scope was planned. Any change outside it is left for a later run.")
         planned = self._planned(cut, plan, access)
@@ -120,37 +122,8 @@ class _Attempt:
             began_at=self.began_at,
             selection=selection,
             scope=selection.scope(plan) if isinstance(selection, Cut) else None,
-            changed=self.selector.report,
+            changed=self.selector.report_on(plan),
             baseline=self.selector.baseline_for(plan),
         )
         plan_checks.require_state_was_read(planned)
         return planned
-
-
-@dataclass(frozen=True)
-class _Planner:
-    """Runs `terraform plan` with the user's flags, and reads the result."""
-
-    job: Job
-    access: Access
-
-    @property
-    def environ(self) -> Mapping[str, str]:
-        return self.job.context.environ
-
-    def plan(self, path: Path, targets: Sequence[str], sink: Sink | None, shadow: Shadow | None = None) -> Plan:
-        job, access = self.job, self.access
-        with wiring.for_plan(job.context, access.route, path, saved=job.arguments.out is not None) as terraform:
-            if shadow:
-                terraform = terraform.in_copy(shadow.directory, shadow.environment)
-            job.execute(terraform, "plan", path, self._flags(targets), access.run, sink)
-            return reading.inspect(job, terraform, path)
-
-    def _flags(self, targets: Sequence[str]) -> list[str]:
-        arguments = self.job.arguments
-        flags = [*self.job.common_flags(lock=self.access.lock), *arguments.variables, *arguments.plan]
-        if arguments.destroy:
-            flags.append("-destroy")
-        if arguments.refresh_only:
-            flags.append("-refresh-only")
-        return flags + [f"-target={target}" for target in targets] + arguments.unknown

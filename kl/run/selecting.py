@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from kl.changed.report import Report
-from kl.changed.selector import ChangedSelector, WholeSelector
+from kl.changed.selector import ChangedSelector, Verify, WholeSelector
 from kl.errors import UsageError
 from kl.plan.model import Plan
 from kl.plan.pending_baseline import Pending
@@ -11,6 +11,7 @@ from kl.run.job import Job
 from kl.scoped.cut import Cut
 from kl.scoped.selection import Obstacle, Selection
 from kl.scoped.selector import NEED_THE_WHOLE_STATE, TargetSelector
+from kl.terraform.planfile import PlanFile
 
 
 class Selector(Protocol):
@@ -26,19 +27,22 @@ class Selector(Protocol):
     def widen(self, cut: Cut, obstacle: Obstacle) -> Selection:
         """What to plan in place of a slice that cannot be used."""
 
-    def widen_for(self, cut: Cut, plan: Plan) -> Selection | None:
+    def widen_for(self, cut: Cut, plan: Plan, file: PlanFile) -> Selection | None:
         """What to plan next, if this plan shows that the slice left something out."""
+
+    def report_on(self, plan: Plan) -> Report | None:
+        """`report`, with what the final plan adds to it."""
 
     def baseline_for(self, plan: Plan) -> Pending | None:
         """What applying this plan of the latest selection will record for --changed."""
 
 
-def selector_for(job: Job, *, may_be_applied: bool) -> Selector:
+def selector_for(job: Job, verify: Verify, *, may_be_applied: bool) -> Selector:
     """The setting `changed` gives way to a flag that says what to plan. The flag --changed does not."""
     context, request, arguments = job.context, job.request, job.arguments
     flag = _narrowing_flag(job)
     if request.changed and flag is None:
-        return ChangedSelector(context, arguments, no_slice=request.no_slice)
+        return ChangedSelector(context, arguments, request, verify)
     if request.changed and "changed" in request.from_flags:
         raise UsageError(f"--changed cannot be combined with {flag}.", "Leave one of the two out.")
     if arguments.targets or request.files:

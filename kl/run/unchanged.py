@@ -18,9 +18,11 @@ from kl.run.job import Job
 from kl.run.results import Outcome, Planned
 from kl.scoped.selection import Nothing
 from kl.state.stored import read_outputs
-from kl.terraform import scratch
+from kl.terraform import runner, scratch
 from kl.terraform.binaries.binary import Binary
 from kl.terraform.driver import Terraform
+from kl.terraform.streams import Output
+from kl.terraform.target_output import WithoutOutputs
 
 _IDENTIFIER = re.compile(r"(?!for\Z)[A-Za-z_][\w-]*", re.ASCII)
 
@@ -66,6 +68,16 @@ def apply(job: Job, outcome: Outcome) -> None:
             job.execute(terraform, "apply", outcome.path, _flags(job), None)
     if job.request.soft_lock_id:
         lease.release_plan_lock(context, job.request.soft_lock_id)
+
+
+def outputs_as_printed(job: Job, binary: Binary, outputs: Mapping[str, Any]) -> list[bytes]:
+    """The lines with which an apply ends, if these are the state's outputs."""
+    sink = WithoutOutputs(lambda _descriptor, _line: None)
+    colour = [] if job.request.stand_in else runner.colour_flags(stdout_to_stderr=job.request.stdout_to_stderr)
+    flags = [flag for flag in _flags(job) if not flag.startswith("-json-into")]
+    with _without_resources(job, binary, outputs) as terraform:
+        terraform.run(["apply", "-auto-approve", *colour, *flags], output=Output(sink=sink))
+    return [line for _, line in sink.outputs]
 
 
 def _output_is_read(job: Job) -> bool:

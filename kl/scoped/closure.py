@@ -26,7 +26,8 @@ _SHARED = "its module's directory is shared with another call"
 class RunKind:
     """What kind of run it is. The last two are quirks of the binary, which `kl.scoped.quirks` describes.
 
-    An `untargeted` run passes no `-target`, so the binary plans all that is kept.
+    An `untargeted` run passes no `-target`, so the binary plans all that is kept. Its caller names every dependent of
+    what changes, so none outside can pass `create_before_destroy` on to a change.
     """
 
     destroy: bool = False
@@ -55,7 +56,7 @@ class Closure(Generic[OutlineT]):
         inside = [block for unit in named for block in self._blocks_of(unit)]
         if run_kind.destroy:
             self._add_dependents(inside)
-        elif run_kind.inherits_order and not run_kind.untargeted:
+        elif run_kind.inherits_order:
             self._add(quirks.passing_order_on(graph, inside), "passes create_before_destroy on to a target")
         self._follow()
         self._open_module(())
@@ -79,11 +80,6 @@ class Closure(Generic[OutlineT]):
         self._follow()
         if not self._run_kind.untargeted:
             self._add_outputs()
-            return
-        # With no -target, every binary lets a dependent pass create_before_destroy on.
-        while passing := list(quirks.passing_order_on(self._graph, filter(_is_managed, self.kept), self.kept)):
-            self._add(passing, "passes create_before_destroy on")
-            self._follow()
 
     def _add(self, units: Iterable[Unit], reason: str, origin: Unit | None = None) -> None:
         """`origin` is the resource or target to name in the reasons of what these units need.
@@ -206,7 +202,3 @@ class Closure(Generic[OutlineT]):
 
 def _always(_: Unit) -> bool:
     return True
-
-
-def _is_managed(unit: Unit) -> bool:
-    return unit.is_managed

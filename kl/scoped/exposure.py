@@ -2,7 +2,7 @@
 
 A shadow has every file under its usual name, and `abspath` and programs are led back to the real directory. So the only
 difference is the content of the .tf files that were cut. This scan finds the known ways of reading those, which saves a
-wasted plan. Safety does not rest on it: see `kl.scoped.cut.Cut.to_confirm`.
+wasted plan. Safety does not rest on it: see `kl.scoped.cut.Cut.why_confirm`.
 """
 
 import os

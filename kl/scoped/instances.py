@@ -1,4 +1,4 @@
-"""When a slice can leave out the other instances of a module call, and the addresses that make up a slice."""
+"""When a slice can leave out other instances of a call or a resource, and the addresses that make up a slice."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -46,6 +46,28 @@ def narrow(
         read = _keys_read(graph, stored, closure, path)
         if keys := _as_kept(graph, closure, path, candidates[path] | read):
             found[path] = keys
+    return found
+
+
+def narrow_resources(
+    graph: BlockGraph[Outline], closure: Closure[Any], wanted: Sequence[Address]
+) -> dict[str, list[str]]:
+    """For a run with no -target: the keys to keep of each resource whose other instances nothing in the cut can see."""
+    named = defaultdict[Unit, set[Key]](set)
+    for address in wanted:
+        if address.type:
+            named[Unit.of(str(address))].add(address.key)
+    found = {}
+    for unit, keys in named.items():
+        outline, calls = graph.outline(unit.module), [each.call for each in unit.enclosing()]
+        if None in keys or not unit.is_managed or outline is None or len(closure.paths_of(outline)) != 1:
+            continue
+        is_seen = any(reader in closure.kept for reader in graph.readers(unit))
+        is_named = any(any(graph.notices_about(each)) for each in (unit, *calls))
+        if outline.repetition(unit.name) == "for_each" and not (
+            is_seen or is_named or any(map(graph.is_repeated, calls))
+        ):
+            found[str(unit)] = sorted(map(str, keys))
     return found
 
 

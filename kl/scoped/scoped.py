@@ -4,6 +4,7 @@ import os
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from kl.client.context import Context
 from kl.config.encryption import configures_encryption
@@ -26,8 +27,10 @@ def select(context: Context, targets: Sequence[str], files: Sequence[str | Path]
     return _select(tree_of(context), targets, files)
 
 
-def tree_of(context: Context) -> Tree:
-    return Tree(context.directory, context.data_dir, tofu_files=context.binary.reads_tofu_files)
+def tree_of(context: Context, *, before_init: bool = False) -> Tree:
+    return Tree(
+        context.directory, context.data_dir, tofu_files=context.binary.reads_tofu_files, before_init=before_init
+    )
 
 
 def _select(tree: Tree, targets: Sequence[str], files: Sequence[str | Path]) -> Targets:
@@ -38,54 +41,65 @@ def _select(tree: Tree, targets: Sequence[str], files: Sequence[str | Path]) -> 
     return Targets(list(dict.fromkeys(named + found.targets)), found.notes)
 
 
-def choose(
-    context: Context,
-    targets: Sequence[str],
-    files: Sequence[str | Path],
-    destroy: bool,
-    *,
-    untargeted: bool = False,
-    tree: Tree | None = None,
-) -> Cut | Fallback:
-    """For a directory whose backend is KiloLock's. `tree` saves reading the configuration a second time.
-
-    An `untargeted` cut is planned with no `-target`, so its `targets` are empty, as are those of its fallback. It can
-    also be asked for outputs, checks and notices, by their units' names.
-    """
-    tree = tree or tree_of(context)
-    chosen = Targets(list(targets), []) if untargeted else _select(tree, targets, files)
-    graph = context.api.call(GRAPH, OfState(context.state_name))
+def choose(context: Context, targets: Sequence[str], files: Sequence[str | Path], destroy: bool) -> Cut | Fallback:
+    """For a directory whose backend is KiloLock's."""
+    tree = tree_of(context)
+    chosen = _select(tree, targets, files)
     run_kind = RunKind(
         destroy=destroy,
-        untargeted=untargeted,
         inherits_order=context.binary.targets_inherit_create_before_destroy,
         drops_unchanged=context.binary.apply_drops_unchanged_blocks,
     )
+    addresses = list(map(Address.parse, chosen.targets))
+    return _choose(context, tree, _Wanted(chosen, list(map(Unit.of, chosen.targets)), addresses, run_kind))
+
+
+def choose_untargeted(
+    context: Context, tree: Tree, units: Sequence[Unit], instances: Sequence[Address]
+) -> Cut | Fallback:
+    """A cut that is planned with no `-target`, of any `units` and of some `instances` of calls and resources."""
+    addresses = [Address.parse(str(unit)) for unit in units if unit.is_resource or unit.is_whole_module]
+    named = [*units, *(Unit.of(str(each)) for each in instances)]
+    return _choose(context, tree, _Wanted(Targets([], []), named, [*addresses, *instances], RunKind(untargeted=True)))
+
+
+class _Wanted(NamedTuple):
+    """`named` and `addresses` are what must be planned, without keys and with them."""
+
+    chosen: Targets
+    named: Sequence[Unit]
+    addresses: list[Address]
+    run_kind: RunKind
+
+
+def _choose(context: Context, tree: Tree, wanted: _Wanted) -> Cut | Fallback:
+    graph = context.api.call(GRAPH, OfState(context.state_name))
     try:
         if graph.encrypted:
             reason = "the state is encrypted"
         elif _encrypts(context, tree):
             reason = "OpenTofu's encryption is on"
         else:
-            return _cut(context, tree, graph, chosen, run_kind)
+            return _cut(context, tree, graph, wanted)
     except InvalidInputError as error:
         reason = f"kl cannot analyze the configuration ({error.message.removesuffix('.')})"
     except OSError as error:
         reason = f"{error.filename} cannot be read ({error.strerror})"
-    return Fallback(reason, [] if untargeted else chosen.targets, chosen.notes)
+    return Fallback(reason, wanted.chosen.targets, wanted.chosen.notes)
 
 
-def _cut(context: Context, tree: Tree, graph: Graph, chosen: Targets, run_kind: RunKind) -> Cut | Fallback:
+def _cut(context: Context, tree: Tree, graph: Graph, wanted: _Wanted) -> Cut | Fallback:
     def fetch(tops: list[str]) -> Edges:
         return context.api.call(BLOCKS, ListBlocks(context.state_name, graph.version, tops)).blocks
 
+    chosen, _, addresses, run_kind = wanted
     stored = StoredBlocks(graph.units, fetch)
-    named = list(dict.fromkeys(map(Unit.of, chosen.targets)))
-    addresses = [Address.parse(text) for text in chosen.targets if _can_be_targeted(Unit.of(text))]
+    named = list(dict.fromkeys(wanted.named))
     closure = Closure(tree.graph, stored, named, run_kind)
     exposed = _leave_uncut_what_is_read(tree, closure)
     obstacle = _obstacle(context.environ, tree, closure, exposed)
     narrowed = instances.narrow(tree.graph, stored, closure, addresses, untargeted=run_kind.untargeted)
+    served = instances.narrow_resources(tree.graph, closure, addresses) if run_kind.untargeted else {}
     units = instances.outermost(closure.kept)
 
     def exists(unit: Unit) -> bool:
@@ -94,8 +108,8 @@ def _cut(context: Context, tree: Tree, graph: Graph, chosen: Targets, run_kind: 
     missing = [f"{unit} is in neither the configuration nor the state." for unit in named if not exists(unit)]
     lineage = LINEAGE_PREFIX + str(uuid.uuid4())
     cut = Cut(
-        slice=Slice(lineage, graph.lineage, graph.version, instances.slice_addresses(units, narrowed)),
-        targets=[] if run_kind.untargeted else chosen.targets,
+        slice=Slice(lineage, graph.lineage, graph.version, instances.slice_addresses(units, narrowed), served),
+        targets=chosen.targets,
         pulled_in={
             str(unit): closure.kept[unit]
             for unit in units
@@ -115,10 +129,6 @@ def _cut(context: Context, tree: Tree, graph: Graph, chosen: Targets, run_kind: 
         ),
     )
     return cut.with_whole_configuration(obstacle) if obstacle else cut
-
-
-def _can_be_targeted(unit: Unit) -> bool:
-    return unit.is_resource or unit.is_whole_module
 
 
 def _leave_uncut_what_is_read(tree: Tree, closure: Closure[Module]) -> Exposure:

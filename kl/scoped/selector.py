@@ -9,6 +9,7 @@ from kl.scoped import scoped
 from kl.scoped.cut import Cut, Fallback
 from kl.scoped.selection import Obstacle, Selection, Targets
 from kl.terraform.arguments import Arguments
+from kl.terraform.planfile import PlanFile
 
 # These flags select blocks that kl is not told of, or generate code that would land in the cut's temporary folder.
 NEED_THE_WHOLE_STATE = ("exclude", "exclude-file", "target-file", "invoke", "generate-config-out")
@@ -40,8 +41,11 @@ class TargetSelector:
             return Targets(cut.targets, obstacle.reason)
         return _as_selection(cut.with_whole_configuration(obstacle.reason))
 
-    def widen_for(self, cut: Cut, plan: Plan) -> None:
+    def widen_for(self, cut: Cut, plan: Plan, file: PlanFile) -> None:
         """The user has said what to plan, so no plan can show that it was too little."""
+
+    def report_on(self, plan: Plan) -> None:
+        return None
 
     def baseline_for(self, plan: Plan) -> None:
         """After a targeted apply, the state need not match the configuration."""

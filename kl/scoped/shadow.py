@@ -9,7 +9,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kl.config.declarations import SETTINGS, cut, declarations_in
@@ -47,7 +47,7 @@ exit $status
 
 @dataclass(frozen=True)
 class Contents:
-    """What a shadow keeps: the names in each directory, and the instances of some calls.
+    """What a shadow keeps: the names in each directory, and the instances of some calls and resources.
 
     `programs` are those that a plan may run.
     """
@@ -55,6 +55,7 @@ class Contents:
     names: Mapping[Module, Collection[str]]
     narrowed: Narrowed
     programs: Collection[str] = ()
+    resources: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,8 @@ def _changed_files(tree: Tree, contents: Contents, base: Path) -> dict[Path, dic
     narrowing = defaultdict[Module, dict[str, Sequence[int | str]]](dict)
     for path, keys in contents.narrowed.items():
         narrowing[tree.module_at(path[:-1])][Unit(path).call.name] = keys
+    for address, keys in contents.resources.items():
+        narrowing[tree.module_at(Unit.of(address).module)][Unit.of(address).name] = keys
     changed: dict[Path, dict[str, bytes]] = {tree.directory: {}}
     for module, names in contents.names.items():
         for file in module.files if module.can_be_cut else ():
@@ -111,7 +114,7 @@ def _changed_files(tree: Tree, contents: Contents, base: Path) -> dict[Path, dic
 def _edits(
     file: ConfigFile, kept: Collection[str], narrowed: Mapping[str, Sequence[int | str]], base: Path
 ) -> Iterator[Edit]:
-    """Narrow calls to their kept instances, and make `abspath` give the real directory.
+    """Narrow calls and resources to their kept instances, and make `abspath` give the real directory.
 
     No edit adds a line, so line numbers in errors stay right. A saved plan holds the edited files and the apply runs
     them in the real directory, so each edit must give the same value there.

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from kl.errors import BinaryFailedError, InvalidInputError
 from kl.plan.model import Plan
-from kl.scoped.cut import Cut, Unconfirmed
+from kl.scoped.cut import Cut
 from kl.scoped.plan_scope import outside_the_slice
 from kl.scoped.selection import Obstacle
 from kl.scoped.shadow import Shadow
@@ -38,14 +38,14 @@ def plan_slice(cut: Cut, planner: Planner, path: Path, sink: Sink, note: Callabl
     try:
         if reason := cut.why_unusable(plan):
             return Obstacle(reason)
-        unconfirmed = cut.to_confirm(plan)
+        doubt = cut.why_confirm(plan)
     except (InvalidInputError, OSError):
         # These checks look at the blocks that depend on the slice, in modules that were not read before.
         return Obstacle("kl cannot read a module that depends on the scope")
-    if unconfirmed is None:
+    if doubt is None:
         return plan
-    note(f"Checking the plan against the uncut configuration, because {unconfirmed.reason}.")
-    return _confirm(cut, planner, path.with_name("confirmation"), plan, unconfirmed) or plan
+    note(f"Checking the plan against the uncut configuration, because {doubt}.")
+    return _confirm(cut, planner, path.with_name("confirmation"), plan, doubt) or plan
 
 
 def _reach_outside(cut: Cut, plan: Plan) -> Obstacle | None:
@@ -54,16 +54,13 @@ def _reach_outside(cut: Cut, plan: Plan) -> Obstacle | None:
     return None
 
 
-def _confirm(cut: Cut, planner: Planner, path: Path, plan: Plan, unconfirmed: Unconfirmed) -> Obstacle | None:
+def _confirm(cut: Cut, planner: Planner, path: Path, plan: Plan, doubt: str) -> Obstacle | None:
     """Plan the same slice in the real directory. Only the same changes let the first plan stand."""
-    targets = cut.targets_for(unconfirmed.changes)
-    if not targets:
-        return Obstacle(unconfirmed.reason)
     path.touch(0o600)
     try:
-        uncut = planner.plan(path, targets, lambda _descriptor, _line: None)
+        uncut = planner.plan(path, cut.targets, lambda _descriptor, _line: None)
     except BinaryFailedError:
-        return Obstacle(f"{unconfirmed.reason}, and that could not be confirmed")
+        return Obstacle(f"{doubt}, and that could not be confirmed")
     finally:
         path.unlink(missing_ok=True)
     ours, theirs = _changes(cut, plan), _changes(cut, uncut)
@@ -81,7 +78,4 @@ def _changes(cut: Cut, plan: Plan) -> dict[str, object]:
         if change.mode == "managed" and change.is_change:
             address = f"{change.address} (deposed {change.deposed})" if change.deposed else change.address
             found[address] = (change.actions, bytes(change.change.after) if values_are_steady else b"")
-    # An untargeted cut also plans outputs that -target leaves alone.
-    if cut.targets:
-        found |= {f"output.{name}": did for name, did in plan.output_changes.items() if did != ("no-op",)}
-    return found
+    return found | {f"output.{name}": did for name, did in plan.output_changes.items() if did != ("no-op",)}

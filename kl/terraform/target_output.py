@@ -12,6 +12,7 @@ _TARGET_WARNINGS = (b"Warning: Resource targeting is in effect", b"Warning: Appl
 # Both end with these words, in every release of either family.
 _LAST_WORDS = b"part of an error message."
 _LONGEST_WARNING = 40
+_OUTPUTS_EVENT = re.compile(rb'\{"@level":"info","@message":"Outputs: \d+"')
 _PROGRESS = re.compile(rb"\S.*: (?:Refreshing state|Preparing import|Reading|Still|Read complete|Opening|Closing)")
 
 
@@ -76,9 +77,28 @@ class HeldOutput:
             else:
                 self._held.append((descriptor, line))
 
-    def release(self) -> None:
+    def release(self) -> list[bytes]:
+        """Returns the lines that were held."""
         filtered = WithoutTargetWarnings(self._sink)
         for descriptor, line in self._held:
             (self._sink if self._as_printed else filtered)(descriptor, line)
         filtered.flush()
-        self._held.clear()
+        released, self._held = self._held, []
+        return [line for _, line in released]
+
+
+class WithoutOutputs:
+    """A sink for an apply that keeps its closing list of outputs, as text or as an event, in `outputs`."""
+
+    def __init__(self, sink: Sink | None = None) -> None:
+        self.outputs: list[tuple[int, bytes]] = []
+        self._sink = sink or emit
+        self._completed_on: int | None = None
+
+    def __call__(self, descriptor: int, line: bytes) -> None:
+        if descriptor == self._completed_on or _OUTPUTS_EVENT.match(line):
+            self.outputs.append((descriptor, line))
+            return
+        if _plain(line).startswith(b"Apply complete! "):
+            self._completed_on = descriptor
+        self._sink(descriptor, line)

@@ -28,7 +28,9 @@ def differing(before, after):
     def identity(found, address):
         return (block := found.blocks.get(address)) and (block.key, block.for_each)
 
-    changed = [each for each in after.blocks if identity(before, each) != identity(after, each)]
+    changed = [
+        each for each in after.blocks.keys() - after.unread.keys() if identity(before, each) != identity(after, each)
+    ]
     return " ".join(sorted(changed)).replace("terraform_data.", "@")
 
 
@@ -367,20 +369,55 @@ def test_a_for_each_is_kept_out_of_the_key_only_where_the_binary_can_work_it_out
     before = keys(tmp_path, {"main.tf": config, "m/main.tf": variable("p") + r("p", "var.p")})
     after = keys(tmp_path, {"terraform.tfvars": "s = { k = 1 }"})
     same_key = [address for address, each in after.blocks.items() if each.key == before.blocks[address].key]
-    assert sorted(same_key) == expand("module.m.@p @base @plain").split()
+    assert sorted(same_key) == expand("module.m.@p @base @plain var.s.default").split()
     assert differing(before, after) == "module.m.@p output.o @built @plain @twice"
 
 
-@pytest.mark.parametrize(
-    "reader",
-    [
-        {"b.tf": r("b", None, block("lifecycle", replace_triggered_by='[@a["k"]]'))},
-        {"b.tf.json": '{"resource": {"terraform_data": {"b": {"lifecycle": {"replace_triggered_by": ["@a"]}}}}}'},
-    ],
-)
-def test_a_resource_that_triggers_a_replacement_is_planned_in_all_of_its_instances(tmp_path, reader):
-    config = variable("s", "{}") + r("a", for_each="var.s") + r("other", for_each="var.s")
-    assert list(keys(tmp_path, {"main.tf": config} | reader).repeated_by) == [expand("@other")]
+UNREAD = {
+    "a validation": (
+        variable("v"),
+        block('variable "v"', block("validation", condition="false"), default='""'),
+        "var.v",
+    ),
+    "what a validation reads": (
+        {
+            "main.tf": variable("v")
+            + r("a", "var.v")
+            + block('variable "w"', block("validation", condition="var.v"), default=1)
+        },
+        {"terraform.tfvars": "v = 2"},
+        "var.w",
+    ),
+    "the end of a chain of locals": (local(a=1, b="local.a"), local(a=2, b="local.a"), "local.b"),
+    "a deleted block": (r("a") + local(x="@a.id"), local(x="@a.id"), "local.x"),
+    "a default that is not used": (
+        {"main.tf": variable("v"), "terraform.tfvars": "v = 2"},
+        variable("v", "var.x"),
+        "var.v.default",
+    ),
+    "a description that is code": (variable("v"), block('variable "v"', default='""', description='"${x}"'), "var.v"),
+    "a required release": (block("terraform"), block("terraform", required_version='"< 1"'), "settings.terraform"),
+    "a backend": (block("terraform"), block("terraform", block('backend "http"')), ""),
+    "an output of a module": (
+        {"main.tf": call("m"), "m/main.tf": output("o", 1)},
+        {"m/main.tf": output("o", 2)},
+        "module.m.output.o",
+    ),
+    "what only a for_each reads": (
+        local(s="{}") + r("a", for_each="local.s"),
+        local(s="tomap({})") + r("a", for_each="local.s"),
+        "local.s",
+    ),
+    "an undeclared variable": (TWO, {"terraform.tfvars": "typo = 1"}, "var.typo"),
+    "a notice that has moved down": (moved("@y", "@z"), "\n\n" + moved("@y", "@z"), ""),
+}
+
+
+@pytest.mark.parametrize(("first", "second", "expected"), UNREAD.values(), ids=UNREAD)
+def test_code_that_nothing_reads_has_a_key_of_its_own(tmp_path, first, second, expected):
+    before, after = keys(tmp_path, first), keys(tmp_path, second)
+    old = {address: before.blocks[address].key for address in before.unread}
+    assert " ".join(each for each in after.unread if old.get(each) != after.blocks[each].key) == expected
 
 
 @pytest.mark.parametrize(
@@ -440,7 +477,7 @@ def test_no_path_or_reason_holds_a_secret(tmp_path, marking):
     files = {"main.tf": main, "m/main.tf": module, SECRET: "exists"} | marking
     found = keys(tmp_path, files, f"-var=s={SECRET}", f"-var=plain={SECRET}")
     assert SECRET not in repr(found)
-    assert (found.always | found.if_stored).keys() == found.blocks.keys()
+    assert (found.always | found.if_stored).keys() == found.blocks.keys() - found.unread.keys()
 
 
 @pytest.mark.parametrize(
@@ -458,7 +495,8 @@ def test_no_path_or_reason_holds_a_secret(tmp_path, marking):
 )
 def test_the_hash_of_a_secret_follows_its_value_and_is_of_no_use_for_another_state(tmp_path, code, is_salted):
     def key(value, state):
-        (only,) = keys(tmp_path, {"main.tf": code, "v": value}, f"-var=v={value}", state=state).blocks.values()
+        found = keys(tmp_path, {"main.tf": code, "v": value}, f"-var=v={value}", state=state)
+        (only,) = (each for each in found.blocks.values() if each.address not in found.unread)
         return only.key
 
     assert key("1", "t/e/a") == key("1", "t/e/a") != key("2", "t/e/a")

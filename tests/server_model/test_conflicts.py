@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from kl.core.api.slices import Slice
 from kl.core.slicing.units import AddressSet
 from kl.server.model.conflicts import may_depend, merge_checks
 
@@ -42,7 +43,7 @@ def test_check_results_of_instances_outside_a_slice_keep_their_verdict():
 
     stored, in_slice = (
         results("fail", a="fail", b="fail", gone="pass"),
-        AddressSet(['module.m["a"]', 'module.m["gone"]']),
+        Slice("kl-slice-00000000", "", 1, ['module.m["a"]', 'module.m["gone"]']),
     )
     merged = merge_checks(stored, results("pass", a="pass"), in_slice)
     assert json.loads(merged) == json.loads(results("fail", a="pass", b="fail"))

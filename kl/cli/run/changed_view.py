@@ -16,18 +16,20 @@ def show_choice(report: Report, cut: Cut | None, *, explain: bool) -> None:
         output.note(report.replanned)
     output.note(report.headline(), "bold")
     reasons = report.reasons()
-    shown = list(reasons) if explain else list(report.chosen.differing)[:_LISTED]
+    shown = list(reasons) if explain else list(report.differing or report.chosen.evaluated)[:_LISTED]
     for address in shown:
         _line(address, reasons[address])
     for owner, keys in report.chosen.instances.items():
         listed = keys if explain else keys[:_LISTED]
         more = f" and {len(keys) - len(listed):,} more" if len(keys) > len(listed) else ""
         _line(owner, f"only {', '.join(map(one_line, listed))}{more}")
-    if explain and cut:
-        for address, why in cut.pulled_in.items():
+    if explain:
+        for address, why in cut.pulled_in.items() if cut else ():
             if address not in reasons:
                 _line(address, f"only refreshed; {why}")
-    elif len(reasons) > len(shown) and not report.everything:
+        if verification := report.verification():
+            output.note(verification)
+    elif len(reasons) > len(shown) and cut:
         output.note(f"  and {plural(len(reasons) - len(shown), 'more block')}; --explain lists them all", "dim")
 
 

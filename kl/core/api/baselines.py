@@ -1,7 +1,8 @@
 """Baselines: what `--changed` compares a configuration with.
 
-A block here is a resource, a data source, a root output or a check, named by its address without instance keys. Its
-key is a hash of everything on the client that decides its plan. The server adds the stored rows, and gives no key out.
+A block here is a resource, a data source, a root output, a check, or any other code that none of those reads. It is
+named by its address without instance keys. Its key is a hash of everything on the client that decides its plan. The
+server adds the stored rows, and gives no key out.
 """
 
 from typing import Annotated, Literal
@@ -51,7 +52,7 @@ class Instances(Struct):
 class Compare(OfState):
     """`server_url` tells which `terraform_remote_state` addresses are this server's.
 
-    `report_stored` lists blocks that are to be reported if the state holds an instance of them.
+    `report_stored` lists blocks that are to be reported if the state holds an instance of them, though they match.
     """
 
     blocks: list[BlockKey] = []  # noqa: RUF012
@@ -69,7 +70,7 @@ class Applied(Struct, array_like=True):
     at: float
 
 
-Cause = Literal["new", "edited", "for_each", "rows", "reads", "gone", "drift", "upstream", "stored"]
+Cause = Literal["new", "edited", "for_each", "rows", "reads", "gone", "drift", "upstream", "unsettled", "stored"]
 
 
 class Difference(Struct, omit_defaults=True):
@@ -87,13 +88,17 @@ class Difference(Struct, omit_defaults=True):
 
 
 class Comparison(Struct):
-    """`last` is None when the state has no baseline. `resources` counts those of the whole state."""
+    """`last` is None when the state has no baseline. `resources` counts those of the whole state.
+
+    `checks` has the stored status of everything that has a condition.
+    """
 
     version: int
     resources: int
     encrypted: bool = False
     last: Applied | None = None
     differences: list[Difference] = []
+    checks: dict[str, str] = {}
 
 
 class CompareInstances(OfState):
@@ -113,7 +118,8 @@ class Converged(Struct):
     """The blocks that a plan leaves in line with their keys, once it is applied.
 
     `whole` says that they are all of the configuration; otherwise `gone` lists the blocks that the plan removes.
-    `version` is the version of the state by which the blocks were chosen.
+    `version` is the version of the state by which the blocks were chosen. The `unsettled` blocks may need another
+    apply, which only a plan can tell. `edits` has a hash of what the plan takes away from each instance.
     """
 
     blocks: list[BlockKey]
@@ -123,6 +129,8 @@ class Converged(Struct):
     gone: list[Text] = []
     version: Count | None = None
     refreshed: bool = True
+    unsettled: list[Text] = []
+    edits: dict[Text, Digest] = {}
 
 
 class Record(OfState):
@@ -141,6 +149,19 @@ class FailedApply(OfState):
     addresses: list[Text]
 
 
+class FindUndone(OfState):
+    """`edits` has a hash of what a plan gives to each instance, made as those of `Converged.edits` are."""
+
+    edits: dict[Text, Digest]
+    checkout: Text = ""
+
+
+class Undone(Struct):
+    """For each instance that the plan would put back as it was, the apply from another checkout that changed it."""
+
+    applies: dict[str, Applied]
+
+
 class Recorded(Struct):
     blocks: int
 
@@ -151,4 +172,5 @@ COMPARE_INSTANCES = Endpoint(
     "POST", f"{_BASE}/instances", CompareInstances, ChangedInstances, Role.PLAN, "The keys of a for_each that differ"
 )
 RECORD = Endpoint("POST", f"{_BASE}/record", Record, Recorded, Role.APPLY, "Record what an apply left in line")
+UNDONE = Endpoint("POST", f"{_BASE}/undone", FindUndone, Undone, Role.PLAN, "The recent applies that a plan would undo")
 FAILED = Endpoint("POST", f"{_BASE}/failed", FailedApply, Empty, Role.APPLY, "Have a failed apply's blocks planned")

@@ -40,13 +40,20 @@ class Blocks(Struct):
     blocks: dict[str, list[str]]
 
 
-class Slice(Struct, forbid_unknown_fields=True):
-    """The rows of `units` at `version` of the state with `state_lineage`, served with serial 1 under `lineage`."""
+class Slice(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """The rows of `units` at `version` of the state with `state_lineage`, served with serial 1 under `lineage`.
+
+    Of a row in `instances`, only those keys are served. The blocks in `inherit_order` get `create_before_destroy` from
+    a block outside the slice, so they keep it. `dropped_checks` are stored check results whose conditions are gone.
+    """
 
     lineage: Annotated[str, msgspec.Meta(pattern=rf"\A{LINEAGE_PREFIX}[0-9a-f-]{{8,64}}\Z")]
     state_lineage: Text
     version: Count
     units: list[Text]
+    instances: dict[Text, list[Text]] = {}
+    inherit_order: list[Text] = []
+    dropped_checks: list[Text] = []
 
 
 class Scope(Struct, forbid_unknown_fields=True):

@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from kl.core.api.slices import Scope
+from kl.core.addresses import Address
+from kl.core.api.slices import Scope, Slice
 from kl.core.slicing.units import AddressSet, Unit
 from kl.core.state.model import decode
 
@@ -69,17 +70,26 @@ def plan_relevant_content(raw: bytes | None) -> object:
     return (row.get("provider"), instances) if instances else None
 
 
-def merge_checks(stored: bytes | None, incoming: bytes, in_slice: AddressSet) -> bytes | None:
+def check_statuses(stored: bytes | None) -> dict[str, str]:
+    return {address: str(check.get("status")) for address, check in _checks(stored or b"[]").items()}
+
+
+def merge_checks(stored: bytes | None, incoming: bytes, slice_: Slice) -> bytes | None:
     """The stored check results with a run's own on top, or None if that changes nothing.
 
     A targeted run reports the checks that it did not reach as unknown, which says nothing. It does not report the
-    instances of a call that its slice leaves out.
+    instances that its slice leaves out.
     """
-    old = _checks(stored or b"[]")
-    merged = dict(old)
+    old, dropped, units = _checks(stored or b"[]"), set(slice_.dropped_checks), AddressSet(slice_.units)
+    merged = {address: check for address, check in old.items() if address not in dropped}
     for address, check in _checks(incoming).items():
         if check.get("status") != "unknown":
-            merged[address] = _with_other_instances(check, old.get(address, {}), in_slice)
+            earlier = _objects(old.get(address, {}))
+            if (keys := slice_.instances.get(address)) is not None:
+                left_out = [each for each in earlier if Address.parse(each).key not in keys]
+            else:
+                left_out = [each for each in earlier if each.startswith("module.") and not _module_in(each, units)]
+            merged[address] = _with_other_instances(check, {each: earlier[each] for each in left_out})
     return msgspec.json.encode(list(merged.values())) if merged != old else None
 
 
@@ -87,16 +97,10 @@ def _checks(data: bytes) -> dict[str, dict[str, Any]]:
     return {str(check.get("config_addr")): check for check in map(decode, msgspec.json.decode(data, type=list[Raw]))}
 
 
-def _with_other_instances(check: dict[str, Any], old: dict[str, Any], in_slice: AddressSet) -> dict[str, Any]:
-    reported = _objects(check)
-    others = {
-        address: each
-        for address, each in _objects(old).items()
-        if address not in reported and address.startswith("module.") and not _module_in(address, in_slice)
-    }
+def _with_other_instances(check: dict[str, Any], others: dict[str, dict[str, Any]]) -> dict[str, Any]:
     if not others:
         return check
-    objects = [each for _, each in sorted((reported | others).items())]
+    objects = [each for _, each in sorted((others | _objects(check)).items())]
     statuses = [each.get("status") for each in objects]
     worst = next((status for status in ("error", "fail", "unknown") if status in statuses), "pass")
     return check | {"status": worst, "objects": objects}

@@ -5,13 +5,16 @@ from kl.core.api.baselines import (
     COMPARE_INSTANCES,
     FAILED,
     RECORD,
+    UNDONE,
     ChangedInstances,
     Compare,
     CompareInstances,
     Comparison,
     FailedApply,
+    FindUndone,
     Record,
     Recorded,
+    Undone,
 )
 from kl.core.api.endpoint import Empty
 from kl.server.routes.routing import Call, api
@@ -28,6 +31,11 @@ def compare_instances(call: Call, request: CompareInstances) -> ChangedInstances
     return baselines.compare_instances(call.db, call.name, request)
 
 
+@api(UNDONE)
+def undone(call: Call, request: FindUndone) -> Undone:
+    return baselines.undone(call.db, call.name, request)
+
+
 @api(RECORD)
 def record(call: Call, request: Record) -> Recorded:
     return baselines.record(call.db, call.caller, call.name, request)
@@ -39,4 +47,4 @@ def record_failure(call: Call, request: FailedApply) -> Empty:
     return Empty()
 
 
-ROUTES = [compare, compare_instances, record, record_failure]
+ROUTES = [compare, compare_instances, undone, record, record_failure]

@@ -14,14 +14,18 @@ from kl.core.api.baselines import (
     Converged,
     Difference,
     FailedApply,
+    FindUndone,
     Record,
     Recorded,
+    Undone,
 )
 from kl.core.names import StateName
+from kl.core.state.document import CHECKS
 from kl.errors import InvalidInputError
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
 from kl.server.model.admission import MAY_OVERWRITE
+from kl.server.model.conflicts import check_statuses
 from kl.server.model.holds import Hold
 from kl.server.model.holds_text import lost
 from kl.server.model.row_hashes import RowHashes, StoredContent, StoredRow
@@ -51,18 +55,25 @@ def compare(db: Database, caller: Caller, name: StateName, request: Compare) -> 
         for address, stored in content.rows.items():
             # A `terraform_remote_state` must also be planned if the state that it reads has new outputs. Check each one
             # that is not yet planned in all of its instances.
-            unsettled = address not in found or found[address].cause == "for_each"
-            if unsettled and address.split(".")[-3:-1] == ["data", "terraform_remote_state"]:
+            may_be_skipped = address not in found or found[address].cause in ("for_each", "unsettled", "stored")
+            if may_be_skipped and address.split(".")[-3:-1] == ["data", "terraform_remote_state"]:
                 bodies = [body for _, body in rows.bodies(tx, [row.id for row in stored])]
                 if not all(upstream_outputs.are_current(tx, caller, request.server_url, body) for body in bodies):
                     found[address] = Difference(address, "upstream")
-        return msgspec.structs.replace(comparison, last=baseline.last, differences=list(found.values()))
+        checks = check_statuses(rows.content(tx, rows.entries(tx, state.id, state.version, [CHECKS]).get(CHECKS)))
+        return msgspec.structs.replace(comparison, last=baseline.last, differences=list(found.values()), checks=checks)
 
 
 def compare_instances(db: Database, name: StateName, request: CompareInstances) -> ChangedInstances:
     with db.reading() as tx:
         baseline = baselines.load(tx, states.find(tx, name))
     return ChangedInstances(baseline.changed_instances(request.recorded, request.values) if baseline else None)
+
+
+def undone(db: Database, name: StateName, request: FindUndone) -> Undone:
+    with db.reading() as tx:
+        baseline = baselines.load(tx, states.find(tx, name))
+        return Undone(baseline.undone_by(request.edits, request.checkout, tx.now) if baseline else {})
 
 
 def record(db: Database, caller: Caller, name: StateName, request: Record) -> Recorded:

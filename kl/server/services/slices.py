@@ -1,21 +1,27 @@
 """Slices: the graph they are cut by, their content, and whether a plan made on one still holds."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from functools import cache
 
 import msgspec
+from msgspec import Raw
 
 from kl.core.addresses import unit_of, without_keys
 from kl.core.api.slices import Blocks, Graph, Scope, Slice
 from kl.core.names import StateName
 from kl.core.state import document
+from kl.core.state.document import Piece
 from kl.core.text import one_line
 from kl.errors import InvalidInputError, StalePlanError
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
+from kl.server.model import partial_rows
 from kl.server.model.conflicts import may_depend, plan_relevant_content
+from kl.server.model.holds import Hold
 from kl.server.store import audit, holds, rows, slice_rows, states, versions
 from kl.server.store.states import StoredState
+from kl.server.store.uploads import Upload
 
 SERIAL = 1
 
@@ -38,9 +44,33 @@ def blocks(db: Database, name: StateName, version: int, within: list[str]) -> Bl
 
 
 def count(tx: Tx, state: StoredState, slice_: Slice) -> int:
-    return sum(
-        resources for (resources,) in slice_rows.fetch(tx, state.id, slice_.version, ["resources"], slice_.units)
-    )
+    counts = dict(slice_rows.fetch(tx, state.id, slice_.version, ["key", "resources"], slice_.units))
+    if slice_.instances:
+        counts |= dict.fromkeys(slice_.instances, 0)
+        for key, _, raw in _served(tx, state, slice_, slice_.instances):
+            counts[key] = document.describe(Piece("", Raw(raw))).resources
+    return sum(counts.values())
+
+
+def _served(tx: Tx, state: StoredState, slice_: Slice, units: Collection[str]) -> list[tuple[str, str, bytes]]:
+    """Key, kind and bytes."""
+    served = []
+    for key, kind, raw in slice_rows.contents(tx, state.id, slice_.version, units):
+        keys = slice_.instances.get(key) if kind == "managed" else None
+        if part := raw if keys is None else partial_rows.only_instances(raw, set(keys)):
+            served.append((key, kind, part))
+    return served
+
+
+def completed(tx: Tx, state: StoredState, run: Hold | None, upload: Upload) -> Upload:
+    """A run's snapshot, with the instances that its slice left out of the rows in it."""
+    slice_ = run.scope.slice if run and run.scope else None
+    if not (run and slice_ and slice_.instances) or upload.document.encrypted or upload.stamp.lineage != slice_.lineage:
+        return upload
+    version = slice_.version if slice_.version >= state.oldest_version else run.progress.base_version
+    found = slice_rows.contents(tx, state.id, version, slice_.instances)
+    stored = [raw for key, kind, raw in found if kind == "managed" and key in slice_.instances]
+    return Upload(tx.db, partial_rows.with_other_instances(bytes(upload.document.data), stored, slice_.instances))
 
 
 def read(db: Database, caller: Caller, name: StateName, run_id: str) -> bytes:
@@ -52,7 +82,7 @@ def read(db: Database, caller: Caller, name: StateName, run_id: str) -> bytes:
             raise InvalidInputError("No scoped run with that id is under way.", "Apply scoped plans with `kl apply`.")
         slice_ = run.scope.slice
         _require_readable(state, slice_)
-        stored = slice_rows.contents(tx, state.id, slice_.version, slice_.units)
+        stored = _served(tx, state, slice_, slice_.units)
     audit.record_later(db, caller, "state.read", str(name), version=slice_.version, run=run_id, rows=len(stored))
     return document.compose(SERIAL, slice_.lineage, state.terraform_version, stored)
 

@@ -24,6 +24,7 @@ _EARLIER_KEYS = 4
 _MATCHES_NO_ROWS = b"?"
 # For this long after an apply adds or removes a block, a checkout without that change is warned that it is out of date.
 _RECENT_SECONDS = 30 * 86400
+_MOST_EDITS = 5000
 
 
 class Entry(Struct, array_like=True, gc=False):
@@ -40,6 +41,13 @@ class Entry(Struct, array_like=True, gc=False):
     apply: int
     added: bool = False
     earlier: tuple[bytes, ...] = ()
+
+
+class Edit(Struct, array_like=True, gc=False):
+    """The last change to an instance: a hash of what it took away, and the number of its apply."""
+
+    before: bytes
+    apply: int
 
 
 class Author(Struct, array_like=True):
@@ -69,7 +77,8 @@ class Baseline(Struct):
     """Every hash in it is salted, since a plain hash of a weak password could be guessed.
 
     `drift` has the blocks that the last drift check found, which was at `drift_at`. `version` is the state's
-    version when an apply was last recorded.
+    version when an apply was last recorded. `unsettled` has the blocks that an apply may have left in need of another,
+    each with the time of that apply.
     """
 
     salt: bytes = field(default_factory=lambda: os.urandom(16))
@@ -80,6 +89,8 @@ class Baseline(Struct):
     drift: set[str] = set()
     drift_at: float = 0
     version: int = 0
+    unsettled: dict[str, float] = {}
+    edits: dict[str, Edit] = {}
 
     @property
     def last(self) -> Applied | None:
@@ -88,10 +99,10 @@ class Baseline(Struct):
     def compare(self, request: Compare, content: StoredContent, now: float) -> Iterator[Difference]:
         blocks, wanted = request.blocks, set(request.report_stored)
         for block, stored in zip(blocks, stored_for(blocks, request.sources, content), strict=True):
-            if stored.rows and block.address in wanted:
-                yield Difference(block.address, "stored")
-            elif difference := self._difference(block, stored):
+            if difference := self._difference(block, stored):
                 yield difference
+            elif stored.rows and block.address in wanted:
+                yield Difference(block.address, "stored")
         undeclared = sorted(content.rows.keys() - {block.address for block in blocks})
         content.read(undeclared, ())
         for address in filter(content.of_block, undeclared):
@@ -104,24 +115,35 @@ class Baseline(Struct):
         key, for_each = self._salted(block.key), self._salted(block.for_each)
         same_rows = entry.rows == stored.rows and entry.reads == stored.reads
         drifted = address in self.drift or EVERY_BLOCK in self.drift
+        unsettled = bool(stored.rows) and address in self.unsettled
         if entry.key != key or entry.for_each != for_each:
             undoes = self.applies[entry.apply].applied if digest(key, for_each) in entry.earlier else None
             if not entry.key:
                 return Difference(address, "new", undoes=undoes)
-            if entry.key == key and same_rows and not drifted and for_each and entry.for_each in self.instances:
+            all_else_matches = entry.key == key and same_rows and not drifted and not unsettled
+            if all_else_matches and for_each and entry.for_each in self.instances:
                 return Difference(address, "for_each", undoes=undoes, for_each=entry.for_each)
             pairs = zip(INGREDIENTS, entry.hints, _salted_hints(self.salt, block.hints), strict=False)
             return Difference(address, "edited", [name for name, old, new in pairs if old != new], undoes)
         if not same_rows:
             return Difference(address, "rows" if entry.rows != stored.rows else "reads")
-        return Difference(address, "drift") if drifted else None
+        return Difference(address, "drift" if drifted else "unsettled") if drifted or unsettled else None
 
     def _added_elsewhere(self, address: str, checkout: str, now: float) -> Applied | None:
         entry = self.entries.get(address)
-        if entry is None or not entry.added:
-            return None
-        author = self.applies[entry.apply]
+        return self._recent_elsewhere(entry.apply, checkout, now) if entry and entry.added else None
+
+    def _recent_elsewhere(self, apply: int, checkout: str, now: float) -> Applied | None:
+        author = self.applies[apply]
         return author.applied if author.checkout != checkout and now - author.applied.at < _RECENT_SECONDS else None
+
+    def undone_by(self, edits: Mapping[str, bytes], checkout: str, now: float) -> dict[str, Applied]:
+        found = {}
+        for address in edits.keys() & self.edits.keys():
+            before, apply = self.edits[address].before, self.edits[address].apply
+            if before == self._salted(edits[address]) and (applied := self._recent_elsewhere(apply, checkout, now)):
+                found[address] = applied
+        return found
 
     def changed_instances(self, recorded: bytes, values: Mapping[str, bytes]) -> list[str] | None:
         if (before := self.instances.get(recorded)) is None:
@@ -148,6 +170,14 @@ class Baseline(Struct):
         # A plan that is older than the drift check, or that did not refresh, has not seen what the check found.
         if converged.refreshed and planned_at >= self.drift_at:
             self.drift = set() if converged.whole else self.drift - stored.keys()
+        if converged.refreshed:
+            planned = self.unsettled.keys() if converged.whole else stored.keys()
+            self.unsettled = {each: at for each, at in self.unsettled.items() if each not in planned or at > planned_at}
+        self.unsettled |= dict.fromkeys(converged.unsettled, author.applied.at)
+        # No checkout is older than a stack's first apply.
+        for address, before in converged.edits.items() if number > 1 else ():
+            self.edits.pop(address, None)
+            self.edits[address] = Edit(self._salted(before), number)
         self._tidy(author.applied.at)
 
     def _replace(self, address: str, entry: Entry) -> None:
@@ -166,7 +196,9 @@ class Baseline(Struct):
             for address, entry in self.entries.items()
             if entry.key or now - self.applies[entry.apply].applied.at < _RECENT_SECONDS
         }
-        numbers = {entry.apply for entry in self.entries.values()} | {max(self.applies)}
+        self.edits = dict(list(self.edits.items())[-_MOST_EDITS:])
+        numbers = {entry.apply for entry in self.entries.values()} | {edit.apply for edit in self.edits.values()}
+        numbers.add(max(self.applies))
         self.applies = {number: self.applies[number] for number in numbers}
         used = {entry.for_each for entry in self.entries.values()}
         self.instances = {for_each: values for for_each, values in self.instances.items() if for_each in used}

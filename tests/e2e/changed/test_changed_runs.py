@@ -230,7 +230,10 @@ def test_a_dependency_that_turns_out_to_change_brings_in_its_other_readers(make_
     # To kl this is like drift that only a refresh finds.
     stack.tf("taint", expand("@base"))
     with_baseline(stack)
-    done = changed(stack, "apply", "-var-file=/dev/stdin", input='v = "from a pipe"\n')
+    verified = changed(stack, "plan", "-var=v=new")
+    assert verified.json["changed"]["planned"][expand("@base")] == "Terraform found that it must change"
+    assert (addresses(verified), "Planning again" in verified.stderr) == ("@base @one @two", False)
+    done = changed(stack, "apply", "--verify-up-to=0", "-var-file=/dev/stdin", input='v = "from a pipe"\n')
     assert expand("@base must change too, and other blocks read it. Planning again.") in done.stderr
     assert addresses(done) == "@base @one @two"
     assert changed(stack, "plan", "-var=v=from a pipe").json["changed"]["planned"] == {}

@@ -19,6 +19,7 @@ from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
 from kl.server.model import admission, merge
 from kl.server.model.ancestry import base_version
+from kl.server.services import slices
 from kl.server.services.writes import ancestry
 from kl.server.services.writes.commit import Source, Write, commit, count_changes
 from kl.server.services.writes.whole_state import require_free, require_version
@@ -83,7 +84,10 @@ def _from_kept(tx: Tx, row: Any) -> _Source:
 
 
 def _from_file(tx: Tx, state: StoredState, upload: Upload, *, force: bool) -> _Source:
-    data, (serial, lineage) = bytes(upload.document.data), upload.stamp
+    serial, lineage = upload.stamp
+    run = holds.latest_run_on_slice(tx, state, lineage) if lineage.startswith(LINEAGE_PREFIX) else None
+    upload = slices.completed(tx, state, run, upload)
+    data = bytes(upload.document.data)
     if twin := kept.with_content(tx, state, upload):
         return _from_kept(tx, twin)
     # OpenTofu encrypts errored.tfstate anew and with the next serial, so it matches its kept write only in size.
@@ -92,10 +96,8 @@ def _from_file(tx: Tx, state: StoredState, upload: Upload, *, force: bool) -> _S
     if upload.document.encrypted and (twin := kept.encrypted_with_size(tx, state, before, len(data))):
         note = f"Kept write {twin.id} looks like the same write. Discard it once a plan shows no changes."
         return _Source(data, twin.base_version, resources=twin.resources, note=note)
-    if lineage.startswith(LINEAGE_PREFIX):
-        run = holds.latest_run_on_slice(tx, state, lineage)
-        if run and run.scope and not run.is_plan:
-            return _Source(data, run.progress.base_version, AddressSet(run.scope.writes).__contains__)
+    if run and run.scope and not run.is_plan:
+        return _Source(data, run.progress.base_version, AddressSet(run.scope.writes).__contains__)
     if not force and lineage != state.lineage and (state.exists or lineage.startswith(LINEAGE_PREFIX)):
         raise ConflictError(
             f"The file has lineage {one_line(lineage)}, which {state.name} does not: it may be another state's.",

@@ -7,21 +7,24 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw
 
-from kl.core.api.slices import Scope
+from kl.core.addresses import without_keys
+from kl.core.api.slices import Scope, Slice
 from kl.core.names import StateName
 from kl.core.slicing.units import AddressSet
 from kl.core.state import document
 from kl.core.state.document import CHECKS, Piece, Row
+from kl.core.state.model import same_json
 from kl.core.text import one_line
 from kl.errors import ConflictError, KlError, PolicyError, QuotaExceededError, WrongLockError
 from kl.server.caller import Caller
 from kl.server.db.database import Database
+from kl.server.model import partial_rows
 from kl.server.model.conflicts import RowAction, merge_checks, row_action
 from kl.server.model.holds import Hold
 from kl.server.model.holds_text import lost
 from kl.server.services import slices
 from kl.server.services.writes.commit import Write, commit
-from kl.server.store import holds, kept, rows, slice_rows
+from kl.server.store import holds, kept, rows, slice_rows, states
 from kl.server.store.rows import Entry, NewRow
 from kl.server.store.state_tx import StateTx, state_transaction
 from kl.server.store.uploads import Upload
@@ -59,6 +62,9 @@ class _Difference:
 
 
 def post(db: Database, caller: Caller, name: StateName, upload: Upload, run_id: str) -> None:
+    with db.reading() as tx:
+        state = states.find(tx, name)
+        upload = slices.completed(tx, state, holds.latest_run(tx, state, run_id), upload)
     described = [(document.describe(piece), rows.digest_of(db, piece)) for piece in upload.document.pieces]
     document.require_distinct([row.key for row, _ in described])
     incoming = {row.key: (row, digest) for row, digest in described}
@@ -115,6 +121,7 @@ def _difference(stx: StateTx, run: Hold, scope: Scope, previous: dict[str, _Seen
     found = _Difference()
     writes = AddressSet(scope.writes)
     units = AddressSet(scope.slice.units)
+    inherit_order = set(scope.slice.inherit_order)
     rivals = [hold.scope for hold in stx.holds if hold.scope and hold is not run and hold.id != run.soft_lock_id]
     wanted = AddressSet(address for rival in rivals for address in (*rival.reads, *rival.writes))
     current = _seen(incoming)
@@ -138,19 +145,26 @@ def _difference(stx: StateTx, run: Hold, scope: Scope, previous: dict[str, _Seen
             found.clashes.append(key)
         elif outcome is not RowAction.IGNORE and after.digest != held:
             rev = entry.rev if entry and outcome is RowAction.REFRESH else None
+            new = incoming.get(key)
+            if new and entry and without_keys(key) in inherit_order:
+                stored_row = rows.content(stx.tx, entry) or b""
+                raw = partial_rows.with_stored_order(bytes(new[0].raw), stored_row)
+                if same_json(raw, stored_row):
+                    continue
+                new = new[0]._replace(raw=raw), rows.digest_of(stx.tx.db, Piece("", Raw(raw)))
             if entry:
                 found.removed.append(entry)
-            if key in incoming:
-                found.added.append(rows.sealed(stx.tx.db, *incoming[key], rev))
-    if CHECKS in incoming:
-        _add_checks(stx, incoming[CHECKS][0], units, found)
+            if new:
+                found.added.append(rows.sealed(stx.tx.db, *new, rev))
+    if CHECKS in incoming or scope.slice.dropped_checks:
+        _add_checks(stx, bytes(incoming[CHECKS][0].raw) if CHECKS in incoming else b"[]", scope.slice, found)
     return found
 
 
-def _add_checks(stx: StateTx, row: Row, units: AddressSet, found: _Difference) -> None:
+def _add_checks(stx: StateTx, reported: bytes, slice_: Slice, found: _Difference) -> None:
     db = stx.tx.db
     old = rows.entries(stx.tx, stx.state.id, stx.state.version, [CHECKS]).get(CHECKS)
-    if merged := merge_checks(rows.content(stx.tx, old), bytes(row.raw), units):
+    if merged := merge_checks(rows.content(stx.tx, old), reported, slice_):
         piece = Piece(CHECKS, Raw(merged))
         if old:
             found.removed.append(old)

@@ -1,0 +1,72 @@
+"""Which blocks an apply may leave in need of another, and a slice that shows whether it did.
+
+A provider may store another value than it was given. Replacing a role detaches the policies of its unchanged readers.
+A data source may find what the apply has built.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from kl.changed.cutting import cut_for, instance_key
+from kl.changed.keyed_configuration import KeyedConfiguration
+from kl.changed.report import changed_blocks
+from kl.changed.trial import Trial
+from kl.client.context import Context
+from kl.core.addresses import without_keys
+from kl.core.api.baselines import Converged
+from kl.plan.model import Plan
+from kl.scoped.cut import Cut
+
+_MOST_KEYS = 50
+
+
+def unsettled_by(
+    keyed: KeyedConfiguration, plan: Plan, live_data: Collection[str], *, whole: bool, refreshed: bool
+) -> list[str]:
+    """What a `whole` apply creates is taken as settled. Otherwise the next run would plan all of a new stack."""
+    keys = keyed.keys
+    by_kind = defaultdict[str, set[str]](set)
+    for change in plan.changes:
+        if change.mode == "managed":
+            by_kind[change.kind].add(without_keys(change.address))
+
+    def with_effects(*kinds: str) -> set[str]:
+        blocks = {each for kind in kinds for each in by_kind[kind]}
+        return {each for each in blocks if each in keys.real or each in keys.provisioned or each not in keys.blocks}
+
+    readers = keyed.graph.downstream(with_effects("replace", "delete")).keys()
+    found = by_kind["update"] | (by_kind["no-op"] & readers if refreshed else by_kind["no-op"])
+    if not whole:
+        found |= by_kind["create"] | by_kind["replace"]
+    found &= keys.real
+    if with_effects("create", "update", "replace", "delete"):
+        found.update(live_data)
+    return sorted(found)
+
+
+def cut_to_settle(context: Context, keyed: KeyedConfiguration, converged: Converged, applied: Plan) -> Cut | None:
+    """None if there is no such cut, or if `keyed` is not the configuration that was applied."""
+    keys, unsettled = keyed.keys, set(converged.unsettled)
+    recorded = {block.address: (block.key, block.for_each) for block in converged.blocks}
+    needed = (keys.blocks[address] for address in keyed.graph.upstream(unsettled))
+    if not unsettled <= keys.blocks.keys() or any(
+        recorded.get(each.address, (each.key, each.for_each)) != (each.key, each.for_each) for each in needed
+    ):
+        return None
+    planned = defaultdict[str, set[str]](set)
+    for change in applied.changes:
+        owner = keys.repeated_by.get(block := without_keys(change.address))
+        if owner and block in unsettled and isinstance(key := instance_key(owner, change.address), str):
+            planned[str(owner)].add(key)
+    in_full = {str(keys.repeated_by.get(each)) for each in unsettled & keys.live_data}
+    instances = {owner: each for owner, each in planned.items() if len(each) <= _MOST_KEYS and owner not in in_full}
+    cut = cut_for(context, keyed, unsettled, instances)
+    return cut if isinstance(cut, Cut) else None
+
+
+def still_changing(keyed: KeyedConfiguration, trial: Trial) -> tuple[set[str], set[str]]:
+    """From the plan of that cut: the blocks that need another apply, and the data sources that have a new result."""
+    # A plan always lists the data source inside a check as still to be read.
+    reads = {without_keys(change.address) for change in trial.plan.changes if change.mode == "data"}
+    readers = trial.readers_of_new_results(keyed.graph, keyed.keys.live_data)
+    return (changed_blocks(trial.plan) - reads) | readers.keys() - keyed.keys.unread.keys(), set(readers.values())

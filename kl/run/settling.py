@@ -1,0 +1,52 @@
+"""After the apply of a slice: finding out whether it has left anything in need of another."""
+
+from contextlib import ExitStack, suppress
+
+import msgspec
+
+from kl.changed import recording, settling
+from kl.changed.keyed_configuration import NoKeysError, compute_keys
+from kl.changed.report import some
+from kl.changed.trial import Trial
+from kl.errors import LockedError, StalePlanError
+from kl.plan.model import Plan
+from kl.plan.pending_baseline import Pending
+from kl.run import holding
+from kl.run.job import Job
+from kl.run.planner import Planner, for_own_use
+from kl.scoped.slice_plan import plan_slice
+from kl.terraform import planfile
+
+_NAMED = 10
+
+
+def settle(job: Job, applied: Plan, pending: Pending) -> Pending:
+    """What to record, in which only what a plan has not shown to be settled is left unsettled."""
+    converged = pending.converged
+    if converged.whole or not converged.unsettled:
+        return pending
+    found = None
+    with recording.never_failing(job.context), suppress(NoKeysError, LockedError, StalePlanError):
+        found = _plan_again(job, applied, pending) if converged.refreshed else None
+    if found is None:
+        listed = some(converged.unsettled, most=_NAMED)
+        job.reporter.note(f"Another apply may be needed for {listed}. The next --changed run will tell.")
+        return pending
+    blocks, data_sources = found
+    if blocks:
+        job.context.warn(f"Another apply is needed for {some(blocks, most=_NAMED)}: this one has left changes to plan.")
+    unsettled = sorted(blocks | data_sources)
+    return msgspec.structs.replace(pending, converged=msgspec.structs.replace(converged, unsettled=unsettled))
+
+
+def _plan_again(job: Job, applied: Plan, pending: Pending) -> tuple[set[str], set[str]] | None:
+    own = for_own_use(job, [])
+    keyed = compute_keys(job.context, job.arguments)
+    if (cut := settling.cut_to_settle(job.context, keyed, pending.converged, applied)) is None:
+        return None
+    with planfile.temporary() as path, ExitStack() as held:
+        planner = Planner(own, holding.slice_for_plan(own, held, cut.slice))
+        plan = plan_slice(cut, planner, path, lambda _descriptor, _line: None, job.reporter.note)
+        if not isinstance(plan, Plan):
+            return None
+        return settling.still_changing(keyed, Trial.of(plan, planfile.PlanFile(path)))
