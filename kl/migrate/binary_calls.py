@@ -1,24 +1,33 @@
 """The Terraform commands that a migration runs. Every backend is read through them, so kl needs no cloud's SDK."""
 
+import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 
+from kl.changed import recording
+from kl.changed.selector import WholeSelector
 from kl.client import run_access, var_files
 from kl.client.context import Context
 from kl.core import urls
 from kl.core.api.endpoint import Role
+from kl.core.api.holds import DEFAULT_LEASE
 from kl.core.names import DEFAULT, WORKSPACE
 from kl.errors import BinaryFailedError, LockedError
 from kl.migrate import snapshots
 from kl.migrate.model import Migration, Stack
 from kl.plan.model import Plan
+from kl.plan.pending_baseline import Pending
 from kl.project import backend_blocks
+from kl.run import lease
+from kl.scoped.selector import NEED_THE_WHOLE_STATE
 from kl.terraform import arguments, planfile, scratch
 from kl.terraform.diagnostics import excerpt
 from kl.terraform.driver import Terraform, without_cli_args
 from kl.terraform.plan_reader import PlanSource
 
 _VAR_FILE = "-var-file="
+_CHECK = re.compile(r"(?:\A|\.)check\.[^.]+\Z")
 _HINT = (
     "Check that the command works there by hand, with the same credentials. "
     "Give variables with --var-file, whose name may hold {workspace}, or with --var."
@@ -69,12 +78,36 @@ class Directory:
 
     def plan(self, workspace: str, old_name: str) -> Plan:
         """`old_name` chooses the variable files, so that both plans of a proof get the same ones."""
+        with self._open(workspace) as context, self._variables(old_name) as variables:
+            return self._plan(context, variables)
+
+    def plan_for_baseline(self, workspace: str, old_name: str) -> tuple[Plan, Pending | None]:
+        """A whole plan with no changes shows as much as an apply would: the state matches the configuration."""
+        with self._open(workspace) as context, self._variables(old_name) as variables:
+            given = replace(arguments.parse("plan", [], context.environ), variables=variables)
+            is_partial = given.targets or given.destroy or given.refresh_only or given.given(*NEED_THE_WHOLE_STATE)
+            selector = WholeSelector(context, given, records=not is_partial)
+            selector.choose()
+            plan = self._plan(context, variables)
+            pending = None if plan.has_changes else selector.baseline_for(plan)
+        if pending:
+            # Only an apply stores a check's result, so the stored one may be out of date.
+            pending.converged.blocks = [each for each in pending.converged.blocks if not _CHECK.search(each.address)]
+        return plan, pending
+
+    def record_baseline(self, workspace: str, pending: Pending, version: int | None) -> None:
+        """Unless the state is in use, or is no longer at the `version` that was planned."""
         with (
             self._open(workspace) as context,
-            self._terraform(context, evaluates=True) as terraform,
-            self._variables(old_name) as variables,
-            planfile.temporary() as path,
+            recording.never_failing(context),
+            suppress(LockedError),
+            lease.Run(context, "apply", DEFAULT_LEASE, lease.LockWait(0, lambda *_: None)) as run,
         ):
+            if run.started.head.version == version:
+                recording.record(context, run.id, pending)
+
+    def _plan(self, context: Context, variables: list[str]) -> Plan:
+        with self._terraform(context, evaluates=True) as terraform, planfile.temporary() as path:
             users_flags = {name: value for name, value in context.environ.items() if name == "TF_CLI_ARGS_plan"}
             flags = ["-input=false", "-no-color", "-lock=false", "-detailed-exitcode=false"]
             terraform.with_variables(users_flags).plan(path, [*flags, *variables])

@@ -1,6 +1,7 @@
 """Moving one stack, or only editing its `terraform_remote_state` blocks.
 
-The stack is planned before and after, which is the proof. If the two plans differ, every edit is taken back.
+The stack is planned before and after, which is the proof. If the two plans differ, every edit is taken back. If they
+have no changes, the second is also the first baseline for `--changed`.
 """
 
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from kl.migrate import proof, readers, snapshots, storing
 from kl.migrate.binary_calls import Directory
 from kl.migrate.model import Migration, Stack, Workspace
 from kl.migrate.readers import Reader
+from kl.plan.pending_baseline import Pending
 from kl.project import backend_blocks
 from kl.run import migration_journal as journal
 from kl.run.migration_journal import Edits
@@ -28,11 +30,12 @@ class Move:
         self._api = migration.server.api
         self._directory = Directory(migration, stack)
         self._created: dict[str, int] = {}
+        self._baselines: dict[str, Pending | None] = {}
 
     def run(self) -> None:
         stack = self._stack
         self._require_unlocked()
-        before = {each.name: self._outline("before", each.name, each) for each in stack.workspaces}
+        before = {each.name: self._outline_before(each) for each in stack.workspaces}
         with self._discarding_on_failure():
             copies = {each.name: self._store(each) for each in stack.workspaces}
             changes = self._changes()
@@ -44,19 +47,29 @@ class Move:
                         self._store_encrypted(each, copy)
                         edits.journal.versions[each.state_name] = each.version or 0
                         edits.save()
-                    after = self._outline("after", self._selected(each.new_name), each)
-                    proof.require_equal(before[each.name], after, each.name)
+                    proof.require_equal(before[each.name], self._outline_after(each), each.name)
                 # The old backend can only be read with the old block in place.
                 edits.take_back()
                 self._require_old_copy_unchanged()
                 edits.apply()
         stack.status = "moved"
+        for each in stack.workspaces:
+            if pending := self._baselines.get(each.name):
+                self._directory.record_baseline(self._selected(each.new_name), pending, each.version)
 
-    def _outline(self, when: str, workspace: str, old: Workspace) -> proof.Outline:
+    def _outline_before(self, workspace: Workspace) -> proof.Outline:
         if not self._migration.proves:
             return {}
-        self._migration.progress(self._stack, f"planning {old.name} {when} the move")
-        return proof.outline(self._directory.plan(workspace, old.name))
+        self._migration.progress(self._stack, f"planning {workspace.name} before the move")
+        return proof.outline(self._directory.plan(workspace.name, workspace.name))
+
+    def _outline_after(self, workspace: Workspace) -> proof.Outline:
+        if not self._migration.proves:
+            return {}
+        self._migration.progress(self._stack, f"planning {workspace.name} after the move")
+        selected = self._selected(workspace.new_name)
+        plan, self._baselines[workspace.name] = self._directory.plan_for_baseline(selected, workspace.name)
+        return proof.outline(plan)
 
     def _selected(self, workspace: str) -> str:
         return workspace if WORKSPACE in self._stack.target else DEFAULT

@@ -43,6 +43,23 @@ def test_local_files_with_workspaces_and_variables(tmp_path, server, tenant):
     assert estate.kl("app", "workspace", "list").stdout.split() == ["dev", "*", "empty", "prod"]
 
 
+def test_an_empty_plan_becomes_the_first_baseline(estate):
+    estate.build("settled", NAMED + PLAIN.replace("db", "other"), "dev", "prod")
+    estate.build("behind", NAMED, "prod")
+    estate.write("behind/more.tf", 'resource "terraform_data" "new" {}\n')
+    assert "not recorded" not in estate.migrate("settled", "behind", "--yes").stderr
+    for workspace in ("dev", "prod"):
+        estate.kl("settled", "workspace", "select", workspace)
+        assert "Nothing has changed" in estate.kl("settled", "plan", "--changed").stderr
+    estate.write("settled/more.tf", 'resource "terraform_data" "new" {}\n')
+    assert list(estate.kl("settled", "plan", "--changed", "--json").json["changed"]["planned"]) == [
+        "terraform_data.new"
+    ]
+    behind = estate.kl("behind", "plan", "--changed")
+    assert "no baseline yet" in behind.stderr
+    assert "1 to add" in behind.stdout
+
+
 def test_postgres_and_a_default_workspace_in_use(tmp_path, server, tenant, postgres):
     estate, url = Estate(tmp_path, server, tenant, tools.TOFU), postgres.new_database()
     estate.build("app", backend("pg", f'conn_str = "{url}?sslmode=disable"') + PLAIN, "default", "dev")
