@@ -150,7 +150,7 @@ def test_a_dry_run_a_stale_preview_and_a_repeat(pair):
     with pytest.raises(UsageError):
         move(source, source, "t.n", "t.z")
     (warning,) = source.api.call(changes.PREVIEW_ROLLBACK, changes.PreviewRollback(source.name, 1)).warnings
-    assert f"Version 2 moved t.top to t.top in {new.name}" in warning
+    assert f"Version 2 moved t.top to {new.name}." in warning
 
 
 def test_the_caller_needs_the_apply_role_on_both(pair):

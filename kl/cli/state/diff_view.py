@@ -21,7 +21,7 @@ def change_lines(changes: list[Change]) -> Iterator[Text]:
 
 def heading(change: Change | Touched) -> Text:
     sign, style = SIGNS[change.action]
-    origin = f"{change.previous_address} -> " if change.previous_address else ""
+    origin = f"{change.previous_address} -> " if change.previous_address not in (None, change.address) else ""
     return output.text(f"{sign} {origin}{change.address}", style)
 
 

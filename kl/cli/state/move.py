@@ -45,7 +45,7 @@ def move_to_state(context: Context, request: Move, *, limit: int, yes: bool, as_
             request.dry_run, request.expected_versions = False, preview.versions
             with working("Storing both states"):
                 stored = context.api.call(MOVE, request, timeout=600)
-            back = [request.to_address, request.address, "--state", to_name, "--to-state", name]
+            back = [*dict.fromkeys([request.to_address, request.address]), "--state", to_name, "--to-state", name]
             say(f"Stored version {stored.versions[0]} of {name} and version {stored.versions[1]} of {to_name}.")
             say(f"To undo it: kl state mv {shlex.join(back)}")
     if as_json:

@@ -38,8 +38,9 @@ def move(db: Database, caller: Caller, name: StateName, request: Move) -> Moved:
         raise UsageError(f"The objects are in {name} already.", "To rename them there, leave --to-state out.")
     address, to_address = Address.parse(request.address), Address.parse(request.to_address)
     who = one_line(request.who)
-    leaving = Origin(MOVED_OUT, who, one_line(f"{address} to {to_address} in {to_name}", 500))
-    arriving = Origin(MOVED_IN, who, one_line(f"{to_address} from {address} in {name}", 500))
+    renamed = "" if address == to_address else f" as {to_address}"
+    leaving = Origin(MOVED_OUT, who, one_line(f"{address} to {to_name}{renamed}", 500))
+    arriving = Origin(MOVED_IN, who, one_line(f"{address} from {name}{renamed}", 500))
     with db.reading() as tx:
         stored, to_stored = states.find(tx, name), states.find(tx, to_name)
         if not stored.exists:
