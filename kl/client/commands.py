@@ -29,8 +29,20 @@ _OPERATIONS = {"plan": "OperationTypePlan", "apply": "OperationTypeApply", "dest
 
 def execute(context: Context, words: Sequence[str], *, stdout_to_stderr: bool = False) -> int:
     """`context` is that of the -chdir among the words, if there is one. For `init`, see `project`."""
+    if command_line.name(command_line.split(words)[1]) in ("show", "validate"):
+        context, words = _take_fast_start(context, words)
     with runner.signals(), _environment(context, command_line.split(words)[1]) as env:
         return context.terraform(env).pass_through(words, Output(stdout_to_stderr=stdout_to_stderr))
+
+
+def _take_fast_start(context: Context, words: Sequence[str]) -> tuple[Context, list[str]]:
+    rest: list[str] = []
+    for token in command_line.tokens(words, lambda _: False):
+        if token.name in ("fast-start", "no-fast-start"):
+            context = context.with_fast_start(token.is_on() == (token.name == "fast-start"))
+        else:
+            rest += [token.name, *token.words] if token.name == command_line.END_OF_FLAGS else token.words
+    return context, rest
 
 
 def _environment(context: Context, words: Sequence[str]) -> AbstractContextManager[dict[str, str]]:

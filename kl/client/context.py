@@ -11,14 +11,16 @@ from typing import Literal
 
 from kl.client import binaries, ci_identity, discovery
 from kl.client.api import Api
+from kl.client.run_options import read_switch
 from kl.client.settings import Setting, Settings, load_settings
 from kl.client.token_sources import FROM_BACKEND, inherited_run_token, stored_token
 from kl.core import urls, workspaces
-from kl.core.api import access, states
+from kl.core.api import access, slices, states
 from kl.core.api.endpoint import OfState
 from kl.core.hosts import ConnectionOptions, is_loopback
 from kl.core.names import WORKSPACE, StateName, split_template
 from kl.errors import BinaryFailedError, BinaryNotFoundError, InvalidInputError, KlError, UnavailableError, UsageError
+from kl.faststart.wrapper import FastStart
 from kl.terraform import backend as backends
 from kl.terraform import terragrunt
 from kl.terraform.backend import Backend, OurBackend
@@ -99,6 +101,10 @@ class Context:
     def with_binary(self, binary: Binary) -> "Context":
         return self._with(binary=binary)
 
+    def with_fast_start(self, wanted: bool) -> "Context":
+        """As a flag asks, whatever the settings say."""
+        return self._with(_flags={**self._flags, "--fast-start": str(wanted)})
+
     def _with(self, **known: object) -> "Context":
         changed = copy.copy(self)
         vars(changed).update(known)
@@ -106,7 +112,29 @@ class Context:
 
     def terraform(self, env: Mapping[str, str], binary: Binary | None = None) -> Terraform:
         """The binary at work in this directory. `run_access` and `binary_secrets` give its `env`."""
-        return Terraform(binary or self.binary, self.directory, env)
+        return Terraform(binary or self.binary, self.directory, env, self.fast_start())
+
+    def fast_start(self) -> FastStart:
+        return FastStart(self._stored_blocks, self.warn, is_wanted=self._wants_fast_start)
+
+    def _wants_fast_start(self) -> bool:
+        if flag := self._flags.get("--fast-start"):
+            return read_switch(flag, "--fast-start")
+        setting = self.settings.run["fast_start"]
+        return setting is None or read_switch(*setting)
+
+    def _stored_blocks(self, backend: Backend) -> list[str] | None:
+        """Their addresses, if this context's server keeps the backend's state and can read it."""
+        found = self.resolve(backend)
+        if not (isinstance(found, OurBackend) and found.state_name):
+            return None
+        if not urls.same_server(found.server_url, self.server_url):
+            return None
+        graph = self.api.call(slices.GRAPH, OfState(found.state_name))
+        if graph.encrypted:
+            return None
+        calls = slices.ListBlocks(found.state_name, graph.version, [u for u in graph.units if u.startswith("module.")])
+        return [*graph.units, *(self.api.call(slices.BLOCKS, calls).blocks if calls.within else ())]
 
     def warn(self, message: str) -> None:
         """Each message is shown once."""

@@ -174,6 +174,14 @@ class RunOptions:
         variable="KL_LEASE",
         in_file=True,
     )
+    fast_start: bool = option(
+        True,
+        "fast-start",
+        SETUP,
+        "Start the providers from kl, with cached schemas. On by default.",
+        variable="KL_FAST_START",
+        in_file=True,
+    )
     plan_reader: Literal["auto", "show"] = option(
         "auto",
         "plan-reader auto|show",

@@ -55,9 +55,10 @@ IGNORED = {
 }
 
 
-def _build() -> descriptor_pool.DescriptorPool:
-    file = descriptor_pb2.FileDescriptorProto(name="kl_plan.proto", syntax="proto3")
-    for message_name, fields in _MESSAGES.items():
+def message_classes(messages: Mapping[str, Mapping[str, tuple[int, str]]], *wanted: str) -> list[Any]:
+    """From a table like the one above. Their fields exist only at run time, so they have no static type."""
+    file = descriptor_pb2.FileDescriptorProto(name="kl.proto", syntax="proto3")
+    for message_name, fields in messages.items():
         message = file.message_type.add(name=message_name)
         for name, (number, declared) in fields.items():
             kind = declared.removeprefix("[]")
@@ -68,10 +69,7 @@ def _build() -> descriptor_pool.DescriptorPool:
                 added.type_name = f".{kind}"
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return pool
+    return [message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in wanted]
 
 
-_POOL = _build()
-# Their fields exist only at run time, so they have no static type.
-Header: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Header"))
-Plan: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Plan"))
+Header, Plan = message_classes(_MESSAGES, "Header", "Plan")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from kl.client import cloud_workspaces, commands, run_access, settings
+from kl.client import binary_secrets, cloud_workspaces, commands, run_access, settings
 from kl.client.context import Context
 from kl.config.backend_block import BackendBlock, backend_block
 from kl.core import atomic, urls
@@ -51,6 +51,7 @@ def init(context: Context, words: Sequence[str], *, stdout_to_stderr: bool, sink
                 'with literal text, as in "https://HOST/v1/states/${...}". Or run `eval "$(kl env)"` first.'
             )
         raise failure
+    context.fast_start().warm(context.terraform(binary_secrets.with_no_backend(context.environ)))
     backend = _recorded(context)
     for mistake in setup_mistakes.in_backend(backend):
         context.warn(f"{mistake.message} {mistake.hint}")

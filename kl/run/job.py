@@ -1,7 +1,7 @@
 """What a plan or an apply is asked to do, whom it reports to, and how it starts the binary."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -15,6 +15,7 @@ from kl.core.api.slices import Scope
 from kl.core.api.states import Head
 from kl.core.text import plural
 from kl.errors import BinaryFailedError, KlError, LockedError
+from kl.faststart.interface import NOT_PLANNED, Verdict
 from kl.run import unfinished_text
 from kl.run.lease import LockWait, Run, take_soft_lock
 from kl.run.results import Outcome
@@ -58,12 +59,13 @@ class Job:
     """One `kl plan` or `kl apply`, with all that its steps share. It may start the binary several times."""
 
     def __init__(self, context: Context, request: Request, reporter: Reporter) -> None:
-        self.context = context
+        self.context = context.with_fast_start(request.fast_start) if "fast_start" in request.from_flags else context
         self.request = request
         self.reporter = reporter
         self.arguments = request.arguments
         self.plan_digest: str | None = None  # Of the saved plan that is being applied.
         self.lock_wait = LockWait(self.arguments.lock_timeout, reporter.waiting)
+        self.fast_start = NOT_PLANNED  # Of the last plan.
         self._warned: set[str] = set()
 
     def check_backend(self) -> None:
@@ -161,7 +163,8 @@ class Job:
         if run:
             run.require_held()
             run.apply_began |= step == "apply"
-        start = terraform.plan if step == "plan" else terraform.apply
+        fast_start = self.context.fast_start()
+        start = replace(terraform, wrapper=fast_start).plan if step == "plan" else terraform.apply
         output = Output(request.quiet, request.stdout_to_stderr, sink or request.sink)
         try:
             start(path, flags, hidden=hidden, output=output, cancellation=run.cancellation if run else None)
@@ -169,3 +172,13 @@ class Job:
             if run:
                 run.confirm_held()
             raise
+        finally:
+            if step == "plan":
+                self._explain(fast_start.verdict)
+
+    def _explain(self, verdict: Verdict) -> None:
+        if self.request.explain and verdict != self.fast_start:
+            self.reporter.note(
+                "Fast start: used." if verdict.used else f"Fast start: not used, because {verdict.reason}."
+            )
+        self.fast_start = verdict

@@ -56,7 +56,7 @@ def judge(job: Job, planned: Planned, verdict: quota.QuotaReply | None) -> Outco
     if planned.scope and head:
         planned = replace(planned, plan=with_whole_state(planned.plan, context.api, head))
     summary = summaries.of_plan(job, planned, verdict)
-    outcome = Outcome(**vars(planned), head=head, quota=verdict, summary=summary)
+    outcome = Outcome(**vars(planned), head=head, quota=verdict, summary=summary, fast_start=job.fast_start)
     job.reporter.judged(outcome)
     if head:
         job.warn_about(head)

@@ -9,6 +9,7 @@ from kl.core.api.quota import QuotaReply
 from kl.core.api.reviews import PlanSummary
 from kl.core.api.slices import Scope
 from kl.core.api.states import Head
+from kl.faststart.interface import NOT_PLANNED, Verdict
 from kl.plan.model import Plan
 from kl.plan.pending_baseline import Pending
 from kl.run.lease import Run
@@ -61,6 +62,7 @@ class Outcome(Planned):
     """A plan with the server's verdict on it. `head` and `quota` are None on a backend that is not KiloLock's."""
 
     summary: PlanSummary
+    fast_start: Verdict = NOT_PLANNED
     head: Head | None = None  # After an apply, the state as that left it.
     quota: QuotaReply | None = None
     review_id: str | None = None

@@ -13,6 +13,7 @@ from kl.core.workspaces import BASE_PATH
 from kl.errors import InvalidInputError
 
 FILE_VARIABLE = "TF_CLI_CONFIG_FILE"
+FILE_VARIABLES = (FILE_VARIABLE, "TERRAFORM_CONFIG")
 TOKEN_PREFIX = "TF_TOKEN_"
 _SERVICES = ("state.v2", "tfe.v2", "tfe.v2.1")
 
@@ -72,7 +73,7 @@ def combined(environ: Mapping[str, str], *, tofu: bool) -> bytes:
 
 def files(environ: Mapping[str, str], *, tofu: bool) -> list[Path]:
     """Those that exist, in the order in which the binary reads them."""
-    if named := environ.get(FILE_VARIABLE) or environ.get("TERRAFORM_CONFIG"):
+    if named := next(filter(None, map(environ.get, FILE_VARIABLES)), None):
         return [Path(named)] if Path(named).is_file() else []
     home = Path(environ.get("HOME") or Path.home())
     mains, folders = [home / ".terraformrc"], [home / ".terraform.d"]

@@ -19,7 +19,7 @@ _WRAPPED = ("plan", "show", "validate")
 _WITH_EVENTS = ("apply", "destroy", "init", "plan", "query", "refresh", "test")
 _CLI_ARGS = "TF_CLI_ARGS"
 # 2 is "there are changes", under -detailed-exitcode.
-_SUCCESS_CODES = (0, 2)
+SUCCESS_CODES = (0, 2)
 
 
 @dataclass(frozen=True)
@@ -185,7 +185,7 @@ class Terraform:
         def start(step: Step) -> Completed:
             return self._start(step, place([*options, *step.words], self.directory, step.env), input, cancellation)
 
-        step = Step(self.binary, command, self.chdir or self.directory, env, output)
+        step = Step(self.binary, command, self.chdir or self.directory, place(words, self.directory, env).env, output)
         if self.wrapper and step.command in _WRAPPED and not command_line.only_prints_usage(words):
             return self.wrapper(step, start)
         return start(step)
@@ -207,7 +207,7 @@ class Terraform:
             listeners={} if is_session else watch.listeners,
             cancellation=cancellation,
         )
-        if watch.saw_error and done.returncode in _SUCCESS_CODES:
+        if watch.saw_error and done.returncode in SUCCESS_CODES:
             return done._replace(returncode=1, hid_error=True)
         return done
 

@@ -177,6 +177,11 @@ class PlanFile:
         with self._refusing_damage(), self._open() as archive:
             return _member(archive, _PREVIOUS_STATE)
 
+    def contents(self) -> list[bytes]:
+        """Every member: the changes, the states and the configuration. They hold secrets in clear."""
+        with self._refusing_damage(), self._open() as archive:
+            return [_member(archive, name) for name in archive.namelist()]
+
     def extract_configuration(self, root: Path, data_dir: Path) -> None:
         """Write the .tf files that the plan was made from into `root`, as `init` would have installed them."""
         folders = {"": "."}

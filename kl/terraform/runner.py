@@ -48,6 +48,13 @@ class Completed(NamedTuple):
     hid_error: bool = False
 
 
+class Placement(NamedTuple):
+    """A program's standard input, with None for kl's own, and whether it has a session of its own."""
+
+    stdin: int | None
+    detached: bool
+
+
 class Cancellation:
     """Lets another thread interrupt, once, the program that `run` was given this for.
 
@@ -219,6 +226,15 @@ def colour_flags(*, stdout_to_stderr: bool) -> list[str]:
     return [] if wanted and not os.environ.get("NO_COLOR") else ["-no-color"]
 
 
+def placement(env: Mapping[str, str], output: streams.Output) -> Placement:
+    """For a program that this thread starts."""
+    # Of several programs that run side by side, none may read what is typed, or die with the terminal.
+    in_background = output.sink is not None and not _on_main_thread()
+    # A CI runner may give a job a terminal, but nobody types there, and it signals the whole group twice.
+    attended = not (env.get("CI") or in_background) and _has_terminal()
+    return Placement(subprocess.DEVNULL if output.capture or in_background else None, _POSIX and not attended)
+
+
 def run(
     argv: Sequence[str | Path],
     *,
@@ -236,12 +252,8 @@ def run(
     with signals(), shielded(), ExitStack() as stack:
         check_interrupt()
         stdout, stderr = streams.connect(stack, output, listeners or {})
-        # Of several programs that run side by side, none may read what is typed, or die with the terminal.
-        in_background = output.sink is not None and not _on_main_thread()
-        stdin = subprocess.DEVNULL if output.capture or in_background else None
-        # A CI runner may give a job a terminal, but nobody types there, and it signals the whole group twice.
-        attended = not (env.get("CI") or in_background) and _has_terminal()
-        child = _Child(stack, cancellation, detached=_POSIX and not attended)
+        stdin, detached = placement(env, output)
+        child = _Child(stack, cancellation, detached=detached)
         try:
             with _hangup_ignored():
                 process = subprocess.Popen(

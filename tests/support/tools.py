@@ -21,6 +21,10 @@ PACKAGES = {name: name.replace("tofu", "opentofu").replace("-", "==") for name i
     "provider-aws": "terraform-provider-aws=6.46",
     "provider-external": "terraform-provider-external=2.4",
     "provider-random": "terraform-provider-random=3.9",
+    # Its plugin library is older than the cache of schemas, and than a chosen folder for sockets.
+    "provider-random-3.1": "terraform-provider-random=3.1",
+    "provider-null": "terraform-provider-null=3.3",
+    "provider-restapi": "terraform-provider-restapi=3.0",
     "moto": "moto=5.1",
     "terragrunt": "terragrunt=1.0",
     "conftest": "conftest=0.68",

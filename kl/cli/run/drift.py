@@ -38,6 +38,9 @@ def drift(
     lock_timeout: Annotated[str, typer.Option(metavar="DURATION", help="With --accept, wait for the lock.")] = "0s",
     terraform_bin: options.TerraformBin = None,
     iac_version: options.IacVersion = None,
+    fast_start: Annotated[
+        bool | None, typer.Option(help="Start the providers from kl, with cached schemas. On by default.")
+    ] = None,
     json: options.Json = False,
 ) -> int:
     """Show what changed outside, and what is configured but not applied. Takes no lock.
@@ -59,7 +62,7 @@ def drift(
             iac_version=iac_version,
             warn=lambda message: output.warn(f"{directory}: {message}"),
         )
-        return terragrunt_units.prepared(context)
+        return terragrunt_units.prepared(context if fast_start is None else context.with_fast_start(fast_start))
 
     with _progress(len(unique)) as on_done:
         reports = check_all(list(unique.values()), open_, flags, jobs, on_done)
