@@ -52,10 +52,8 @@ class Process:
         self.package = package
         self.gave_schema = False
         self._folder = folder
-        self._first_line = b""
         self._greeted = threading.Event()
         self._panic = b""
-        self._lock = threading.Lock()
         self._address: tuple[int, str] | None = None
         directory, env, placement = surroundings
         self._process = subprocess.Popen(
@@ -108,25 +106,28 @@ class Process:
         return b"\n".join(self._panic.splitlines()[:_PANIC_LINES])
 
     def _ready(self) -> tuple[int, str]:
-        with self._lock:
-            if self._address is None:
-                self._greeted.wait(_START_SECONDS)
-                handshake = _HANDSHAKE.fullmatch(self._first_line.partition(b"\n")[0].strip())
-                if handshake is None:
-                    raise UnfitError(f"{self.package.title} did not start as kl expects")
-                path = os.fsdecode(handshake["socket"])
-                if not Path(path).is_relative_to(self._folder):  # An older go-plugin uses the temporary folder.
-                    path = str(Path(path).rename(self._folder / str(self._process.pid)))
-                self._address = int(handshake["protocol"]), path
-                threading.Thread(target=_discard_prints, args=(path,), daemon=True).start()
-            return self._address
+        self._greeted.wait(_START_SECONDS)
+        if self._address is None:
+            raise UnfitError(f"{self.package.title} did not start as kl expects")
+        return self._address
+
+    def _greet(self, line: bytes) -> None:
+        """A process's first line says where it listens."""
+        with suppress(OSError):
+            if handshake := _HANDSHAKE.fullmatch(line.strip()):
+                path = Path(os.fsdecode(handshake["socket"]))
+                if not path.is_relative_to(self._folder):  # An older go-plugin uses the temporary folder.
+                    path = path.rename(self._folder / str(self._process.pid))
+                self._address = int(handshake["protocol"]), str(path)
+                threading.Thread(target=_discard_prints, args=(str(path),), daemon=True).start()
+        self._greeted.set()
 
     def _read_output(self) -> None:
         """A provider always writes its whole log, which may hold secrets. Only a stack trace is kept."""
         assert self._process.stdout
         assert self._process.stderr
         with self._process.stdout as stdout, self._process.stderr as stderr:
-            pipes, poll, tail = {stdout.fileno(), stderr.fileno()}, select.poll(), b"\n"
+            pipes, poll, line, tail = {stdout.fileno(), stderr.fileno()}, select.poll(), b"", b" \n"
             for pipe in pipes:
                 poll.register(pipe, select.POLLIN)
             while pipes:
@@ -140,9 +141,9 @@ class Process:
                         if len(data) < grpc.CHUNK // 8:  # Waking for each line would cost more than the relaying does.
                             time.sleep(_LOG_PAUSE_SECONDS)
                     elif not self._greeted.is_set():
-                        self._first_line += data
-                        if b"\n" in data:
-                            self._greeted.set()
+                        line, ended, _ = (line + data).partition(b"\n")
+                        if ended:
+                            self._greet(line)
         self._greeted.set()
 
     def _look_for_panic(self, tail: bytes, data: bytes) -> bytes:

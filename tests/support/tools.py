@@ -30,6 +30,11 @@ PACKAGES = {name: name.replace("tofu", "opentofu").replace("-", "==") for name i
     "conftest": "conftest=0.68",
     "python-3.13": "python=3.13",
 }
+# `make tools` leaves these out.
+FOR_BENCHMARKS = {
+    "provider-azurerm": "terraform-provider-azurerm=4.74",
+    "provider-google": "terraform-provider-google=7.33",
+}
 # Outside the checkout and the home directory, because under root PostgreSQL runs as another user.
 ROOT = Path(os.environ.get("KL_TEST_TOOLS") or Path(tempfile.gettempdir(), f"kilolock-tools-{os.getuid()}"))
 
@@ -47,7 +52,7 @@ def prefix(name):
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (target / ".complete").exists():
                 shutil.rmtree(target, ignore_errors=True)
-                install_package(PACKAGES[name], target)
+                install_package((PACKAGES | FOR_BENCHMARKS)[name], target)
                 (target / ".complete").touch()
     return target
 

@@ -142,7 +142,8 @@ def test_a_provider_that_dies_while_idle_is_not_replaced_by_an_unconfigured_one(
 @pytest.mark.fresh_kl
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_outlives_a_stopped_run(large_stack, number):
-    stack = large_stack(ID + program("echo $$ >started; exec sleep 60"), "random-3.1")
+    after_the_id = "locals {\n  length = random_id.a.byte_length\n}\n"
+    stack = large_stack(ID + after_the_id + program("echo $$ >started; exec sleep 6${local.length}"), "random-3.1")
     started = stack.directory / "started"
     with tempfile.TemporaryDirectory() as temporary, stack.spawn(KL, "plan", env={"TMPDIR": temporary}) as kl:
         wait_for(lambda: started.exists() and started.read_text(), "the data source")
