@@ -103,7 +103,8 @@ def main():
                 causes[f"no keys: {error}"][root] = ""
                 continue
             planned = keys.always | keys.if_stored
-            counts.update(roots=1, always=int(bool(planned)), blocks=len(keys.blocks), planned=len(planned))
+            blocks = keys.blocks.keys() - keys.unread.keys()
+            counts.update(roots=1, always=int(bool(planned)), blocks=len(blocks), planned=len(blocks & planned.keys()))
             for address, why in planned.items():
                 source = re.search(r"(?:^|\.)(data\.\w+)\.[\w-]+$", address)
                 causes[f"{source[1]}: {why}" if source and why.startswith("it ") else why].setdefault(root, address)
