@@ -8,6 +8,7 @@ SECTIONS = {
         "apply": "Check a plan, then apply exactly that plan.",
         "destroy": "Plan to destroy, ask, then apply exactly that plan.",
         "drift": "Show what changed outside, and what is not yet applied.",
+        "stacks": "List the stacks below, in the order in which --all runs them.",
         "review": "See, approve and reject saved plans.",
         "exec": "Run any command of Terraform or OpenTofu, with your token.",
     },
@@ -45,6 +46,7 @@ COMMANDS = {
     "apply": "run.plan_apply:apply",
     "destroy": "run.plan_apply:destroy",
     "drift": "run.drift:drift",
+    "stacks": "stacks:stacks",
     "migrate": "migrate:migrate",
     "exec": "run.project:exec_",
     "login": "access.account:login",
@@ -153,17 +155,19 @@ EXAMPLES = {
     },
     "plan": {
         "kl plan --changed": "Plan only what you have edited.",
+        "kl plan --all --changed --out pr.plan": "Plan what differs in every stack below, into one file.",
         "kl plan --target module.db --var size=large": "Plan one module.",
         "kl plan --out pr.plan --soft-lock-id pr-7": "Save a plan, and hold the state until it is applied.",
     },
     "apply": {
         "kl apply": "Plan, check, ask, apply.",
         "kl apply --changed --yes": "Apply what you have edited, without asking.",
+        "kl apply --all --workspace dev": "Apply every stack below, in order.",
         "kl apply pr.plan": "Apply a saved plan.",
     },
     "destroy": {"kl destroy --target module.preview": "Destroy one module, after asking."},
     "drift": {
-        "kl drift stacks/*": "Check several stacks.",
+        "kl drift --all": "Check every stack below.",
         "kl drift --accept": "Write what changed outside into the state.",
     },
     "state": {

@@ -39,7 +39,10 @@ def config(
         "ca_bundle": context.settings.ca_bundle,
         "check": Setting(shlex.join(checker.command), str(checker.file)) if checker else None,
         **context.settings.run,
-        **{name: each.file and Setting(shlex.join(each.values), str(each.file)) for name, each in lists.items()},
+        **{
+            name: Setting(shlex.join(each.values), str(each.file)) if each.file else None
+            for name, each in lists.items()
+        },
         "backend": None,
     }
     if backend:

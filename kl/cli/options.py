@@ -39,6 +39,11 @@ SoftLockId = Annotated[
 ]
 
 
+Workspace = Annotated[
+    str | None, typer.Option("--workspace", metavar="NAME", help="Only the stacks in this workspace.")
+]
+
+
 def _in_typed_order(ctx: typer.Context) -> list[str]:
     return parsing.given_flags(ctx, "var", "var-file")
 

@@ -1,6 +1,6 @@
 """The one route of the `cloud` protocol that kl calls itself."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from kl.core.api.endpoint import Empty, Endpoint, Role
 from kl.core.names import segments
@@ -9,6 +9,7 @@ from kl.core.workspaces import BASE_PATH
 
 class Attributes(Struct):
     name: str
+    tag_names: list[str] = field(default_factory=list, name="tag-names")
 
 
 class Workspace(Struct):

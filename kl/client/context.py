@@ -82,12 +82,13 @@ class Context:
         workspace: str | None = None,
         environ: Mapping[str, str] | None = None,
         flags: Mapping[str, str | None] | None = None,
+        warn: Callable[[str], None] | None = None,
     ) -> "Context":
         """A context that finds everything afresh. `environ` replaces the environment, and `flags` only those it has."""
         variables = dict(self.environ if environ is None else environ)
         if workspace is not None:
             variables["TF_WORKSPACE"] = workspace
-        derived = Context(directory or self.directory, warn=self.warn, environ=variables)
+        derived = Context(directory or self.directory, warn=warn or self.warn, environ=variables)
         return derived._with(_flags={**self._flags, **(flags or {})})
 
     def with_variables(self, variables: Mapping[str, str]) -> "Context":

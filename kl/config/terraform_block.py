@@ -65,6 +65,15 @@ def module_folders(directory: Path, installed: Mapping[str, str], *, tofu: bool)
     return [folder for _, folder in pending]
 
 
+def has_uninstalled_calls(directory: Path, installed: Mapping[str, str]) -> bool:
+    """Whether the configuration calls a module from elsewhere, whose code is not here before `init`."""
+    return not installed and any(
+        not (call.body.string("source") or "").startswith(("./", "../"))
+        for folder in module_folders(directory, installed, tofu=True)
+        for call in merged_blocks(files_with(folder, block="module", tofu=True), "module").values()
+    )
+
+
 def reading_the_workspace(directory: Path, data_dir: Path) -> Path | None:
     """A file of the root module, or of one that it calls, that refers to `terraform.workspace`."""
     for tofu in (True, False):

@@ -11,28 +11,21 @@ from kl.client.context import Context
 from kl.config.backend_block import backend_block
 from kl.config.generated import generator_of
 from kl.core.urls import split_address
-from kl.errors import InvalidInputError, KlError, NotFoundError
+from kl.errors import InvalidInputError, KlError
 from kl.migrate import moving, readers, stacks, stored_reads, storing, survey
 from kl.migrate.binary_calls import Directory
 from kl.migrate.model import Migration, Stack, Status
 from kl.migrate.readers import Reader
 from kl.run import migration_journal as journal
+from kl.stacks.folders import folders_below, root_modules
 from kl.terraform import runner
 from kl.terraform.cli_config import hostname_of
 
 
 def find_stacks(roots: Sequence[str], open_: Callable[[Path], Context]) -> list[Stack]:
     """Each stack once, however often it is named."""
-    found: dict[str, Stack] = {}
-    for root in map(Path, roots):
-        below = stacks.find(root, open_(root).environ)
-        if not below:
-            raise NotFoundError(
-                f"There is no stack in or below {root}.", "A stack has .tf files, and a backend block or a local state."
-            )
-        for folder, dir_name in below:
-            found.setdefault(os.path.realpath(folder), Stack(folder, str(folder), dir_name, open_(folder)))
-    return list(found.values())
+    folders = root_modules(roots, open_(Path()).environ)
+    return [Stack(each.path, str(each.path), stacks.dir_name(each), open_(each.path)) for each in folders]
 
 
 def server_context(found: list[Stack], url: str | None, warn: Callable[[str], None]) -> Context:
@@ -227,4 +220,4 @@ class Estate:
             # A home folder, /tmp or / is too large to search, and is no project.
             is_crowded = root.parent in (Path.home(), *root.parents[-2:])
             tops.add(repository or (root.parent if root in own and not is_crowded else root))
-        return list(dict.fromkeys(folder for top in sorted(tops) for folder in stacks.folders_below(top)))
+        return list(dict.fromkeys(folder for top in sorted(tops) for folder in folders_below(top)))

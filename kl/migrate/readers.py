@@ -14,7 +14,7 @@ from kl.core import urls
 from kl.core.api.inspect import OUTPUTS_PATH
 from kl.core.names import DEFAULT, StateName
 from kl.core.workspaces import ENVIRONMENT_SEPARATOR, stack_of
-from kl.migrate import locations
+from kl.stacks import locations
 from kl.terraform.cli_config import hostname_of
 
 # In a setting's text, an expression that only Terraform can compute is replaced by its number between these.

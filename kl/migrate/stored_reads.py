@@ -12,7 +12,7 @@ from kl.core.api.inspect import OUTPUTS_PATH
 from kl.core.names import DEFAULT
 from kl.core.state.model import Block, Instance, State
 from kl.core.state.remote_state import TYPE
-from kl.migrate import locations
+from kl.stacks import locations
 from kl.state.stored import read_document
 
 _NOTE = "linked to the moved states that it reads"

@@ -11,11 +11,12 @@ from kl.core.api.endpoint import OfState
 from kl.core.names import DEFAULT, WORKSPACE, StateName
 from kl.core.workspaces import workspace_of
 from kl.errors import ConflictError, InvalidInputError, KlError
-from kl.migrate import locations, snapshots, stacks, stored_reads, storing
+from kl.migrate import snapshots, stacks, stored_reads, storing
 from kl.migrate.binary_calls import Directory, is_on
 from kl.migrate.model import Migration, Stack, Workspace
 from kl.project import backend_blocks
 from kl.run.migration_journal import Edits
+from kl.stacks import locations
 from kl.terraform import terragrunt
 
 

@@ -4,6 +4,7 @@ import hashlib
 import secrets
 import shlex
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -68,21 +69,24 @@ def registration(job: Job, planned: Planned, *, base_version: int, quota: QuotaR
 
 
 def require_approved(job: Job, review_id: str) -> None:
+    await_approval(job.context, review_id, job.request.wait_for_approval, job.reporter.note)
+
+
+def await_approval(context: Context, review_id: str, seconds: float, note: Callable[[str], None]) -> None:
     """Wait for as long as --wait-for-approval says. Meanwhile nothing is held, other than the plan's soft lock."""
-    seconds = job.request.wait_for_approval
     deadline = time.monotonic() + seconds
-    review = job.context.api.call(reviews.SHOW, reviews.OfReview(review_id, brief=True))
+    review = context.api.call(reviews.SHOW, reviews.OfReview(review_id, brief=True))
     if _is_waiting(review) and seconds:
-        job.reporter.note(f"Waiting up to {format_duration(seconds)} for the approval of review {review.id}.")
+        note(f"Waiting up to {format_duration(seconds)} for the approval of review {review.set_id or review.id}.")
     while _is_waiting(review) and (left := deadline - time.monotonic()) > 0:
         time.sleep(min(_POLL_SECONDS, left))
         runner.check_interrupt()
         with suppress(UnavailableError):  # A restart of the server need not end an hour's wait.
-            review = job.context.api.call(reviews.SHOW, reviews.OfReview(review_id, brief=True))
+            review = context.api.call(reviews.SHOW, reviews.OfReview(review_id, brief=True))
     if refusal := approval.obstacle(review):
         raise refusal
     if review.decided_by:
-        job.reporter.note(f"{review.decided_by} has approved review {review.id}.")
+        note(f"{review.decided_by} has approved review {review.set_id or review.id}.")
 
 
 def get_consent_and_approval(job: Job, outcome: Outcome, review_id: str, kept: Path) -> None:
@@ -93,16 +97,20 @@ def get_consent_and_approval(job: Job, outcome: Outcome, review_id: str, kept: P
     try:
         require_approved(job, review_id)
     except RuleError as refusal:
-        if refusal.details["status"] == "pending":
-            refusal.details["plan_file"] = str(kept)
-            refusal.hint = (
-                f"Once it is, apply it with: kl apply {shlex.quote(str(kept))}\n"
-                "With --wait-for-approval DURATION, kl waits for the approval and then applies."
-            )
+        point_to_kept_plan(refusal, kept)
         raise
     if not waits:
         # The rule was lifted while Terraform planned, or the approval came at once. Neither is this user's consent.
         _ask_or_withdraw(job, outcome, review_id, kept)
+
+
+def point_to_kept_plan(refusal: RuleError, kept: Path) -> None:
+    if refusal.details["status"] == "pending":
+        refusal.details["plan_file"] = str(kept)
+        refusal.hint = (
+            f"Once it is, apply it with: kl apply {shlex.quote(str(kept))}\n"
+            "With --wait-for-approval DURATION, kl waits for the approval and then applies."
+        )
 
 
 def _ask_or_withdraw(job: Job, outcome: Outcome, review_id: str, kept: Path) -> None:
@@ -125,16 +133,24 @@ def _is_waiting(review: Review) -> bool:
 
 
 def place_for_plan(context: Context) -> Path:
-    """Where a one-step apply keeps its plan until it is approved. Plans hold secrets, so old ones are removed."""
-    folder = context.data_dir / _FOLDER
-    folder.mkdir(mode=0o700, exist_ok=True)
+    """Where a one-step apply keeps its plan until it is approved."""
+    make_room(folder := folder_for_plans(context))
+    return folder / f"{secrets.token_hex(4)}.tfplan"
+
+
+def folder_for_plans(context: Context) -> Path:
+    return context.data_dir / _FOLDER
+
+
+def make_room(folder: Path) -> None:
+    """Plans hold secrets, so old ones are removed."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for old in folder.iterdir():
         with suppress(OSError):
             if time.time() - old.stat().st_mtime > _KEPT_SECONDS:
                 old.unlink()
-    return folder / f"{secrets.token_hex(4)}.tfplan"
 
 
 def remove_if_kept(context: Context, plan_file: Path) -> None:
-    if plan_file.absolute().parent == context.data_dir / _FOLDER:
+    if plan_file.absolute().parent == folder_for_plans(context):
         plan_file.unlink(missing_ok=True)

@@ -19,7 +19,7 @@ _TERRAFORMS_FILES = (".tf", ".tofu", ".tfvars", ".tfstate", ".tfstate.backup", "
 def save(job: Job, outcome: Outcome, out: Path) -> Outcome:
     """A pipeline goes on to `show` and `apply` its plan file, so one is saved even when nothing was planned."""
     plan_checks.warn_about_files_made(job, outcome)
-    PlanFile(outcome.path).save(_note(job, outcome), out)
+    PlanFile(outcome.path).save(note_for(job, outcome), out)
     if outcome.head is None or isinstance(outcome.selection, Nothing):
         return outcome
     try:
@@ -32,11 +32,11 @@ def save(job: Job, outcome: Outcome, out: Path) -> Outcome:
 
 def remove_plan(path: Path) -> None:
     """After a failure there must be no plan there, or a pipeline's next step would take it for the new one."""
-    if PlanFile(path).is_plan():
+    if PlanFile(path).is_plan() or PlanFile(path).is_set():
         path.resolve().unlink()
 
 
-def _note(job: Job, outcome: Outcome) -> Metadata:
+def note_for(job: Job, outcome: Outcome) -> Metadata:
     note = Metadata(FORMAT, outcome.binary.family, outcome.binary.version)
     note.partial = bool(outcome.targets or job.arguments.given("exclude", "exclude-file", "target-file", "invoke"))
     note.refresh_targets = outside_changes.refresh_targets(job, outcome)

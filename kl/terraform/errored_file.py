@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from kl.terraform import descriptors
+
 NAME = "errored.tfstate"
 _OTHER_NAMES = "errored-*.tfstate"
 # Above what shells and kl itself use, and below the smallest usual limit on open files, 256.
@@ -76,11 +78,14 @@ def _join(stack: ExitStack, directory: Path, own_file: Path) -> bool:
     import fcntl
 
     shared = directory / NAME
-    _hand_down(stack, own_file)
+    own_file.parent.mkdir(parents=True, exist_ok=True)
+    own = os.open(own_file, os.O_RDWR | os.O_CREAT, 0o600)
+    stack.callback(os.close, own)
+    stack.enter_context(descriptors.handed_down(own, _DESCRIPTOR))
     lock = os.open(directory, os.O_RDONLY)
     stack.callback(os.close, lock)
     # The binary inherits the lock, and so still counts if kl is killed.
-    os.set_inheritable(lock, True)
+    stack.enter_context(descriptors.handed_down(lock))
 
     def leave() -> None:
         with suppress(OSError):
@@ -99,27 +104,6 @@ def _join(stack: ExitStack, directory: Path, own_file: Path) -> bool:
         except FileExistsError:
             _set_aside(shared)
     return alone
-
-
-def _hand_down(stack: ExitStack, own_file: Path) -> None:
-    """Make `own_file` the descriptor that the link names, in this process and the programs that it starts."""
-    if _is_in_use(_DESCRIPTOR):
-        raise OSError("the descriptor is taken")
-    own_file.parent.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(own_file, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        os.dup2(descriptor, _DESCRIPTOR)
-    finally:
-        os.close(descriptor)
-    stack.callback(os.close, _DESCRIPTOR)
-
-
-def _is_in_use(descriptor: int) -> bool:
-    """Python opens nothing as inheritable, so an inheritable one is a parent kl's, and may be replaced here."""
-    try:
-        return not os.get_inheritable(descriptor)
-    except OSError:
-        return False
 
 
 def _set_aside(shared: Path) -> None:

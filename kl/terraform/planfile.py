@@ -24,6 +24,8 @@ from kl.plan.pending_baseline import Pending
 from kl.terraform import scratch
 
 FORMAT = 1
+# The member that marks the file of `kl plan --all`, which holds a plan for each stack.
+SET_MANIFEST = "kilolock-set.json"
 _PLAN, _STATE, _MODULES, _NOTE = "tfplan", "tfstate", "tfconfig/modules.json", "kilolock.json"
 _PREVIOUS_STATE = "tfstate-prev"
 _CONFIGURATION_FILE = re.compile(r"tfconfig/m-(?P<module>[^/]*)/(?P<file>[^/\\:]+\.(?:tf|tofu)(?:\.json)?)")
@@ -129,6 +131,19 @@ class PlanFile:
             return bool(self.read())
         except (InvalidInputError, OSError):
             return False
+
+    def is_set(self) -> bool:
+        try:
+            self._require_file()
+            with self.opened_as_set() as archive:
+                return SET_MANIFEST in archive.namelist()
+        except (InvalidInputError, OSError):
+            return False
+
+    @contextmanager
+    def opened_as_set(self) -> Iterator[zipfile.ZipFile]:
+        with self._refusing_damage(), self._open() as archive:
+            yield archive
 
     def is_encrypted(self) -> bool:
         """For a file known to be a plan."""
@@ -257,6 +272,8 @@ class PlanFile:
 
     def _read_zip(self) -> SavedPlan:
         with self._open() as archive:
+            if SET_MANIFEST in archive.namelist():
+                raise InvalidInputError(f"{self.name} holds the plans of several stacks.", "Only `kl apply` takes it.")
             header = schema.Header.FromString(_member(archive, _PLAN))
             metadata = self._metadata(_member(archive, _NOTE)) if _NOTE in archive.namelist() else None
             if metadata:

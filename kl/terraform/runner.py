@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kl.errors import BinaryFailedError, InterruptedRunError
-from kl.terraform import streams
+from kl.terraform import descriptors, streams
 
 _POSIX = os.name == "posix"
 # Tools such as timeout(1) signal a process and then its group. Nobody presses Ctrl-C twice this fast.
@@ -255,7 +255,7 @@ def run(
         stdin, detached = placement(env, output)
         child = _Child(stack, cancellation, detached=detached)
         try:
-            with _hangup_ignored():
+            with _hangup_ignored(), descriptors.inherited():
                 process = subprocess.Popen(
                     argv,
                     cwd=cwd,

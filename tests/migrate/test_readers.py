@@ -5,8 +5,9 @@ import re
 
 import pytest
 
-from kl.migrate import locations, readers
+from kl.migrate import readers
 from kl.migrate.readers import Move
+from kl.stacks import locations
 
 BACKENDS = {
     "s3": {"bucket": "b", "key": "net.tfstate"},

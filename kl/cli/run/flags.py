@@ -1,5 +1,6 @@
 """The command line of plan, apply and destroy, for `kl` and the stand-ins: kl's own options and the binary's flags."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -8,18 +9,29 @@ from typing import Any, NamedTuple
 from typer.core import TyperArgument, TyperCommand, TyperOption
 
 from kl.cli import parsing
-from kl.client.run_options import OPTIONS, Option, option, options_of
+from kl.client.run_options import OPTIONS, Option, check_id, option, options_of
 from kl.errors import UsageError
 from kl.terraform import arguments, flags
 from kl.terraform.arguments import Arguments
 from kl.terraform.command_line import END_OF_FLAGS, Token, tokens
-from kl.terraform.flags import FLAGS, HEADINGS, OUTPUT, SETUP, Command
+from kl.terraform.flags import FLAGS, HEADINGS, OUTPUT, SETUP, WHAT, Command
+
+
+def _read_jobs(text: str, source: str) -> int:
+    if not (text.isascii() and text.isdigit() and 0 < len(text.lstrip("0")) <= 3):
+        raise UsageError(f"{source} takes a number from 1 to 999.")
+    return int(text)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CommandOptions:
     """The options that the command acts on itself. Those of the run are in `RunOptions`."""
 
+    all: bool = option(False, "all", WHAT, "Run every stack and workspace below, or below each DIR, in order.")
+    workspace: str | None = option(None, "workspace NAME", WHAT, "With --all, only this workspace.", read=check_id)
+    jobs: int | None = option(
+        None, "jobs N", SETUP, "With --all, run this many stacks at once: 4 by default.", read=_read_jobs
+    )
     summary: str | None = option(None, "summary FILE", OUTPUT, "Write a Markdown summary for a pull request.")
     comment: bool = option(False, "comment", OUTPUT, "Keep that summary in one comment of this job's pull request.")
     json: bool = option(False, "json", OUTPUT, "Print one JSON document; the rest goes to stderr.")
@@ -37,6 +49,7 @@ class CommandLine(NamedTuple):
     run_flags: dict[str, Any]
     arguments: Arguments
     directory: str | None
+    directories: Sequence[str] = ()  # With --all.
 
 
 def _opposite(switch: str) -> str:
@@ -46,7 +59,7 @@ def _opposite(switch: str) -> str:
 _OWN = OPTIONS | options_of(CommandOptions)
 # A switch that a variable can turn on needs a flag that turns it off.
 _OPPOSITES = {_opposite(each.flag): field for field, each in _OWN.items() if each.variable and not each.metavar}
-_FIELDS = {each.flag: field for field, each in _OWN.items()} | _OPPOSITES | {"f": "files"}
+_FIELDS = {each.flag: field for field, each in _OWN.items()} | _OPPOSITES | {"f": "files", "j": "jobs"}
 _YES = ("yes", "y")
 _OPERANDS = {
     "plan": ("DIR", "The configuration's directory."),
@@ -83,13 +96,18 @@ def read(command: Command, words: Sequence[str], environ: Mapping[str, str], *, 
             raise _unknown(command, token)
         else:
             operands += token.words
+    directories: list[str] = []
+    if values.get("all") and not (command == "apply" and len(operands) == 1 and os.path.isfile(operands[0])):
+        directories, operands = operands, []
+    if "" in directories:
+        raise UsageError("DIR is empty.", "If it comes from a variable, is that set?")
     _check_operands(command, operands)
     if operands and command == "apply":
         theirs += [END_OF_FLAGS, *operands]
     run_flags = {field: values.pop(field) for field in OPTIONS if field in values}
     directory = operands[0] if operands and command == "plan" else None
     given = arguments.parse(command, theirs, environ)
-    return CommandLine(command, CommandOptions(**values), run_flags, given, directory)
+    return CommandLine(command, CommandOptions(**values), run_flags, given, directory, directories)
 
 
 def _take(token: Token, values: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import typer
@@ -23,6 +24,7 @@ from kl.run.job import Request
 from kl.run.results import Outcome
 from kl.terraform import workdir
 from kl.terraform.flags import Command
+from kl.terraform.planfile import PlanFile
 
 
 class Reporter(progress.Terminal):
@@ -60,8 +62,18 @@ def run(line: CommandLine, context: Context, reporter_class: type[Reporter]) -> 
     path = emptied_file(given.summary, arguments.out or arguments.plan_file)
     if given.comment:
         context = context.derive(environ=forges.without_token(context.environ, context.directory))
-    summary = Summary(path, Comment(lambda: _subject(context), path) if given.comment else None)
     request = _request(line, context, stand_in=reporter_class.stand_in)
+    if PlanFile(Path(arguments.plan_file)).is_set() if arguments.plan_file else given.all:
+        # It is a command of its own, which a run of one stack need not load.
+        return int(import_module("kl.cli.run.all_stacks").run(line, context, request))
+    if given.all and arguments.plan_file:
+        raise UsageError(f"{arguments.plan_file} is the plan of one stack.", "Apply it there, without --all.")
+    if given.workspace or given.jobs:
+        raise UsageError(
+            "--workspace and --jobs go with --all.",
+            "For one stack, select a workspace with `kl workspace select NAME` or TF_WORKSPACE.",
+        )
+    summary = Summary(path, Comment(lambda: _subject(context), path) if given.comment else None)
     reporter = reporter_class(line, context, request, summary)
     # These options need a plan that kl can read, so they work only where the workspace runs locally.
     if remote_execution.is_possible(context) and not (given.json or request.publishes or request.files):

@@ -78,17 +78,22 @@ class Terminal:
         self.summary.judged(outcome)
 
     def registered(self, review: Review, page: str) -> None:
-        if not (review.required and review.status == "pending"):
-            return
-        output.note(f"This plan needs approval. {approval.how_to_approve(review)}", "yellow")
-        output.note(f"Or in the console: {page}")
-        self.summary.needs_approval(review.id, page, waits=self._waits)
+        show_need_for_approval(review, page)
+        if review.is_waiting:
+            self.summary.needs_approval(review.id, page, waits=self._waits)
 
     def confirm(self, outcome: Outcome) -> None:
         if not self._arguments.input:
             raise KlError("Nothing was changed: -input=false forbids the question.", "Pass --auto-approve to skip it.")
         action = "Destroy these resources in" if self._arguments.destroy else "Apply this plan to"
         output.confirm(f"{action} {outcome.state_name or 'the state'}?", yes=False, flag="--auto-approve")
+
+
+def show_need_for_approval(review: Review, page: str) -> None:
+    if review.is_waiting:
+        subject = "These plans need" if review.members else "This plan needs"
+        output.note(f"{subject} approval. {approval.how_to_approve(review)}", "yellow")
+        output.note(f"Or in the console: {page}")
 
 
 def show_soft_lock(outcome: Outcome, request: Request) -> None:

@@ -13,7 +13,7 @@ from kl.core.api import holds
 from kl.core.api.holds import Holder
 from kl.core.durations import format_duration, parse_duration
 from kl.core.names import parse_prefix
-from kl.errors import KlError, LockedError, WrongLockError
+from kl.errors import ForbiddenError, KlError, LockedError, UsageError, WrongLockError
 from kl.run.lease import LockWait, take_soft_lock
 
 LockId = Annotated[str, typer.Argument(metavar="ID", help="The lock's id.")]
@@ -58,13 +58,45 @@ def show_waiting(refusal: LockedError, seconds_left: float) -> None:
 
 
 def unlock(
-    lock_id: LockId, server: options.Server = None, state: options.State = None, json: options.Json = False
+    lock_id: LockId,
+    all_: Annotated[bool, typer.Option("--all", help="On every state where this token may release it.")] = False,
+    prefix: options.Prefix = "",
+    server: options.Server = None,
+    state: options.State = None,
+    json: options.Json = False,
 ) -> None:
     """Release a soft lock and its reserved quota. Succeeds when none is held."""
     lock_id = check_id(lock_id)
+    if (state is not None and all_) or (prefix and not all_):
+        raise UsageError("--state names one state, and --all every one. --prefix narrows --all.")
+    if all_:
+        _unlock_everywhere(options.open_context(server=server), lock_id, parse_prefix(prefix), json)
+        return
     context = _open(server, state)
     reply = context.api.call(holds.SOFT_UNLOCK, holds.ReleaseSoftLock(context.state_name, lock_id))
     _show_released(reply, f"{context.state_name} has no soft lock.", json)
+
+
+def _unlock_everywhere(context: Context, lock_id: str, prefix: str, json: bool) -> None:
+    released, kept = [], []
+    for holder in context.api.call(holds.HOLDERS, holds.ListHolders(prefix)).holders:
+        if (holder.kind, holder.id) == ("soft_lock", lock_id):
+            try:
+                reply = context.api.call(holds.SOFT_UNLOCK, holds.ReleaseSoftLock(holder.state_name, lock_id))
+            except ForbiddenError:
+                kept.append(holder)
+            except WrongLockError:
+                continue  # It has ended meanwhile, and the state has another.
+            else:
+                released += [reply.released] if reply.released else []
+    for holder in released:
+        output.note(f"Released the soft lock {holder.id} on {holder.state_name}.")
+    for holder in kept:
+        output.warn(f"The soft lock {holder.id} stays on {holder.state_name}, where this token lacks the apply role.")
+    if not (released or kept):
+        output.note(f"No state that this token can read has the soft lock {lock_id}.")
+    if json:
+        output.show_json({"released": released, "kept": kept})
 
 
 def force_unlock(
