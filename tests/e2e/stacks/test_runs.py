@@ -50,7 +50,9 @@ def test_linked_stacks_in_two_workspaces_from_a_fresh_checkout_to_their_end(two_
 
     # The reader's plan needs a yes of its own.
     expected = ["applied", "unchanged", "applied", "planned"]
-    assert repo.statuses("apply", "--all", "--changed", input="yes\nno\n", expect=1) == dict(zip(everything, expected, strict=True))
+    assert repo.statuses("apply", "--all", "--changed", input="yes\nno\n", expect=1) == dict(
+        zip(everything, expected, strict=True)
+    )
     assert repo.inputs("app", "prod") == {"host": "prod-1"}
     assert repo.statuses("apply", "--all", "--changed", input="yes\n")["app:prod"] == "applied"
     assert repo.inputs("app", "prod") == {"host": "prod-2"}
@@ -73,7 +75,10 @@ def test_a_failure_skips_its_readers_and_the_same_file_finishes_the_job(repo):
     saved = repo.statuses("plan", "--all", "--out", "set.plan", "--soft-lock-id", "pr-1")
     assert saved == {"net": "planned", "app": "waiting", "dns": "planned", "web": "planned"}
     assert repo.holders() == [(f"prod/{name}", "soft_lock") for name in ("app", "dns", "net", "web")]
-    assert "holds the plans of several" in repo.run("quota", "check", "--tf-plan", "../set.plan", folder="net", expect=1).stderr
+    assert (
+        "holds the plans of several"
+        in repo.run("quota", "check", "--tf-plan", "../set.plan", folder="net", expect=1).stderr
+    )
 
     repo.check_out_afresh()
     first = repo.statuses("apply", "set.plan", expect=1)
