@@ -1,6 +1,6 @@
 """A plan's summary in words. The terminal, Markdown and the console all lay out what these functions return."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kl.core.api.reviews import AffectedStack, PlannedChange, PlanSummary, PossibleRename, ValueChange, ValuesStatus
@@ -35,6 +35,16 @@ WITHOUT_VALUES: dict[ValuesStatus, str] = {
 Quote = Callable[[str], str]
 
 _NAMES_LISTED = 8
+_VERBS = {
+    "delete": "destroy",
+    "replace": "replace",
+    "create": "create",
+    "update": "update",
+    "imports": "import",
+    "moves": "move",
+    "forget": "forget",
+    "read": "read",
+}
 
 
 class Section(NamedTuple):
@@ -66,7 +76,18 @@ def sections(changes: Sequence[PlannedChange]) -> list[Section]:
             else number
         )
         by_action.setdefault(change.action, {}).setdefault(key, []).append(change)
-    return [Section(action, list(groups.values())) for action, groups in by_action.items() if groups]
+    # A change that stands alone is easier to miss, so it comes before those that repeat.
+    return [Section(action, sorted(groups.values(), key=len)) for action, groups in by_action.items() if groups]
+
+
+def counted(counts: Mapping[str, int]) -> list[str]:
+    """A summary's `counts` as the parts of a headline, such as "2 to destroy"."""
+    parts = [f"{counts[name]:,} to {verb}" for name, verb in _VERBS.items() if counts.get(name)]
+    if outputs := counts.get("outputs"):
+        parts.append(f"{plural(outputs, 'output')} to change")
+    if invocations := counts.get("invocations"):
+        parts.append(f"{plural(invocations, 'action')} to invoke")
+    return parts
 
 
 def listed(names: Sequence[str], quote: Quote = single_line) -> str:
@@ -101,7 +122,7 @@ def value_lines(change: PlannedChange) -> list[Line]:
     if change.unlisted_values:
         lines.append(Line("@", f"{plural(change.unlisted_values, 'more value')} did not fit; see the plan's log"))
     if change.unknown:
-        lines.append(Line("@", f"known after apply: {listed(change.unknown)}"))
+        lines.append(Line("@", f"known after apply: {', '.join(change.unknown)}"))
     return [Line(sign if sign in ("+", "-", "~", "@") else " ", single_line(text)) for sign, text in lines]
 
 

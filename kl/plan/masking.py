@@ -4,17 +4,23 @@ The source is `show -json`, because only that adds the marks of the providers' s
 change counts for both, and a copy of any known secret is masked wherever it turns up.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from kl.core.state import noise, remote_state, sensitive
-from kl.core.state.model import State, decode
+from kl.core.state.model import State, bounded_depth, decode
 from kl.core.state.remote_state import PublicOutputs
 from kl.core.state.sensitive import Path, Secrets, Values
+from kl.errors import InvalidInputError
 from kl.plan.reading import find_plan
 from kl.plan.values import UNKNOWN, with_unknowns
+
+_WHOLE: frozenset[Path] = frozenset([()])
+_URL_PASSWORD = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
+_KEY_LINE = re.compile(r"^\s*([A-Za-z0-9+/=]{32,})\s*$", re.MULTILINE)
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +48,7 @@ class _Sides(NamedTuple):
 
 
 class MaskedPlan:
+    @bounded_depth()
     def __init__(self, shown: bytes, states: Iterable[State], public_outputs: PublicOutputs) -> None:
         """`states` are those that the plan was made from, before and after its refresh."""
         sections = find_plan(shown, "The plan", lambda _: None)
@@ -56,10 +63,18 @@ class MaskedPlan:
         marks = defaultdict[str, set[Path]](set)
         for values in sources:
             marks[values.address] |= values.marks
-        self.secrets = Secrets(
+        sources = [
             values._replace(marks=_marks_in(values.tree, marks[values.address])) if values.address else values
             for values in sources
-        )
+        ]
+        texts = {
+            value
+            for values in sources
+            for path in values.marks
+            for _, value in noise.scalars(sensitive.value_at(values.tree, path))
+            if isinstance(value, str)
+        }
+        self.secrets = Secrets([*sources, Values([part for text in texts for part in _parts(text)], _WHOLE)])
 
     def sides(self, subject: Subject) -> tuple[Any, Any]:
         """The old and the new attributes. An output has one, called `value`."""
@@ -107,6 +122,25 @@ def _marks_in(tree: Any, paths: Iterable[Path]) -> frozenset[Path]:
         else:
             found.add(path)
     return frozenset(found)
+
+
+def _parts(text: str) -> list[str]:
+    """What a configuration commonly makes of a secret. If the secret had lost its mark, these have none either."""
+    document = json_document(text)
+    members = sensitive.hidden_paths(Values(document, frozenset()), Secrets())
+    parts = [text, *_URL_PASSWORD.findall(text), *_KEY_LINE.findall(text)]
+    parts += [sensitive.as_text(sensitive.value_at(document, path)) for path in members]
+    return [form for part in parts for form in (part, part.upper(), part.lower())]
+
+
+def json_document(text: str | None) -> Any:
+    """What JSON text such as a policy says, or None."""
+    if text is None or not text.lstrip().startswith(("{", "[")):
+        return None
+    try:
+        return decode(text.encode()) or None
+    except InvalidInputError:
+        return None
 
 
 def _marked(flags: Any) -> list[Path]:
@@ -164,4 +198,4 @@ def _stored(state: State, public_outputs: PublicOutputs) -> Iterator[Values]:
         else:
             # Another backend cannot say which outputs are sensitive. A view of a state guesses by their looks, but a
             # comment cannot be taken back.
-            yield Values(remote_state.possible_secrets(read), frozenset([()]))
+            yield Values(remote_state.possible_secrets(read), _WHOLE)

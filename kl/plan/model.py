@@ -112,8 +112,10 @@ class Change(Struct, frozen=True, gc=False):
         old, new = self.change.old(), self.change.new()
         names = {name for name in old | new if not same(old.get(name), new.get(name))}
         if self.kind == "replace":
-            # A new object gets new values for all that the provider computes, and naming those hides the edit.
-            names = {name for name in names if new.get(name) is not UNKNOWN} | set(self.forced_by)
+            # A new object gets new values for all that the provider computes, and lacks the zeros that the provider
+            # filled in on reading the old one. Naming those hides the edit.
+            filled_in = {name for name in names if new.get(name) is None and old.get(name) in (0, False)}
+            names = {name for name in names - filled_in if new.get(name) is not UNKNOWN} | set(self.forced_by)
         return tuple(sorted(names))
 
 

@@ -104,22 +104,7 @@ def _how_many_fit(items: Sequence[object], space: int) -> int:
 
 
 def _headline(plan: Plan, changed_outside: int) -> str:
-    counts = plan.counts
-    named = {
-        "destroy": counts.delete,
-        "replace": counts.replace,
-        "create": counts.create,
-        "update": counts.update,
-        "import": counts.imports,
-        "move": counts.moves,
-        "forget": counts.forget,
-        "read": counts.read,
-    }
-    parts = [f"{number:,} to {verb}" for verb, number in named.items() if number]
-    if counts.outputs:
-        parts.append(f"{plural(counts.outputs, 'output')} to change")
-    if counts.invocations:
-        parts.append(f"{plural(counts.invocations, 'action')} to invoke")
+    parts = plan_text.counted(msgspec.structs.asdict(plan.counts))
     if changed_outside:
         parts.append(f"{plural(changed_outside, 'object')} changed outside")
     if parts:
@@ -182,7 +167,8 @@ def _with_values(entry: PlannedChange, subject: Subject, masked: MaskedPlan) -> 
     unknown = [] if entry.action == "output" else [name for name, value in new.items() if value is UNKNOWN]
 
     def is_shown(name: str) -> bool:
-        return name in entry.attributes if subject.outside else name not in unknown
+        is_named = name in entry.attributes or len(entry.attributes) == _MOST_NAMES
+        return name not in unknown and (is_named or entry.action not in ("replace", "refresh"))
 
     values = value_changes(_only(old, is_shown), _only(new, is_shown), masked.secrets)
     fitting = _fitting(values)

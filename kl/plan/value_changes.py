@@ -10,11 +10,10 @@ import msgspec
 
 from kl.core.api.reviews import ValueChange
 from kl.core.state import noise, sensitive
-from kl.core.state.model import canonical, decode
+from kl.core.state.model import canonical
 from kl.core.state.sensitive import MASK, Path, Secrets, Values, path_text
 from kl.core.text import plural, single_line
-from kl.errors import InvalidInputError
-from kl.plan.masking import Hidden, hiding
+from kl.plan.masking import Hidden, hiding, json_document
 from kl.plan.values import UNKNOWN
 
 KNOWN_LATER = "(known after apply)"
@@ -41,8 +40,10 @@ class _Comparison:
         self._secrets = secrets
 
     def changes(self, old: Any, new: Any, path: Path) -> Iterator[ValueChange]:
-        if noise.same(old, new):
-            return
+        if not noise.same(old, new):
+            yield from list(self._differences(old, new, path)) or [ValueChange(_name(path), after="(changed)")]
+
+    def _differences(self, old: Any, new: Any, path: Path) -> Iterator[ValueChange]:
         old, new = (None if _is_blank(side) else side for side in (old, new))
         kinds = {type(side) for side in (old, new) if side is not None}
         if new is UNKNOWN or Hidden in kinds:
@@ -99,7 +100,7 @@ class _Comparison:
         yield ValueChange(_name(path), lines=_limited(lines or ["@an empty block"]))
 
     def _strings(self, old: str | None, new: str | None, path: Path) -> ValueChange:
-        documents = [_document(side) for side in (old, new)]
+        documents = [json_document(side) for side in (old, new)]
         sides = (old, new)
         if any(documents):
             documents = self._masked(*documents)
@@ -169,7 +170,7 @@ def _text(value: Any) -> str:
 
 def _needs_lines(value: Any) -> bool:
     texts = [each for _, each in noise.scalars(value) if isinstance(each, str)]
-    return len(_text(value)) > _WIDTH or any("\n" in text.rstrip("\n") or _document(text) for text in texts)
+    return len(_text(value)) > _WIDTH or any("\n" in text.rstrip("\n") or json_document(text) for text in texts)
 
 
 def _is_flat(element: Any) -> bool:
@@ -244,16 +245,6 @@ def _paired(old: dict[int, Any], new: dict[int, Any]) -> list[tuple[int | None, 
 
 def _contents(element: Any) -> set[tuple[Path, bytes]]:
     return {(path, _key(value)) for path, value in noise.scalars(noise.without_blanks(element, zeros=True))}
-
-
-def _document(text: str | None) -> Any:
-    """What JSON text such as a policy says, or None."""
-    if text is None or not text.lstrip().startswith(("{", "[")):
-        return None
-    try:
-        return decode(text.encode()) or None
-    except InvalidInputError:
-        return None
 
 
 def _json_lines(node: Any, opening: str = "", indent: str = "") -> list[str]:

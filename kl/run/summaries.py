@@ -46,10 +46,10 @@ def notes_on(outcome: Outcome) -> list[str]:
 
 
 def _with_values(job: Job, planned: Planned, summary: PlanSummary) -> PlanSummary:
-    if planned.encrypted or job.writes_encrypted(planned.binary):
-        return replace(summary, values="encrypted")
     if not summary.changes:
         return summary
+    if planned.encrypted or job.writes_encrypted(planned.binary):
+        return replace(summary, values="encrypted")
     try:
         with_values = summarize(planned.plan, masked=_masked(job, planned))
     except InterruptedRunError:

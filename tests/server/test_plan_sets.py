@@ -68,7 +68,7 @@ def plan_set(remote, tenant):
 def test_one_approval_covers_each_plan_once_and_needs_the_role_on_every_state(remote, tenant, plan_set):
     (net, app), review = plan_set
     server, decide = remote.server, reviews.Decide(review.id)
-    assert (review.is_waiting, review.summary.headline) == (True, "2 stacks: 4 to add")
+    assert (review.is_waiting, review.summary.headline) == (True, "2 stacks: 4 to create.")
     assert [each.state_name for each in review.members] == [net.name, app.name]
     assert [each.id for each in remote.api.call(reviews.LIST, reviews.ListReviews(tenant)).reviews] == [review.id]
     assert not remote.api.call(reviews.LIST, reviews.ListReviews(tenant, after=review.id)).reviews

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 import time
 
 import pytest
@@ -188,3 +189,61 @@ def test_newer_plans_that_need_nobody_do_not_hide_a_waiting_one(desk, remote, te
     ungated.plan()
     found = remote.api.call(reviews.LIST, reviews.ListReviews(tenant, limit=1, waiting=True)).reviews
     assert [each.id for each in found] == [waiting]
+
+
+def test_a_rejection_frees_only_the_soft_lock_that_its_own_plan_took(desk, remote):
+    def held():
+        return [lock_id for _, lock_id in remote.holders()]
+
+    remote.soft_lock(for_plan=True, reason="new subnet")
+    earlier = desk.plan(soft_lock_id="soft")
+    remote.soft_lock(for_plan=True)  # A later plan, which was not saved.
+    assert (desk.decide(reviews.REJECT, earlier).reason, held()) == ("new subnet", ["soft"])
+    own = desk.plan(soft_lock_id="soft")
+    assert desk.decide(reviews.APPROVE, own).soft_lock_held
+    assert (desk.decide(reviews.REJECT, own).soft_lock_held, held()) == (False, [])
+
+    remote.soft_lock("freeze")
+    desk.decide(reviews.REJECT, desk.plan(soft_lock_id="freeze"))
+    assert held() == ["freeze"]
+
+
+def test_a_closed_review_says_why_and_what_to_do(desk, remote):
+    def explained(review_id):
+        return approval.explanation(desk.api.call(reviews.SHOW, reviews.OfReview(review_id)))
+
+    overtaken, fruitless, partial = desk.plan(), desk.approved(), desk.approved()
+    assert explained(overtaken) == ""
+    desk.start(fruitless, "first")
+    remote.end("first")
+    assert "failed, or was stopped. It stored nothing. The log of the apply has the error." in explained(fruitless)
+    desk.start(partial, ticket="ticket")
+    remote.lock(ticket="ticket")
+    remote.post(document(2, 2), "one")
+    remote.end()
+    assert "What it did is stored in version 2." in explained(partial)
+    assert explained(overtaken) == (
+        f"This plan is stale. It was made on version 1, and {remote.name} is now at version 2. "
+        "admin stored the newest version. Plan again. A new plan needs a new approval."
+    )
+    remote.soft_lock(for_plan=True, ttl_seconds=1)
+    short = desk.plan(soft_lock_id="soft")
+    wait_for(lambda: desk.status(short) == "expired", "the expiry")
+    assert "when its soft lock soft ran out. Plan again." in explained(short)
+
+
+def test_values_are_only_in_a_whole_review_and_other_stacks_only_for_their_readers(remote, tenant):
+    change = reviews.PlannedChange("t.a", "update", values=[reviews.ValueChange("size", '"tiny"', '"huge"')])
+    stacks = [reviews.AffectedStack(f"{tenant}/{name}", ["url"]) for name in ("prod/web", "payroll/app")]
+    summary = reviews.PlanSummary(
+        has_changes=True, headline="", counts={}, changes=[change], stacks=stacks, values="shown"
+    )
+    request = reviews.Register(remote.name, plan_digest="0" * 64, base_version=0, summary=summary)
+    registered = remote.api.call(reviews.REGISTER, request)
+    reader = new_token(remote.server, "read", f"{tenant}/prod")
+    whole, brief = (
+        call_as(remote.server, reader, reviews.SHOW, reviews.OfReview(registered.id, each)) for each in (False, True)
+    )
+    assert (whole.summary.changes, whole.summary.stacks, whole.summary.hidden_stacks) == ([change], stacks[:1], 1)
+    listed = call_as(remote.server, reader, reviews.LIST, reviews.ListReviews())
+    assert not re.search("huge|payroll", str([registered, brief, listed, events(remote.server, tenant)]))

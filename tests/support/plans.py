@@ -7,6 +7,7 @@ from pathlib import Path
 from kl.core.addresses import Address
 from kl.plan.json_reader import read_plan
 from kl.plan.markdown import markdown
+from kl.plan.masking import MaskedPlan
 from kl.plan.review_summary import summarize
 
 PLANS = Path(__file__).parents[1] / "data" / "plans"
@@ -35,3 +36,9 @@ def plan_of(*entries, **members):
 
 def as_markdown(plan, quota, state_name, stacks=()):
     return markdown(summarize(plan, quota=quota, stacks=stacks), state_name)
+
+
+def with_values(*entries, states=(), public_outputs=lambda _: None, **members):
+    """The summary of a plan that was made with --show-values."""
+    shown = plan_json(*entries, **members)
+    return summarize(read_plan(shown, "plan.json"), masked=MaskedPlan(shown, states, public_outputs))

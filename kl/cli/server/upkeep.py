@@ -154,7 +154,8 @@ def prune(
         with meter("Looking for what to remove"):
             found, now = pruning.preview(db, policy)
         _show_removals(found, as_json=as_json)
-        applied = not dry_run and bool(found.versions or found.audit_events or found.reviews or found.tokens)
+        counts = (found.versions, found.audit_events, found.reviews, found.review_values, found.tokens)
+        applied = not dry_run and any(counts)
         output.note(f"To remove from {shown(url)}: {_totals(found)}.")
         if applied:
             output.confirm("This cannot be undone.", yes=yes)
@@ -174,6 +175,8 @@ def prune(
 def _totals(found: Pruning) -> str:
     whole = plural(sum(removal.whole_state for removal in found.states), "deleted state")
     records = f"{plural(found.reviews, 'review')}, {plural(found.tokens, 'token')}"
+    if found.review_values:
+        records += f", the values of {plural(found.review_values, 'rejected review')}"
     return f"{plural(found.versions, 'version')}, {whole}, {records} and {plural(found.audit_events, 'audit event')}"
 
 

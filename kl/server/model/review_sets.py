@@ -4,6 +4,7 @@ from collections import Counter
 
 import msgspec
 
+from kl.core import plan_text
 from kl.core.api.reviews import PlanSummary, Review, Status
 from kl.core.text import plural
 
@@ -19,15 +20,6 @@ _PRECEDENCE: tuple[Status, ...] = (
     "approved",
     "applied",
 )
-_ACTIONS = {
-    "create": "to add",
-    "update": "to change",
-    "replace": "to replace",
-    "delete": "to destroy",
-    "forget": "to forget",
-    "imports": "to import",
-    "moves": "to move",
-}
 
 
 def summed_up(members: list[Review], *, hidden: int) -> Review:
@@ -35,10 +27,10 @@ def summed_up(members: list[Review], *, hidden: int) -> Review:
     counts = Counter[str]()
     for member in members:
         counts.update(member.summary.counts)
-    actions = ", ".join(f"{counts[name]:,} {words}" for name, words in _ACTIONS.items() if counts[name])
+    actions = ", ".join(plan_text.counted(counts))
     summary = PlanSummary(
         has_changes=any(each.summary.has_changes for each in members),
-        headline=f"{plural(len(members), 'stack')}: {actions or 'no object changes'}",
+        headline=f"{plural(len(members), 'stack')}: {actions or 'no object changes'}.",
         counts=dict(counts),
         changes=[],
         waiting=list(dict.fromkeys(name for each in members for name in each.summary.waiting)),

@@ -112,10 +112,14 @@ def summary(tx: Tx, row: Any, *, with_changes: bool) -> PlanSummary:
     return found
 
 
-def unused_under(prefix: str, *, expired_before: float) -> ColumnElement[bool]:
-    """Such a review is kept only if it was rejected, and a rejection needs no values."""
-    below = select(tables.states.c.id).where(states.under(tables.states.c.name, prefix))
-    return and_(reviews.c.state_id.in_(below), reviews.c.run_id.is_(None), reviews.c.expires_at < expired_before)
+def unused_with_values(tx: Tx, prefix: str, *, expired_before: float) -> list[str]:
+    """The ids of expired reviews that were never applied, and still have values. A rejection needs none to stand."""
+    column = reviews.c
+    unused = and_(column.run_id.is_(None), column.expires_at < expired_before, column.changes_with_values.is_not(None))
+    query = (
+        select(column.id).join_from(reviews, tables.states).where(states.under(tables.states.c.name, prefix), unused)
+    )
+    return list(tx.execute(query).scalars())
 
 
 def forget_values(tx: Tx, *conditions: ColumnElement[bool]) -> None:

@@ -16,7 +16,7 @@ from kl.server.db import tables
 from kl.server.db.database import Database, Tx
 from kl.server.db.tables import holds, kept_writes, rows, versions
 from kl.server.store import audit, states
-from kl.server.store.reviews import forget_values, unused_under
+from kl.server.store.reviews import forget_values, unused_with_values
 from kl.server.store.rows import batches
 from kl.server.store.states import StoredState
 from kl.server.store.tokens import LOCK_SUBJECT
@@ -58,6 +58,7 @@ class Pruning:
     states: list[Removal] = field(default_factory=list)
     audit_events: int = 0
     reviews: int = 0
+    review_values: int = 0  # Reviews that stay, but lose their values.
     tokens: int = 0
 
     @property
@@ -76,7 +77,9 @@ def preview(db: Database, policy: Policy) -> tuple[Pruning, float]:
             found.audit_events = tx.execute(select(func.count()).where(_old_events(policy, tx.now))).scalar_one()
         if policy.older_than is not None:
             oldest = {removal.state_name: removal.oldest_version for removal in found.states}
-            found.reviews = len(old_reviews(tx, policy.prefix, tx.now - policy.older_than, oldest))
+            going = set(old_reviews(tx, policy.prefix, tx.now - policy.older_than, oldest))
+            unused = set(unused_with_values(tx, policy.prefix, expired_before=tx.now - policy.older_than))
+            found.reviews, found.review_values = len(going), len(unused - going)
             found.tokens = len(old_tokens(tx, policy.prefix, tx.now - policy.older_than))
         return found, tx.now
 
@@ -162,10 +165,17 @@ def prune(
             reviews = old_reviews(tx, policy.prefix, now - policy.older_than, {})[: agreed.reviews]
             tokens = old_tokens(tx, policy.prefix, now - policy.older_than)[: agreed.tokens]
         done.reviews = _remove(db, caller, policy, "review.prune", tables.reviews, reviews)
-        with db.writing() as tx:
-            forget_values(tx, unused_under(policy.prefix, expired_before=now - policy.older_than))
+        done.review_values = _forget_unused_values(db, policy.prefix, now - policy.older_than, agreed.review_values)
         done.tokens = _remove(db, caller, policy, "token.prune", tables.tokens, tokens)
     return done
+
+
+def _forget_unused_values(db: Database, prefix: str, before: float, most: int) -> int:
+    with db.writing() as tx:
+        ids = unused_with_values(tx, prefix, expired_before=before)[:most]
+        for batch in batches(ids):
+            forget_values(tx, tables.reviews.c.id.in_(batch))
+    return len(ids)
 
 
 def _remove(db: Database, caller: Caller, policy: Policy, action: str, table: Table, ids: list[str]) -> int:

@@ -14,7 +14,7 @@ from tests.support.webhooks import Receiver
 
 DATABASE = """
 resource "terraform_data" "db" {{
-  input            = "{password}"
+  input            = sensitive("{password}")
   triggers_replace = {engine}
 }}
 """
@@ -59,7 +59,13 @@ def test_a_change_from_its_plan_to_its_notification(make_stack, any_server, tena
         assert "cannot approve it" in stack.kl("review", "approve", review_id, "--yes", env=job, expect=6).stderr
 
         shown = stack.kl("review", "approve", review_id, env=reviewer, input="yes\n").stderr
-        for fact in (commit, "https://ci.example/jobs/7", "terraform_data.db (changes input", "Quota OK"):
+        for fact in (
+            commit,
+            "https://ci.example/jobs/7",
+            "terraform_data.db (changes input",
+            "+ input = (sensitive)",
+            "Quota OK",
+        ):
             assert fact in shown
         applied = checkout.kl("apply", "plan.out", "--json", env=job).json
         assert (applied["review_id"], stack.count(), holders(stack)) == (review_id, 3, [])

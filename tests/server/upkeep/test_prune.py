@@ -155,6 +155,26 @@ def test_nothing_goes_without_a_rule_and_consent(user, store, monkeypatch):
     assert dump(store) == before
 
 
+def test_a_review_that_stays_loses_its_values_with_their_version_or_long_after_its_rejection(app):
+    def register(number, base_version):
+        change = reviews.PlannedChange("t.a", "update", values=[reviews.ValueChange("size", "1", "2")])
+        summary = reviews.PlanSummary(has_changes=True, headline="", counts={}, changes=[change], values="shown")
+        plan = reviews.Register(app.name, plan_digest=f"{number:064}", base_version=base_version, summary=summary)
+        return app.api.call(reviews.REGISTER, plan).id
+
+    def shown():
+        summaries = [app.api.call(reviews.SHOW, reviews.OfReview(each)).summary for each in (old, rejected, pending)]
+        return [(each.values, len(each.changes[0].values)) for each in summaries]
+
+    old, rejected, pending = register(1, 1), register(2, 5), register(3, 5)
+    app.api.call(reviews.REJECT, reviews.Decide(rejected))
+    app.sql(f"UPDATE reviews SET expires_at = 1 WHERE id = '{rejected}'")
+    app.prune("--keep-versions", 3)
+    assert shown() == [("pruned", 0), ("shown", 1), ("shown", 1)]
+    app.prune("--older-than", "1d")
+    assert shown() == [("pruned", 0), ("pruned", 0), ("shown", 1)]
+
+
 def test_closed_reviews_and_ended_tokens_go_and_those_still_of_use_stay(app, tenant):
     def register(number, base_version=5, has_changes=True):
         summary = reviews.PlanSummary(has_changes=has_changes, headline="", counts={}, changes=[])
