@@ -22,7 +22,7 @@ _MOST_NAMES = 50
 _MOST_REMARKS = 200
 _LONGEST_TEXT = 1000
 _OBJECT_BYTES = 30_000
-_VALUE_BYTES = 1_500_000
+_VALUE_BYTES = 4_000_000
 _ADDRESS_BYTES = 4_000_000
 _REASONS = {
     "replace_because_tainted": "it is tainted",
