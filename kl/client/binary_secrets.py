@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from kl.client import forges
 from kl.client.settings import Setting
 from kl.client.token_sources import looks_ours
 from kl.core import urls
@@ -105,7 +106,7 @@ def assign(situation: Situation, issued: Tokens | None) -> Assignment:
 
 def with_no_server(environ: Mapping[str, str]) -> dict[str, str]:
     """For a command that calls another kind of backend. What the user has set for the binary itself stays."""
-    return {name: value for name, value in environ.items() if name != KL_TOKEN}
+    return {name: value for name, value in environ.items() if name not in (KL_TOKEN, forges.TOKEN)}
 
 
 def with_no_backend(environ: Mapping[str, str]) -> dict[str, str]:
@@ -134,6 +135,7 @@ def _is_for_a_host(name: str) -> bool:
 
 def _without_users_token(situation: Situation, issued: Tokens | None) -> dict[str, str]:
     env, own = dict(situation.environ), situation.users_token
+    env.pop(forges.TOKEN, None)
     # A password that the server has not accepted may be another service's.
     if own is None or (own.source == PASSWORD and issued is None and not looks_ours(own.value)):
         return env

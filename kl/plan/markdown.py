@@ -46,6 +46,7 @@ def markdown(
     *,
     notes: Sequence[str] = (),
     failure: str = "",
+    with_quota: bool = True,
     max_bytes: int = MAX_BYTES,
 ) -> str:
     """To fit in `max_bytes`, values go first and then names, the least dangerous first. It says what is left out.
@@ -56,7 +57,7 @@ def markdown(
     title = f"### Plan for {code(state_name)}" if state_name else "### Plan"
     # Where nobody asked for values, or all are off, their absence is no news.
     no_values = plan_text.without_values(summary) if summary.values in ("encrypted", "unreadable") else ""
-    top = [title, failure, f"**{summary.headline}**", _quota(quota), *notes, no_values]
+    top = [title, failure, f"**{summary.headline}**", quota_verdict(quota) if with_quota else "", *notes, no_values]
     head = "\n\n".join(filter(None, top)) + "\n"
     sections = plan_text.sections(summary.changes)
     parts = []
@@ -143,7 +144,7 @@ def _escaped(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>@#|~&]", r"\\\g<0>", text)
 
 
-def _quota(reply: QuotaReply | None) -> str:
+def quota_verdict(reply: QuotaReply | None) -> str:
     if reply is None:
         return "Quota was not checked."
     verdict = _escaped(quota_text.verdict(reply)[:_MAX_VERDICT])

@@ -36,7 +36,8 @@ class SetReporter(Logs, Protocol):
 
     def found(self, stacks: Sequence[Stack]) -> None: ...
 
-    def registered(self, review: Review, page: str) -> None: ...
+    def registered(self, result: SetResult) -> None:
+        """Called when the plans have got their review."""
 
     def confirm(self, result: SetResult, asked_about: Sequence[Result]) -> None:
         """Ask the user whether to apply these plans. Raise unless they agree."""
@@ -269,7 +270,7 @@ class _Run:
         if registered := self._guards.register(planned, self._rounds.with_status("waiting")):
             context = server_of(each for each in planned if each.review)
             self._result.review, self._result.review_page = registered, review.page_of(context, registered)
-            self._reporter.registered(registered, self._result.review_page)
+            self._reporter.registered(self._so_far())
         return registered
 
     def _save(self, path: Path) -> None:

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kl.client import cloud_workspaces, var_files
+from kl.client import cloud_workspaces, forges, var_files
 from kl.client.context import Context
 from kl.core.api.endpoint import Empty
 from kl.core.text import one_line, plural
@@ -23,10 +23,14 @@ _WORKSPACE_NAME = re.compile(r"[\w.~-]+", re.ASCII)
 
 @dataclass
 class Finder:
-    """`base` has the command's flags and environment. `warn` gets each stack's warnings, with the stack's name."""
+    """`base` has the command's flags and environment. `warn` gets each stack's warnings, with the stack's name.
+
+    With `comments`, the stacks do not get the token for that.
+    """
 
     base: Context
     warn: Callable[[str], None]
+    comments: bool = False
     _listings: dict[tuple[str, str], list[cloud_workspaces.Attributes]] = field(default_factory=dict)
 
     def find(self, roots: Sequence[str], workspace: str | None = None) -> list[Stack]:
@@ -55,6 +59,8 @@ class Finder:
 
         def open_() -> Context:
             environ = {name: value for name, value in self.base.environ.items() if name != _WORKSPACE_VARIABLE}
+            if self.comments:
+                environ = forges.without_token(environ, Path(directory))
             context = self.base.derive(
                 directory=Path(directory),
                 warn=lambda message: self.warn(f"{label_of(directory, workspace)}: {message}"),

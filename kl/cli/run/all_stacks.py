@@ -1,5 +1,6 @@
 """plan, apply and destroy with --all, and the apply of a saved set."""
 
+import os
 import shlex
 from collections import Counter
 from collections.abc import Sequence
@@ -13,8 +14,10 @@ from rich.text import Text
 
 from kl.changed.report import Report
 from kl.cli.run import progress
+from kl.cli.run.comment import Comment
 from kl.cli.run.flags import CommandLine
 from kl.cli.run.stack_logs import Log, StackLogs
+from kl.cli.run.summary import Published
 from kl.cli.terminal import output
 from kl.client.context import Context
 from kl.core import quota_text, rules
@@ -28,6 +31,7 @@ from kl.scoped.selection import Selection
 from kl.stacks import commands
 from kl.stacks.commands import SetRequest
 from kl.stacks.finding import Finder
+from kl.stacks.markdown import markdown
 from kl.stacks.members import Activity
 from kl.stacks.model import Result, SetResult, Stack
 from kl.stacks.scheduling import DEFAULT_JOBS
@@ -43,22 +47,26 @@ _NO_PLAN: dict[str, object] = {
 }
 
 
-def run(line: CommandLine, context: Context, request: Request) -> int:
+def run(line: CommandLine, context: Context, request: Request, summary_file: Path | None) -> int:
     """`context` is the working directory's."""
     _refuse_single_stack_flags(line, request)
     given, plan_file = line.options, line.arguments.plan_file
-    reporter = _SetReporter(request)
-    finder = Finder(context, reporter.warn)
+    subject = shlex.join(["--all", given.workspace or "", *sorted(map(os.path.normpath, line.directories or ["."]))])
+    summary = _SetSummary(summary_file, Comment(lambda: subject, summary_file) if given.comment else None)
+    reporter = _SetReporter(request, summary)
+    finder = Finder(context, reporter.warn, given.comment)
     asked = SetRequest(request, line.run_flags, finder, given.jobs or DEFAULT_JOBS, line.directories, given.workspace)
-    try:
-        if line.command == "plan":
-            result = commands.plan(asked, reporter)
-        elif plan_file:
-            result = commands.apply_saved(asked, reporter, Path(plan_file))
-        else:
-            result = commands.apply(asked, reporter)
-    finally:
-        reporter.clear()
+    with summary.writing():
+        try:
+            if line.command == "plan":
+                result = commands.plan(asked, reporter)
+            elif plan_file:
+                result = commands.apply_saved(asked, reporter, Path(plan_file))
+            else:
+                result = commands.apply(asked, reporter)
+        finally:
+            reporter.clear()
+        summary.result = result
     if given.json:
         output.show_json(document(result, request))
     _show_end(result, line, request)
@@ -75,8 +83,6 @@ def _refuse_single_stack_flags(line: CommandLine, request: Request) -> None:
         "--state": given.state,
         "-json": arguments.json,
         "-json-into": arguments.json_into,
-        "--summary": given.summary,
-        "--comment": given.comment,
     }.items():
         if is_given:
             raise UsageError(f"{flag} is for one stack, and this command has several.", "Run it in that stack alone.")
@@ -84,6 +90,17 @@ def _refuse_single_stack_flags(line: CommandLine, request: Request) -> None:
         raise UsageError(
             "--workspace, -destroy and -refresh-only cannot change saved plans.", "Give them to `kl plan --all`."
         )
+
+
+class _SetSummary(Published):
+    result = SetResult([])
+
+    def needs_approval(self, result: SetResult, *, waits: bool) -> None:
+        self.result = result
+        self._update(comment=waits)
+
+    def _text(self, max_bytes: int) -> str:
+        return markdown(self.result, failure=self._failure, max_bytes=max_bytes)
 
 
 class _StackReporter:
@@ -125,8 +142,9 @@ class _StackReporter:
 
 
 class _SetReporter(StackLogs):
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, summary: _SetSummary) -> None:
         super().__init__(stdout_to_stderr=request.stdout_to_stderr)
+        self._summary = summary
         self.request = request
         self.state_names = set[str | None]()
 
@@ -137,9 +155,11 @@ class _SetReporter(StackLogs):
     def reporter(self, stack: Stack, activity: Activity) -> _StackReporter:
         return _StackReporter(self, stack, activity)
 
-    def registered(self, review: Review, page: str) -> None:
-        with self.paused():
-            progress.show_need_for_approval(review, page)
+    def registered(self, result: SetResult) -> None:
+        if result.review and result.review.is_waiting:
+            with self.paused():
+                progress.show_need_for_approval(result.review, result.review_page)
+            self._summary.needs_approval(result, waits=self.request.wait_for_approval > 0)
 
     def confirm(self, result: SetResult, asked_about: Sequence[Result]) -> None:
         arguments = self.request.arguments

@@ -60,12 +60,10 @@ def run(line: CommandLine, context: Context, reporter_class: type[Reporter]) -> 
         )
     given = line.options
     path = emptied_file(given.summary, arguments.out or arguments.plan_file)
-    if given.comment:
-        context = context.derive(environ=forges.without_token(context.environ, context.directory))
     request = _request(line, context, stand_in=reporter_class.stand_in)
     if PlanFile(Path(arguments.plan_file)).is_set() if arguments.plan_file else given.all:
         # It is a command of its own, which a run of one stack need not load.
-        return int(import_module("kl.cli.run.all_stacks").run(line, context, request))
+        return int(import_module("kl.cli.run.all_stacks").run(line, context, request, path))
     if given.all and arguments.plan_file:
         raise UsageError(f"{arguments.plan_file} is the plan of one stack.", "Apply it there, without --all.")
     if given.workspace or given.jobs:
@@ -73,6 +71,8 @@ def run(line: CommandLine, context: Context, reporter_class: type[Reporter]) -> 
             "--workspace and --jobs go with --all.",
             "For one stack, select a workspace with `kl workspace select NAME` or TF_WORKSPACE.",
         )
+    if given.comment:
+        context = context.derive(environ=forges.without_token(context.environ, context.directory))
     summary = Summary(path, Comment(lambda: _subject(context), path) if given.comment else None)
     reporter = reporter_class(line, context, request, summary)
     # These options need a plan that kl can read, so they work only where the workspace runs locally.
