@@ -35,6 +35,7 @@ class Differences:
     # The stored check results whose conditions are no longer in the configuration.
     dropped_checks: list[str]
     resources: int
+    warns: bool
     report: Report
 
 
@@ -50,9 +51,7 @@ def compare(context: Context, keyed: KeyedConfiguration) -> Differences:
             differing[address] = reason_for(each)
         if address in keys.if_stored and (each.cause == "stored" or address in differing):
             (to_refresh if address in keys.expiring else to_evaluate)[address] = keys.if_stored[address]
-    for address, status in found.checks.items():
-        if status != "pass" and address in keys.blocks and Unit.of(address).kind == "check":
-            to_refresh[address] = "it did not pass in the last apply"
+    to_refresh |= {each: "it did not pass in the last apply" for each in failing_checks(found) if each in keys.blocks}
     return Differences(
         differing=differing,
         to_evaluate=to_evaluate,
@@ -61,6 +60,7 @@ def compare(context: Context, keyed: KeyedConfiguration) -> Differences:
         live_data={each.address for each in found.differences if each.address in keys.live_data},
         dropped_checks=sorted(each for each in found.checks if not _has_conditions(keyed.inputs.tree, Unit.of(each))),
         resources=found.resources,
+        warns=found.warns,
         report=Report(
             blocks=len(keys.blocks) - len(keys.unread),
             unread=keys.unread.keys(),
@@ -71,6 +71,11 @@ def compare(context: Context, keyed: KeyedConfiguration) -> Differences:
             version=found.version,
         ),
     )
+
+
+def failing_checks(found: Comparison) -> list[str]:
+    """Any other condition that fails stops the apply."""
+    return [each for each, status in found.checks.items() if status != "pass" and Unit.of(each).kind == "check"]
 
 
 def _ask(context: Context, keyed: KeyedConfiguration) -> Comparison:

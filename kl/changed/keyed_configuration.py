@@ -49,6 +49,11 @@ class KeyedConfiguration:
     def graph(self) -> ReadGraph:
         return ReadGraph(self.keys.blocks, self.keys.sources)
 
+    @property
+    def undeclared_variables(self) -> set[str]:
+        """Their addresses in `keys`. Stacks often share a variable file, of which each declares only a part."""
+        return {f"var.{name}" for name in self.inputs.undeclared_variables}
+
     def instances(self, unit: Unit) -> dict[str, bytes] | None:
         """A hash for each key of the `for_each` of one of `keys.repeated_by`. This runs the binary."""
         if unit not in self._instances:
@@ -58,12 +63,17 @@ class KeyedConfiguration:
 
 
 def compute_keys(context: Context, arguments: Arguments, *, before_init: bool = False) -> KeyedConfiguration:
+    """Raises NoKeysError."""
+    require_keys_suffice(context, arguments)
+    return KeyedConfiguration(context, tree_of(context, before_init=before_init), arguments.variables)
+
+
+def require_keys_suffice(context: Context, arguments: Arguments) -> None:
     """Raises NoKeysError for a run whose keys would not tell all that decides its plan."""
     if arguments.unknown:
         raise NoKeysError("kl does not know what one of Terraform's flags does")
     if context.binary.family == "tofu" and encrypts_state(context.directory, context.environ):
         raise NoKeysError("OpenTofu's encryption is on")
-    return KeyedConfiguration(context, tree_of(context, before_init=before_init), arguments.variables)
 
 
 def checkout_of(context: Context) -> str:

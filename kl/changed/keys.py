@@ -241,6 +241,7 @@ class _Builder:
         value.files += sum(map(_checksum, parts))
         value.file_sets |= set(map(self.keys.file_sets.number, sorted(found.lookups)))
         value.secret |= any(each.secret for each in found.lookups)
+        self.keys.depends_on_place |= not found.places <= {"path.module", "path.root"}
         value.constant &= found.places.isdisjoint(("abspath", "path.cwd"))
         value.why_incomplete = value.why_incomplete or found.why_incomplete
 

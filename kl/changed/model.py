@@ -58,6 +58,8 @@ class Keys:
     live_data: set[str] = field(default_factory=set)
     # The call or resource whose `for_each` is kept out of a block's key, so that instances can be compared one by one.
     repeated_by: dict[str, Unit] = field(default_factory=dict)
+    # Whether some key would be another in a checkout at another path, or for another user.
+    depends_on_place: bool = False
     # The files that each block reads, and each such `for_each`.
     file_sets: FileSets = field(default_factory=FileSets)
     files: dict[str, int] = field(default_factory=dict)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import msgspec
 
-from kl.changed import edits, settling
+from kl.changed import edits, pinned, settling
 from kl.changed.files import Files, Lookup
 from kl.changed.keyed_configuration import KeyedConfiguration, checkout_of
 from kl.changed.report import Report
@@ -51,6 +51,7 @@ def pending(
         converged.refreshed = refreshed
         converged.unsettled = settling.unsettled_by(keyed, plan, live_data, whole=converged.whole, refreshed=refreshed)
         converged.edits = edits.taken_away(plan)
+        converged.pinned = pinned.pinned_keys(context, keyed)
         return _pending(keyed, converged)
     return None
 

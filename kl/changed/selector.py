@@ -108,7 +108,7 @@ class _Choice:
         size, limit = found.report.blocks + found.resources, options.verify_up_to
         self._is_small = 0 < limit >= size
         # What was edited needs verifying. What is only refreshed is planned in the slice either way.
-        self._verifies = self._is_small and bool(found.differing or forced or found.to_evaluate)
+        self._verifies = self._is_small and bool(found.differing or forced or found.to_evaluate or found.warns)
         self._verified: Trial | None = None
         # What other applies changed while Terraform verified. Planning it would undo their work.
         self._overtaken: set[str] = set()

@@ -27,10 +27,14 @@ _DEEPEST_CALL = 50
 class Tree:
     """A root module, and the modules that `init` installed for it.
 
-    With `before_init`, a local module is found by its call's `source`, where `init` would find it.
+    With `before_init`, a local module is found by its call's `source`, where `init` would find it. With `only_local` as
+    well, any other module is taken to be empty.
     """
 
-    def __init__(self, directory: Path, data_dir: Path, *, tofu_files: bool, before_init: bool = False) -> None:
+    def __init__(
+        self, directory: Path, data_dir: Path, *, tofu_files: bool, before_init: bool = False, only_local: bool = False
+    ) -> None:
+        self._only_local = only_local
         self._before_init = before_init
         self.directory = directory.resolve()
         self.data_dir = data_dir
@@ -60,6 +64,8 @@ class Tree:
 
     def module_at(self, path: ModulePath) -> "Module":
         if path not in self._by_path:
+            if path and self._only_local and not is_local_source(self.body(Unit(path).call)):
+                return self._by_path.setdefault(path, Module(self.data_dir, "", []))
             place = os.path.normpath(self._place_of(path))
             if place not in self._by_place:
                 directory = Path(os.path.normpath(self.directory / place))
@@ -72,11 +78,11 @@ class Tree:
         key = ".".join(step.name for step in path)
         if path and self._before_init:
             caller = self.module_at(path[:-1])
-            source = caller.body(f"module.{path[-1].name}").string("source") or ""
-            if source.startswith(("./", "../")) and "\0" not in source:
+            call = caller.body(f"module.{path[-1].name}")
+            if is_local_source(call):
                 if len(path) > _DEEPEST_CALL:
                     raise InvalidInputError(f"The module {path[-1].name} calls itself.", "Check its `source`.")
-                return os.path.join(caller.place, source)
+                return os.path.join(caller.place, call.string("source") or "")
         if key not in self._installed:
             raise InvalidInputError(f"The module {key} is not installed.", "Run `kl init`.")
         return self._installed[key]
@@ -209,6 +215,11 @@ class Module:
         if not self.can_be_cut or not self.is_exact(name):
             return None
         return next((each for each in ("count", "for_each") if self.body(name).argument(each)), None)
+
+
+def is_local_source(call: Node) -> bool:
+    source = call.string("source") or ""
+    return source.startswith(("./", "../")) and "\0" not in source
 
 
 def _local_name(provider: Node) -> str:

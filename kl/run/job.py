@@ -1,6 +1,6 @@
 """What a plan or an apply is asked to do, whom it reports to, and how it starts the binary."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Protocol
@@ -149,6 +149,7 @@ class Job:
         flags: Sequence[str],
         run: Run | None,
         sink: Sink | None = None,
+        on_warning: Callable[[], None] | None = None,
     ) -> None:
         """Plan into `path`, or apply it, with the output live or passed line by line to `sink`."""
         request = self.request
@@ -165,7 +166,7 @@ class Job:
             run.apply_began |= step == "apply"
         fast_start = self.context.fast_start()
         start = replace(terraform, wrapper=fast_start).plan if step == "plan" else terraform.apply
-        output = Output(request.quiet, request.stdout_to_stderr, sink or request.sink)
+        output = Output(request.quiet, request.stdout_to_stderr, sink or request.sink, on_warning)
         try:
             start(path, flags, hidden=hidden, output=output, cancellation=run.cancellation if run else None)
         except BinaryFailedError:

@@ -1,7 +1,7 @@
 """Running `terraform plan` with the user's flags, and reading the result."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ _STYLES = ("-no-color", "-compact-warnings", "-json-into")
 class Planner:
     job: Job
     access: Access
+    on_warning: Callable[[], None] | None = None
 
     @property
     def environ(self) -> Mapping[str, str]:
@@ -29,7 +30,7 @@ class Planner:
         with wiring.for_plan(job.context, access.route, path, saved=job.arguments.out is not None) as terraform:
             if shadow:
                 terraform = terraform.in_copy(shadow.directory, shadow.environment)
-            job.execute(terraform, "plan", path, self._flags(targets), access.run, sink)
+            job.execute(terraform, "plan", path, self._flags(targets), access.run, sink, self.on_warning)
             return reading.inspect(job, terraform, path)
 
     def _flags(self, targets: Sequence[str]) -> list[str]:

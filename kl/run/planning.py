@@ -1,5 +1,6 @@
 """Making a plan: selecting how much to cover, and widening that until the plan can be trusted."""
 
+import threading
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -63,6 +64,10 @@ class _Attempt:
     applying: bool
     began_at: float = field(default_factory=time.time)
 
+    @property
+    def _may_be_applied(self) -> bool:
+        return self.applying or self.job.arguments.out is not None
+
     def plan(self, selection: Selection) -> Planned | Selection:
         """The plan, or the wider selection that must be planned in its place."""
         match selection:
@@ -78,8 +83,10 @@ class _Attempt:
     def _plan_whole_state(self, selection: Everything | Targets) -> Planned:
         hold = holding.whole_for_apply if self.applying else holding.whole_for_plan
         access = hold(self.job, self.locks)
-        plan = Planner(self.job, access).plan(self.path, targets_of(selection), None)
-        return self._planned(selection, plan, access)
+        warned = threading.Event()
+        planner = Planner(self.job, access, warned.set if self._may_be_applied else None)
+        plan = planner.plan(self.path, targets_of(selection), None)
+        return self._planned(selection, plan, access, warned.is_set())
 
     def _plan_slice(self, cut: Cut) -> Planned | Selection:
         job = self.job
@@ -105,13 +112,16 @@ class _Attempt:
         self.verifier.show_warnings(output.release())
         if cut.targets:
             job.reporter.note("Only the scope was planned. Any change outside it is left for a later run.")
-        planned = self._planned(cut, plan, access)
+        planned = self._planned(cut, plan, access, self.verifier.warned)
         if not (self.applying and planned.scope):
             return planned
         self.locks.close()
         return replace(planned, access=holding.scope_for_apply(job, self.locks, planned.scope))
 
-    def _planned(self, selection: Selection, plan: Plan, access: Access) -> Planned:
+    def _planned(self, selection: Selection, plan: Plan, access: Access, warned: bool | None) -> Planned:
+        """`warned` is about the whole configuration, and None if that was not planned."""
+        if baseline := self.selector.baseline_for(plan) if self._may_be_applied else None:
+            baseline.converged.warns = warned
         planned = Planned(
             path=self.path,
             plan=plan,
@@ -123,7 +133,7 @@ class _Attempt:
             selection=selection,
             scope=selection.scope(plan) if isinstance(selection, Cut) else None,
             changed=self.selector.report_on(plan),
-            baseline=self.selector.baseline_for(plan),
+            baseline=baseline,
         )
         plan_checks.require_state_was_read(planned)
         return planned

@@ -16,6 +16,11 @@ class Verifier:
         self._job = job
         self._printed: list[bytes] = []
 
+    @property
+    def warned(self) -> bool | None:
+        """None unless it has planned."""
+        return any(warning_text.missing(self._printed, (), colour=True)) if self._printed else None
+
     def plan(self) -> Trial | None:
         """None if Terraform fails. The plan of everything that follows then gives the error, if a refresh leaves it."""
         job = for_own_use(self._job, [*self._job.arguments.plan, "-refresh=false"])

@@ -193,7 +193,7 @@ class Terraform:
     def _start(
         self, step: Step, launch: workdir.Launch, input: bytes | None, cancellation: Cancellation | None
     ) -> Completed:
-        watch = diagnostics.ErrorWatch(json_events=_may_print_events(step))
+        watch = diagnostics.ErrorWatch(json_events=_may_print_events(step), on_warning=step.output.on_warning)
         # In a session at the console, an error is only the answer to one line.
         is_session = step.command == "console" and not step.output.capture and os.isatty(0)
         # A version manager's shim may go by the folder that it starts in, or by -chdir.

@@ -40,11 +40,13 @@ class Output:
     """Where a program's output goes: by default, live to kl's own stdout and stderr.
 
     With `capture` it is returned instead. With a `sink`, each line goes there, from one thread for each program.
+    `on_warning` is called if Terraform prints a warning.
     """
 
     capture: bool = False
     stdout_to_stderr: bool = False
     sink: Sink | None = None
+    on_warning: Callable[[], None] | None = None
 
 
 LIVE = Output()

@@ -112,6 +112,7 @@ RULES = {
     "POST /v1/api/baseline/instances": ("plan", "state", {"recorded": "AAAA", "values": {"a": "AAAA"}}),
     "POST /v1/api/runs/begin-apply": ("apply", "state", {"run_id": "hold", "creates": ["terraform_data.r"]}),
     "POST /v1/api/runs/dismiss": ("apply", "state", {"run_id": "hold"}),
+    "POST /v1/api/baseline/pinned": ("plan", "state", {"local_key": "AAAA", "files_key": "AAAA"}),
     "POST /v1/api/baseline/undone": ("plan", "state", {"edits": {}}),
     "POST /v1/api/baseline/failed": ("apply", "state", {"run_id": "hold", "addresses": ["terraform_data.r"]}),
     "POST /v1/api/baseline/record": ("apply", "state", {"run_id": "hold", "converged": {"blocks": [], "sources": []}}),

@@ -90,7 +90,8 @@ class Difference(Struct, omit_defaults=True):
 class Comparison(Struct):
     """`last` is None when the state has no baseline. `resources` counts those of the whole state.
 
-    `checks` has the stored status of everything that has a condition.
+    `checks` has the stored status of everything that has a condition. `warns` says that Terraform warned of the whole
+    configuration when it was last applied.
     """
 
     version: int
@@ -99,6 +100,46 @@ class Comparison(Struct):
     last: Applied | None = None
     differences: list[Difference] = []
     checks: dict[str, str] = {}
+    warns: bool = False
+
+
+class ReadFile(Struct, array_like=True):
+    """A file or folder or, with a `pattern`, a listing. A `secret` one gets a slow hash."""
+
+    path: Text
+    pattern: Text
+    secret: bool
+
+
+class PinnedKeys(Struct):
+    """What to compare for a checkout with this `local_key`, in which `files` have the hash `files_key`.
+
+    `unread` counts the blocks that are only code which nothing reads.
+    """
+
+    local_key: Digest
+    files: list[ReadFile]
+    files_key: Digest
+    blocks: list[BlockKey]
+    sources: list[Source]
+    report_stored: list[Text]
+    unread: Count
+
+
+class ComparePinned(OfState):
+    """For a checkout whose pinned modules are not installed. A first request learns which files to hash."""
+
+    local_key: Digest
+    files_key: Digest
+    server_url: Text = ""
+
+
+class PinnedComparison(Struct):
+    """`files` is set once the `local_key` matches, and `comparison` once the `files_key` does too."""
+
+    files: list[ReadFile] | None = None
+    comparison: Comparison | None = None
+    blocks: int = 0
 
 
 class CompareInstances(OfState):
@@ -119,7 +160,8 @@ class Converged(Struct):
 
     `whole` says that they are all of the configuration; otherwise `gone` lists the blocks that the plan removes.
     `version` is the version of the state by which the blocks were chosen. The `unsettled` blocks may need another
-    apply, which only a plan can tell. `edits` has a hash of what the plan takes away from each instance.
+    apply, which only a plan can tell. `edits` has a hash of what the plan takes away from each instance. `warns` is
+    None unless the whole configuration was planned.
     """
 
     blocks: list[BlockKey]
@@ -131,6 +173,8 @@ class Converged(Struct):
     refreshed: bool = True
     unsettled: list[Text] = []
     edits: dict[Text, Digest] = {}
+    warns: bool | None = None
+    pinned: PinnedKeys | None = None
 
 
 class Record(OfState):
@@ -170,6 +214,9 @@ _BASE = "/v1/api/baseline"
 COMPARE = Endpoint("POST", f"{_BASE}/compare", Compare, Comparison, Role.PLAN, "The blocks that differ from a baseline")
 COMPARE_INSTANCES = Endpoint(
     "POST", f"{_BASE}/instances", CompareInstances, ChangedInstances, Role.PLAN, "The keys of a for_each that differ"
+)
+COMPARE_PINNED = Endpoint(
+    "POST", f"{_BASE}/pinned", ComparePinned, PinnedComparison, Role.PLAN, "Compare a stack that is not initialized"
 )
 RECORD = Endpoint("POST", f"{_BASE}/record", Record, Recorded, Role.APPLY, "Record what an apply left in line")
 UNDONE = Endpoint("POST", f"{_BASE}/undone", FindUndone, Undone, Role.PLAN, "The recent applies that a plan would undo")

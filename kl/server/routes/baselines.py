@@ -3,15 +3,18 @@
 from kl.core.api.baselines import (
     COMPARE,
     COMPARE_INSTANCES,
+    COMPARE_PINNED,
     FAILED,
     RECORD,
     UNDONE,
     ChangedInstances,
     Compare,
     CompareInstances,
+    ComparePinned,
     Comparison,
     FailedApply,
     FindUndone,
+    PinnedComparison,
     Record,
     Recorded,
     Undone,
@@ -31,6 +34,11 @@ def compare_instances(call: Call, request: CompareInstances) -> ChangedInstances
     return baselines.compare_instances(call.db, call.name, request)
 
 
+@api(COMPARE_PINNED)
+def compare_pinned(call: Call, request: ComparePinned) -> PinnedComparison:
+    return baselines.compare_pinned(call.db, call.caller, call.name, request)
+
+
 @api(UNDONE)
 def undone(call: Call, request: FindUndone) -> Undone:
     return baselines.undone(call.db, call.name, request)
@@ -47,4 +55,4 @@ def record_failure(call: Call, request: FailedApply) -> Empty:
     return Empty()
 
 
-ROUTES = [compare, compare_instances, undone, record, record_failure]
+ROUTES = [compare, compare_instances, compare_pinned, undone, record, record_failure]

@@ -2,19 +2,19 @@
 
 from collections.abc import Collection, Mapping
 
-import msgspec
-
 from kl.core.addresses import without_keys
 from kl.core.api.baselines import (
     Applied,
     ChangedInstances,
     Compare,
     CompareInstances,
+    ComparePinned,
     Comparison,
     Converged,
     Difference,
     FailedApply,
     FindUndone,
+    PinnedComparison,
     Record,
     Recorded,
     Undone,
@@ -44,9 +44,8 @@ def compare(db: Database, caller: Caller, name: StateName, request: Compare) -> 
     with db.reading() as tx:
         state = states.find(tx, name)
         baseline = baselines.load(tx, state)
-        comparison = Comparison(state.version, state.resources, state.encrypted)
         if baseline is None or baseline.last is None or state.encrypted:
-            return comparison
+            return Comparison(state.version, state.resources, state.encrypted)
         baseline.distrust(_restored(tx, state, baseline))
         for blocks in applies.blocks_of_expired(tx, state.id):
             baseline.distrust(blocks)
@@ -61,7 +60,20 @@ def compare(db: Database, caller: Caller, name: StateName, request: Compare) -> 
                 if not all(upstream_outputs.are_current(tx, caller, request.server_url, body) for body in bodies):
                     found[address] = Difference(address, "upstream")
         checks = check_statuses(rows.content(tx, rows.entries(tx, state.id, state.version, [CHECKS]).get(CHECKS)))
-        return msgspec.structs.replace(comparison, last=baseline.last, differences=list(found.values()), checks=checks)
+        differences = list(found.values())
+        return Comparison(state.version, state.resources, False, baseline.last, differences, checks, baseline.warns)
+
+
+def compare_pinned(db: Database, caller: Caller, name: StateName, request: ComparePinned) -> PinnedComparison:
+    with db.reading() as tx:
+        baseline = baselines.load(tx, states.find(tx, name))
+    pinned = baseline.pinned if baseline else None
+    if pinned is None or pinned.local_key != request.local_key:
+        return PinnedComparison()
+    if pinned.files_key != request.files_key:
+        return PinnedComparison(pinned.files)
+    keys = Compare(request.state_name, pinned.blocks, pinned.sources, request.server_url, "", pinned.report_stored)
+    return PinnedComparison(pinned.files, compare(db, caller, name, keys), len(pinned.blocks) - pinned.unread)
 
 
 def compare_instances(db: Database, name: StateName, request: CompareInstances) -> ChangedInstances:

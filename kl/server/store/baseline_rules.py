@@ -14,7 +14,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from kl.core.addresses import without_keys
-from kl.core.api.baselines import INGREDIENTS, Applied, BlockKey, Compare, Converged, Difference, Source
+from kl.core.api.baselines import INGREDIENTS, Applied, BlockKey, Compare, Converged, Difference, PinnedKeys, Source
 from kl.core.digests import digest
 from kl.errors import InvalidInputError
 from kl.server.model.row_hashes import NOTHING, RowHashes, StoredContent
@@ -74,7 +74,7 @@ def stored_for(blocks: Sequence[BlockKey], sources: Sequence[Source], content: S
 
 
 class Baseline(Struct):
-    """Every hash in it is salted, since a plain hash of a weak password could be guessed.
+    """Its hashes of stored values are salted, since a plain hash of a weak password could be guessed.
 
     `drift` has the blocks that the last drift check found, which was at `drift_at`. `version` is the state's
     version when an apply was last recorded. `unsettled` has the blocks that an apply may have left in need of another,
@@ -91,6 +91,8 @@ class Baseline(Struct):
     version: int = 0
     unsettled: dict[str, float] = {}
     edits: dict[str, Edit] = {}
+    warns: bool = False
+    pinned: PinnedKeys | None = None
 
     @property
     def last(self) -> Applied | None:
@@ -174,6 +176,8 @@ class Baseline(Struct):
             planned = self.unsettled.keys() if converged.whole else stored.keys()
             self.unsettled = {each: at for each, at in self.unsettled.items() if each not in planned or at > planned_at}
         self.unsettled |= dict.fromkeys(converged.unsettled, author.applied.at)
+        self.warns = self.warns if converged.warns is None else converged.warns
+        self.pinned = converged.pinned
         # No checkout is older than a stack's first apply.
         for address, before in converged.edits.items() if number > 1 else ():
             self.edits.pop(address, None)
