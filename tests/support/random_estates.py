@@ -385,6 +385,14 @@ def change_a_validation(estate, random, module):
     estate.validated ^= {(module, random.choice("ab"))}
 
 
+def give_a_forbidden_value(estate, random, module):
+    _, item = estate.pick(random, module, "call", "local")
+    if item is None:
+        return False
+    (item.second if item.second and random.random() < 0.5 else item.value).append(("text", "!"))
+    return True
+
+
 def make_a_mistake(estate, random, module):
     estate.mistakes[module] = random.choice(MISTAKES)
 
@@ -460,8 +468,8 @@ _EDITS = [
     import_a_resource,
     drop_the_notices,
     *[change_a_repetition, change_an_option, change_the_live_data] * 2,
+    *[give_a_forbidden_value, make_a_mistake] * 2,
     change_a_validation,
-    make_a_mistake,
     misspell_a_variable,
     change_the_root_outputs,
     change_the_template,
