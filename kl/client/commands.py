@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-from kl.client import binary_secrets, run_access
+from kl.client import binary_secrets, run_access, var_files
 from kl.client.context import Context
 from kl.core.api.endpoint import Role
 from kl.core.api.run_tokens import IssueRunToken
@@ -31,7 +31,10 @@ def execute(context: Context, words: Sequence[str], *, stdout_to_stderr: bool = 
     """`context` is that of the -chdir among the words, if there is one. For `init`, see `project`."""
     if command_line.name(command_line.split(words)[1]) in ("show", "validate"):
         context, words = _take_fast_start(context, words)
-    with runner.signals(), _environment(context, command_line.split(words)[1]) as env:
+    command = command_line.split(words)[1]
+    if _reads_variables(context, command):
+        context = context.with_variables(var_files.in_environment(context, command_line.name(command)))
+    with runner.signals(), _environment(context, command) as env:
         return context.terraform(env).pass_through(words, Output(stdout_to_stderr=stdout_to_stderr))
 
 
@@ -43,6 +46,17 @@ def _take_fast_start(context: Context, words: Sequence[str]) -> tuple[Context, l
         else:
             rest += [token.name, *token.words] if token.name == command_line.END_OF_FLAGS else token.words
     return context, rest
+
+
+def _reads_variables(context: Context, words: Sequence[str]) -> bool:
+    """A saved plan has its own, and so has a test."""
+    command = command_line.name(words)
+    if command not in _EVALUATING or command == "test" or command_line.only_prints_usage(words):
+        return False
+    try:
+        return command != "apply" or arguments.parse("apply", words[1:], context.environ).plan_file is None
+    except UsageError:
+        return False  # The binary says what is wrong.
 
 
 def _environment(context: Context, words: Sequence[str]) -> AbstractContextManager[dict[str, str]]:

@@ -7,6 +7,7 @@ from kl.config.variables import declared_variables
 from kl.core.names import WORKSPACE
 from kl.core.text import one_line
 from kl.errors import InvalidInputError
+from kl.terraform import cli_args
 from kl.terraform.arguments import Arguments
 
 
@@ -34,6 +35,11 @@ def flags(context: Context, workspace: str | None = None) -> list[str]:
                 "Add the file, or select another workspace. A stack that needs none can set var_files = [].",
             )
     return [f"-var-file={name}" for name in names]
+
+
+def in_environment(context: Context, command: str) -> dict[str, str]:
+    """For a command whose words kl leaves as they are. Terraform reads this variable before all other flags."""
+    return cli_args.before(command, flags(context), context.environ)
 
 
 def added_to(arguments: Arguments, context: Context) -> Arguments:

@@ -11,12 +11,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from kl.config.variables import declared_variables
 from kl.core import approval
 from kl.core.api import reviews
 from kl.core.api.quota import QuotaReply
 from kl.core.api.reviews import Review
-from kl.errors import InterruptedRunError, KlError, RuleError, StalePlanError, UsageError
+from kl.errors import InterruptedRunError, KlError, RuleError, StalePlanError
 from kl.run import review, saving
 from kl.run.job import Request
 from kl.stacks import saved_sets, set_file
@@ -25,9 +24,9 @@ from kl.stacks.guards import Guards, server_of
 from kl.stacks.members import Logs, Member, Steps
 from kl.stacks.model import Result, SetResult, Stack
 from kl.stacks.order import Order
-from kl.stacks.reads import variable_named
 from kl.stacks.rounds import Rounds
 from kl.stacks.set_file import Manifest, Planning
+from kl.stacks.variables import require_declared
 from kl.terraform import runner, scratch
 
 
@@ -104,16 +103,6 @@ def _start(asked: SetRequest, reporter: SetReporter, folder: Path | None) -> "_R
     steps = Steps(asked.request, asked.flags, reporter, folder)
     rounds = Rounds(order, map(Member, order.stacks), steps, asked.jobs)
     return _Run(rounds, steps, reporter, asked, secrets.token_hex(8), None)
-
-
-def require_declared(variables: Sequence[str], stacks: Sequence[Stack]) -> None:
-    """A -var goes only to the stacks that declare it, so a misspelt one would be dropped in silence."""
-    unknown = {variable_named(flag) for flag in variables if flag.startswith("-var=")}
-    for stack in stacks:
-        unknown -= declared_variables(stack.context.directory, tofu=True).keys() if unknown else set()
-    if unknown:
-        # The name is not repeated: without its `=`, it may be a secret.
-        raise UsageError("A -var names a variable that none of these stacks declares.", "Write it as -var NAME=VALUE.")
 
 
 class _Run:
@@ -202,7 +191,13 @@ class _Run:
                 self._skip_the_rest("a plan of the set is stale")
 
     def _get_consent(self, *, asks_first: bool) -> None:
-        request, planned = self._request, self._rounds.with_status("planned")
+        """Plans that were agreed to earlier go first, so that a question about a new one does not hold them up."""
+        request = self._request
+        planned = [member for member in self._rounds.with_status("planned") if not member.is_cleared]
+        agreed = [
+            each for each in planned if each.has_consent and (each.review or not review.is_required(each.stack.context))
+        ]
+        planned = agreed or planned
         new = [member for member in planned if member.review is None]
         unasked = [] if request.arguments.auto_approve else [member for member in planned if not member.has_consent]
         if request.override_rules is None:
@@ -216,7 +211,7 @@ class _Run:
         if unasked:
             self._ask(unasked, None)
         for member in planned:
-            member.has_consent = True
+            member.has_consent = member.is_cleared = True
 
     def _keep_for_approval(self, new: Sequence[Member]) -> Path | None:
         """An approval is for these very plans, so they are saved. Another run would make others."""

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from kl.project.init import init
 from kl.stacks.finding import name_state
 from kl.stacks.model import Progress, Stack
 from kl.stacks.scheduling import failure_to, side_by_side
+from kl.stacks.variables import for_stack
 from kl.terraform import cli_args, cli_config, diagnostics
 from kl.terraform.backend import RECORD
 from kl.terraform.streams import STDERR
@@ -34,12 +35,11 @@ if sys.platform != "win32":
 _STAMP = "kl-init"
 _CACHE_VARIABLE = "TF_PLUGIN_CACHE_DIR"
 _CACHE_SETTING = re.compile(rb'(?m)^\s*"?plugin_cache_dir\b')
-_INIT_FLAGS = "TF_CLI_ARGS_init"
 _USING_PROVIDERS = ("resource", "data", "ephemeral", "action", "provider")
 
 
 def initialize(
-    stacks: Sequence[Stack], variables: Callable[[Stack], Sequence[str]], jobs: int, progress: Progress
+    stacks: Sequence[Stack], variables: Sequence[str], jobs: int, progress: Progress
 ) -> dict[Stack, KlError]:
     """Returns the failures. No plan may run meanwhile, since `init` can rewrite a provider in the cache."""
     failures: dict[str, KlError] = {}
@@ -50,7 +50,7 @@ def initialize(
     def run(stack: Stack) -> None:
         progress.started(stack, "initializing")
         with noting_failure(stack), closing(stack.context) as context:
-            _init(context, variables(stack))
+            _init(context, for_stack(variables, context))
 
     by_lock_file = defaultdict[bytes, list[Stack]](list)
     for stack in {stack.directory: stack for stack in stacks}.values():
@@ -85,8 +85,7 @@ def _init(context: Context, variables: Sequence[str]) -> None:
         # They may name a module or a backend. A missing file is left for that workspace's plan to report.
         with suppress(InvalidInputError):
             variables = [*var_files.flags(context), *variables]
-        if variables:
-            added[_INIT_FLAGS] = f"{cli_args.join(variables)} {context.environ.get(_INIT_FLAGS, '')}"
+        added |= cli_args.before("init", variables, context.environ)
     errors = bytearray()
 
     def keep_errors(descriptor: int, line: bytes) -> None:

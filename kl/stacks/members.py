@@ -11,7 +11,6 @@ from typing import Any, Literal, Protocol
 import msgspec
 
 from kl.changed.unchanged import unchanged_report
-from kl.client.context import Context
 from kl.config.variables import declared_variables
 from kl.core.api.quota import QuotaCheck
 from kl.core.api.reviews import Review
@@ -26,6 +25,7 @@ from kl.scoped.selection import Nothing
 from kl.stacks import reads, remainder
 from kl.stacks.model import Outputs, Progress, Result, Stack
 from kl.stacks.scheduling import failure_to
+from kl.stacks.variables import for_stack
 from kl.terraform.planfile import PlanFile
 from kl.terraform.variables import Variables
 
@@ -56,6 +56,8 @@ class Member(Result):
     inputs: bytes | None = None
     review: Review | None = None
     has_consent: bool = False
+    # Its plan has its consent, and any approval that it needs.
+    is_cleared: bool = False
     # The plan of an apply that failed in an earlier run, and its `inputs`.
     unfinished: tuple[Path, bytes | None] | None = None
     places_read: list[str] = field(default_factory=list)
@@ -73,7 +75,7 @@ class Member(Result):
         """Any plan that it has was made from outputs that are about to change."""
         self.status, self.reason = "waiting", reason
         self.outcome = self.plan_file = self.check = self.review = None
-        self.has_consent = False
+        self.has_consent = self.is_cleared = False
 
 
 @dataclass
@@ -181,12 +183,6 @@ class Steps:
             member.outcome = replace(planned, head=applied.head) if planned else applied
         member.status, member.reason = "applied" if member.status == "planned" else "unchanged", ""
         member.plan_file = None
-
-
-def for_stack(flags: Sequence[str], context: Context) -> list[str]:
-    """A -var goes only to the stacks that declare its variable."""
-    declared = declared_variables(context.directory, tofu=True) if flags else {}
-    return [flag for flag in flags if not flag.startswith("-var=") or reads.variable_named(flag) in declared]
 
 
 def _compare(member: Member, job: Job) -> None:

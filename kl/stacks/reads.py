@@ -17,7 +17,7 @@ from kl.config.output_uses import outputs_used
 from kl.config.references import Site
 from kl.config.remote_addresses import remote_state_units
 from kl.config.remote_states import all_remote_states
-from kl.config.syntax import NULL
+from kl.config.syntax import NULL, Node
 from kl.config.terraform_block import has_uninstalled_calls
 from kl.config.variables import variable_values
 from kl.core.names import DEFAULT
@@ -26,6 +26,7 @@ from kl.core.state import remote_state
 from kl.errors import InvalidInputError
 from kl.stacks import locations
 from kl.stacks.model import Outputs, Stack
+from kl.stacks.variables import for_stack
 
 SourceT = TypeVar("SourceT")
 _MOST_CHOICES = 1000
@@ -88,17 +89,12 @@ def add(reads: dict[SourceT, Outputs], source: SourceT, used: Outputs) -> None:
     reads[source] = None if earlier is None or used is None else earlier | used
 
 
-def _values(tree: Tree, context: Context, variables: Sequence[str]) -> Any:
+def _values(tree: Tree, context: Context, variables: Sequence[str]) -> dict[str, Node] | None:
     """None if they cannot be read. An address that is written out is still found then."""
-    declared = tree.root.variables
-    flags = [flag for flag in variables if not flag.startswith("-var=") or variable_named(flag) in declared]
     with suppress(InvalidInputError, OSError):
-        return variable_values(declared, tree.directory, [*var_files.flags(context), *flags], context.environ)
+        flags = [*var_files.flags(context), *for_stack(variables, context)]
+        return variable_values(tree.root.variables, tree.directory, flags, context.environ)
     return None
-
-
-def variable_named(flag: str) -> str:
-    return flag.removeprefix("-var=").partition("=")[0]
 
 
 def _may_be_absent(tree: Tree, unit: Unit) -> bool:

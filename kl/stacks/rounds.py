@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from kl.core.text import one_line
 from kl.stacks.finding import require_apart
 from kl.stacks.initializing import initialize
-from kl.stacks.members import Member, Steps, for_stack
+from kl.stacks.members import Member, Steps
 from kl.stacks.model import Stack
 from kl.stacks.order import Order
 from kl.stacks.scheduling import side_by_side
@@ -69,7 +69,7 @@ class Rounds:
             elif pending := next((each for each in earlier + before[member] if not each.is_done), None):
                 if member.status == "planned":
                     member.reason = f"comes after {pending.stack.label}"
-            elif member.status != "waiting":
+            elif member.status != "waiting" and (member.status != "planned" or member.is_cleared):
                 if member.plan_file:
                     self._steps.apply(member, soft_lock_id)
                 member.is_done = True
@@ -89,13 +89,10 @@ class Rounds:
     def _initialize(self) -> None:
         variables = self._steps.request.arguments.variables
 
-        def variables_of(stack: Stack) -> Sequence[str]:
-            return for_stack(variables, stack.context)
-
         needy = [each for each in self.members if not each.is_done and (each.status == "waiting" or each.plan_file)]
         if not needy:
             return
-        failures = initialize([each.stack for each in needy], variables_of, self._jobs, self._steps.logs)
+        failures = initialize([each.stack for each in needy], variables, self._jobs, self._steps.logs)
         for stack, error in failures.items():
             self._of[stack].fail(error)
         require_apart(self.order.stacks)

@@ -17,8 +17,8 @@ from kl.stacks import set_file
 from kl.stacks.finding import Finder, name_state
 from kl.stacks.members import Member
 from kl.stacks.model import Stack
-from kl.stacks.reads import variable_named
 from kl.stacks.set_file import Entry, Manifest, Planning
+from kl.stacks.variables import name_in, names_in
 
 # The run options that decide how much is planned.
 _SWITCHES = ("changed", "no_slice")
@@ -27,7 +27,7 @@ _SWITCHES = ("changed", "no_slice")
 def planning_of(request: Request, flags: Mapping[str, Any], members: Sequence[Member]) -> Planning:
     """The value of a secret variable is left out, as an ephemeral one must reach no file."""
     arguments = request.arguments
-    given = {variable_named(flag) for flag in arguments.variables if flag.startswith("-var=")}
+    given = names_in(arguments.variables)
     withheld = set[str]()
     for member in members:
         context = member.stack.context
@@ -38,9 +38,7 @@ def planning_of(request: Request, flags: Mapping[str, Any], members: Sequence[Me
                 if (variable.is_secret or is_encrypted) if name in given else name in in_environment:
                     withheld.add(name)
     return Planning(
-        variables=[
-            each for each in arguments.variables if not (each[:5] == "-var=" and variable_named(each) in withheld)
-        ],
+        variables=[each for each in arguments.variables if name_in(each) not in withheld],
         withheld=sorted(withheld),
         flags=arguments.plan,
         destroy=arguments.destroy,
@@ -73,7 +71,7 @@ def switches_of(planning: Planning) -> dict[str, bool]:
 
 
 def missing_variables(request: Request, planning: Planning, environ: Mapping[str, str]) -> list[str]:
-    given = {variable_named(flag) for flag in request.arguments.variables if flag.startswith("-var=")}
+    given = names_in(request.arguments.variables)
     return [name for name in planning.withheld if name not in given and f"TF_VAR_{name}" not in environ]
 
 

@@ -6,7 +6,7 @@ unquoted `;`, `&`, `|`, `<` or `>` ends the text. Text that their releases split
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from kl.errors import UsageError
 
@@ -61,3 +61,9 @@ def split(text: str, variable: str = "TF_CLI_ARGS") -> list[str]:
 def join(words: Iterable[str]) -> str:
     """Text that every release splits into these words. A shell's single quotes mean the same to them."""
     return shlex.join(words)
+
+
+def before(command: str, words: Sequence[str], environ: Mapping[str, str]) -> dict[str, str]:
+    """The variable that gives the command these words, ahead of any that the environment gives it already."""
+    name = f"TF_CLI_ARGS_{command}"
+    return {name: f"{join(words)} {environ.get(name, '')}".rstrip()} if words else {}

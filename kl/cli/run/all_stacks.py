@@ -65,7 +65,7 @@ def run(line: CommandLine, context: Context, request: Request, summary_file: Pat
             else:
                 result = commands.apply(asked, reporter)
         finally:
-            reporter.clear()
+            reporter.close()
         summary.result = result
     if given.json:
         output.show_json(document(result, request))

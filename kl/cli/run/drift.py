@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -13,27 +14,39 @@ from kl.cli import options
 from kl.cli.quota.view import show_verdict
 from kl.cli.run import drift_view
 from kl.cli.run.progress import Terminal
+from kl.cli.run.stack_logs import StackLogs
 from kl.cli.terminal import output
 from kl.client.context import Context
 from kl.core.durations import parse_duration
-from kl.drift.check import DeclinedError, Report, accept_drift, check_all, to_accept
+from kl.core.names import DEFAULT
+from kl.drift.check import Checker, DeclinedError, Report, to_accept
 from kl.errors import KlError, UsageError
 from kl.run import terragrunt_units
 from kl.run.job import Request
 from kl.run.results import Outcome
-from kl.terraform.variables import Variables
+from kl.stacks.finding import Finder
+from kl.stacks.initializing import initialize
+from kl.stacks.model import Stack, exit_code_of
+from kl.stacks.scheduling import DEFAULT_JOBS
+from kl.stacks.variables import require_declared
 
 
 def drift(
     directories: Annotated[
         list[str] | None, typer.Argument(metavar="DIR...", help="Initialized stacks. Default: this directory.")
     ] = None,
+    all_: Annotated[
+        bool, typer.Option("--all", help="Every stack and workspace below, initialized as needed.")
+    ] = False,
+    workspace: options.Workspace = None,
     accept: Annotated[
         bool,
         typer.Option("--accept", help="Keep what changed outside: write it into the state, and report it no more."),
     ] = False,
     yes: options.Yes = False,
-    jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Stacks to check at once.")] = 4,
+    jobs: Annotated[
+        int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Stacks to check at once.")
+    ] = DEFAULT_JOBS,
     variables: options.Variables = None,
     lock_timeout: Annotated[str, typer.Option(metavar="DURATION", help="With --accept, wait for the lock.")] = "0s",
     terraform_bin: options.TerraformBin = None,
@@ -50,42 +63,57 @@ def drift(
     if yes and not accept:
         raise UsageError("--yes answers the question that --accept asks.", "Add --accept, or leave --yes out.")
     wait_seconds = parse_duration(lock_timeout, "--lock-timeout")
-    flags = Variables(variables or [])
-    unique: dict[str, str] = {}
-    for directory in directories or ["."]:
-        unique.setdefault(os.path.realpath(directory), directory)
-
-    def open_(directory: str) -> Context:
-        context = Context(
-            Path(directory),
-            terraform_bin=terraform_bin,
-            iac_version=iac_version,
-            warn=lambda message: output.warn(f"{directory}: {message}"),
-        )
-        return terragrunt_units.prepared(context if fast_start is None else context.with_fast_start(fast_start))
-
-    with _progress(len(unique)) as on_done:
-        reports = check_all(list(unique.values()), open_, flags, jobs, on_done)
+    if workspace and not all_:
+        raise UsageError("--workspace goes with --all.", "For one stack, set TF_WORKSPACE.")
+    base = options.open_context(terraform_bin=terraform_bin, iac_version=iac_version)
+    base = base if fast_start is None else base.with_fast_start(fast_start)
+    checker, logs = Checker(variables or [], shared_variables=all_), StackLogs(stdout_to_stderr=True)
+    failures: dict[Stack, KlError] = {}
+    if all_:
+        stacks = Finder(base, logs.warn).find(directories or [], workspace)
+        require_declared(variables or [], stacks)
+        logs.found(stacks)
+        with closing(logs):
+            failures = initialize(stacks, variables or [], jobs, logs)
+    else:
+        stacks = _as_named(base, directories or ["."])
+    ready = [stack for stack in stacks if stack not in failures]
+    with _progress(len(ready)) as on_done:
+        checked = {report.stack: report for report in checker.check_all(ready, jobs, on_done)}
+    reports = [
+        checked.get(each) or Report(each, each.state_name, each.workspace, error=failures[each]) for each in stacks
+    ]
     if accept:
-        reports = [
-            accept_drift(r, open_, flags, _Preview(r, yes), wait_seconds) if r.changed_outside else r for r in reports
-        ]
+        reports = [checker.accept(r, _Preview(r, yes), wait_seconds) if r.changed_outside else r for r in reports]
     if json:
         output.show_json({"stacks": [drift_view.document(report) for report in reports]})
     else:
         drift_view.show(reports)
     drift_view.show_next_steps(reports, accept)
     # 2 must mean that every stack was checked.
-    if failures := {report.error.exit_code for report in reports if report.error}:
-        return failures.pop() if len(failures) == 1 else 1
+    if code := exit_code_of([report.error for report in reports]):
+        return code
     return 2 if any(r.changed_outside or (r.not_applied and not accept) for r in reports) else 0
+
+
+def _as_named(base: Context, directories: list[str]) -> list[Stack]:
+    """Each in the workspace that is selected there."""
+
+    def open_(directory: str) -> Context:
+        context = base.derive(directory=Path(directory), warn=lambda message: output.warn(f"{directory}: {message}"))
+        return terragrunt_units.prepared(context)
+
+    unique: dict[str, str] = {}
+    for directory in directories:
+        unique.setdefault(os.path.realpath(directory), directory)
+    return [Stack(directory, DEFAULT, partial(open_, directory)) for directory in unique.values()]
 
 
 class _Preview(Terminal):
     def __init__(self, report: Report, yes: bool) -> None:
         super().__init__(Request())
         self._report = report
-        self._place, self._yes = report.state_name or report.directory, yes
+        self._place, self._yes = report.state_name or report.stack.label, yes
 
     def judged(self, outcome: Outcome) -> None:
         output.note(f"\nAccepting writes this into {self._place}. Real infrastructure is untouched.", "bold")
@@ -116,7 +144,7 @@ def _progress(total: int) -> Iterator[Callable[[Report], None]]:
     elif total > 1:
         numbers = iter(range(1, total + 1))
         yield lambda report: output.note(
-            f"[{next(numbers)}/{total}] {report.directory}: {drift_view.STATUSES[report.status].plain}"
+            f"[{next(numbers)}/{total}] {report.stack.label}: {drift_view.STATUSES[report.status].plain}"
         )
     else:
         yield lambda _: None

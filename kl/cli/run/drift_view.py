@@ -24,14 +24,16 @@ def line(finding: Finding) -> str:
 
 def show(reports: list[Report]) -> None:
     rows = []
+    any_ignored = any(report.ignored for report in reports)
     for report in reports:
         _show_findings(report)
         counts = [
             "-" if report.error and not found else f"{len(found):,}"
             for found in (report.changed_outside, report.not_applied)
         ]
-        rows.append([report.directory, report.state_name or "-", STATUSES[report.status], *counts])
-    headers = ["Stack", "State", "Status", "Outside", "Waiting"]
+        ignored = [f"{len(report.ignored):,}"] if any_ignored else []
+        rows.append([report.stack.label, report.state_name or "-", STATUSES[report.status], *counts, *ignored])
+    headers = ["Stack", "State", "Status", "Outside", "Waiting", *(["Ignored"] if any_ignored else [])]
     output.show(output.table(headers, rows, right=headers[3:]))
 
 
@@ -46,7 +48,7 @@ def _show_findings(report: Report) -> None:
     }
     if not any(parts.values()):
         return
-    output.show(output.text(report.directory, "bold"))
+    output.show(output.text(report.stack.label, "bold"))
     for title, items in parts.items():
         if items:
             output.show(f"  {title}:")
@@ -60,7 +62,9 @@ def _show_findings(report: Report) -> None:
 def show_next_steps(reports: list[Report], accept: bool) -> None:
     for report in reports:
         if error := report.error:
-            output.fail(KlError(f"{report.directory}: {error.message}", error.hint))
+            output.fail(KlError(f"{report.stack.label}: {error.message}", error.hint))
+    if ignored := sum(len(report.ignored) for report in reports):
+        output.note(f"Ignored {plural(ignored, 'outside change')}, by [drift] ignore. --json lists them.", "dim")
     drifted = [report for report in reports if report.status == "drifted"]
     if drifted and not accept:
         changes = [change for report in drifted for change in report.changed_outside]
@@ -83,7 +87,8 @@ def _advice(changes: list[OutsideChange], is_ours: bool) -> str:
 
 def document(report: Report) -> dict[str, object]:
     return {
-        "directory": report.directory,
+        "directory": report.stack.directory,
+        "workspace": report.workspace,
         "state_name": report.state_name,
         "status": report.status,
         "changed_outside": [change.finding for change in report.changed_outside],
@@ -93,6 +98,7 @@ def document(report: Report) -> dict[str, object]:
         ],
         "not_applied": report.not_applied,
         "not_counted": report.lost,
+        "ignored": [change.finding for change in report.ignored],
         "accepted": report.accepted,
         "recorded": report.recorded,
         "error": report.error.as_json()["error"] if report.error else None,

@@ -88,11 +88,11 @@ class StackLogs:
     @contextmanager
     def paused(self) -> Iterator[None]:
         with self._printing:
-            self.clear()
+            self.close()
             yield
 
-    def clear(self) -> None:
-        """The live display comes back when the next stack starts."""
+    def close(self) -> None:
+        """Clears the live display. It comes back when another stack starts."""
         if self._live:
             self._live.stop()
             self._live = None

@@ -18,7 +18,7 @@ def record(db: Database, caller: Caller, name: StateName, check: DriftCheck) -> 
         state = states.claim(tx, name)
         drift.save_check(tx, state, caller.name, result)
         if check.status == "clean":
-            baselines.note_drift(tx, state, ())
+            baselines.note_drift(tx, state, check.addresses or ())
         elif check.status != "failed":
             baselines.note_drift(tx, state, check.addresses or [EVERY_BLOCK])
         audit.record(tx, caller, "drift.check", str(name), **result)
