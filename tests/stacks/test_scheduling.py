@@ -1,5 +1,6 @@
 """The order and the scheduler, on seeded graphs with no Terraform."""
 
+import itertools
 import random
 import threading
 import time
@@ -42,7 +43,7 @@ def test_a_stack_starts_after_those_that_it_follows_and_alone_in_its_directory(s
 
 def test_a_long_chain_is_sorted_and_a_circle_in_it_is_drawn_alone():
     stacks = [Stack(f"d{number}", "default", None) for number in range(5000)]
-    for stack, earlier in zip(stacks, stacks[1:], strict=False):
+    for stack, earlier in itertools.pairwise(stacks):
         stack.after = [earlier]
     order = Order(stacks)
     order.sort()
