@@ -91,6 +91,7 @@ class Process:
     def ask_to_exit(self) -> None:
         if not self._greeted.is_set():
             self._process.kill()
+            return
         with suppress(OSError, UnfitError):
             grpc.call(self.socket, _SHUTDOWN_CALL, _EXIT_SECONDS)
 

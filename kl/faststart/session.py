@@ -19,7 +19,7 @@ from kl.faststart.interface import ListBlocks, UnfitError, reason_for
 from kl.faststart.packages import Package
 from kl.faststart.process import Process, Surroundings
 from kl.faststart.provider import Provider
-from kl.terraform import runner, scratch, streams
+from kl.terraform import command_line, runner, scratch, streams
 from kl.terraform.backend import data_directory
 from kl.terraform.driver import Step
 
@@ -44,6 +44,7 @@ class Session:
         self._step, self._list_blocks, self._folder, self._on_start = step, list_blocks, folder, on_start
         self._expected = Surroundings(step.directory.resolve(), dict(step.env), runner.placement(step.env, step.output))
         self._found: Surroundings | None = None
+        self._has_other_words = False
         self._lock = threading.Lock()
         self._is_closed = False
         self._providers: list[Provider] = []
@@ -110,7 +111,10 @@ class Session:
         return process
 
     def _texts(self) -> list[bytes] | None:
-        others = type_names.beyond_configuration(self._step, self._list_blocks)
+        if self._has_other_words:
+            return None
+        step = replace(self._step, env=(self._found or self._expected).env)
+        others = type_names.beyond_configuration(step, self._list_blocks)
         return None if others is None else [*self._sources, *others]
 
     def _listen_for(self, provider: Provider) -> dict[str, object]:
@@ -162,8 +166,8 @@ class Session:
         pid, _, _ = struct.unpack("3i", client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i")))
         process = Path(f"/proc/{pid}")
         try:
-            entries = (os.fsdecode(each).partition("=") for each in (process / "environ").read_bytes().split(b"\0"))
-            env = {name: value for name, equals, value in entries if equals}
+            env = {name: value for name, _, value in (each.partition("=") for each in _strings(process / "environ"))}
+            words = command_line.split(_strings(process / "cmdline")[1:])[1]
             directory = (process / "cwd").readlink()
             is_contained = any((process / each).readlink() != Path("/proc/self", each).readlink() for each in _SPACES)
         except OSError:
@@ -175,12 +179,17 @@ class Session:
             return expected
         found = expected._replace(directory=directory, env=env)
         with self._lock:
+            self._has_other_words |= words != list(step.words)
             first = self._found = self._found or found
         has_same_data = data_directory(directory, env) == data_directory(expected.directory, expected.env)
         if is_contained or directory != expected.directory or not has_same_data or found != first:
             raise UnfitError("a script has run Terraform in another folder, environment or container")
         checks.require_usual_settings(step.binary, directory, env)
         return found
+
+
+def _strings(path: Path) -> list[str]:
+    return os.fsdecode(path.read_bytes()).split("\0")[:-1]
 
 
 @contextmanager

@@ -76,7 +76,8 @@ def test_each_provider_configuration_has_its_own_process_on_protocol_6(large_sta
 @pytest.mark.parametrize("where", ["server", "file"])
 def test_imports_and_types_that_only_the_state_has(large_stack, binary, where):
     stack = large_stack(ID, "random", "local", binary=binary, local_state=where == "file")
-    stack.write("gone.tf", 'resource "random_pet" "gone" {}\nmodule "m" {\nsource = "./m"\ncount = 1\n}\n')
+    read = 'data "local_sensitive_file" "gone" {\nfilename = "main.tf"\n}\n'
+    stack.write("gone.tf", read + 'resource "random_pet" "gone" {}\nmodule "m" {\nsource = "./m"\ncount = 1\n}\n')
     stack.write(
         "m/main.tf",
         'resource "random_uuid" "gone" {}\ndata "local_file" "gone" {\nfilename = "${path.module}/main.tf"\n}\n',
