@@ -11,7 +11,7 @@ from kl.server.db.sealing import Sealer
 from tests.support import tools
 from tests.support.access import events, new_token
 from tests.support.console import Console
-from tests.support.processes import run
+from tests.support.processes import KL, run
 from tests.support.providers import mirror_env
 from tests.support.upkeep import dump
 
@@ -201,3 +201,14 @@ def test_a_review_tells_its_reason_its_soft_lock_and_what_was_not_committed(make
     stack.kl("review", "reject", dirty)
     stack.tf("apply", "-auto-approve")
     assert "pr-7, no longer held" in stack.kl("review", "show", dirty).stdout
+
+
+def test_in_a_set_each_stack_keeps_its_own_setting(make_stack, tmp_path):
+    shown, private = make_stack(SIZE, name="web"), make_stack(SIZE.replace("huge", "salaries"), name="payroll")
+    (tmp_path / ".kl.toml").write_text("[review]\nvalues = true\n")
+    private.write(".kl.toml", "[review]\nvalues = false\n")
+    flags = ["--all", shown.directory, private.directory, "--summary=summary.md", "--out=plans.out", "--json"]
+    review_id = run([KL, "plan", *flags], cwd=tmp_path, env=shown.env).json["review_id"]
+    for text in ((tmp_path / "summary.md").read_text(), shown.kl("review", "show", review_id).stdout):
+        assert '+ input = "huge"' in text
+        assert "salaries" not in text

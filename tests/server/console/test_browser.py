@@ -121,7 +121,7 @@ def test_an_applier_unlocks_recovers_rolls_back_and_approves(estate, open_browse
     assert "Rollback by ann" in text_of(page)
 
     follow(page, "Reviews", estate.gated.name)
-    assert page.locator(".action").all_inner_texts() == ["replace", "create"]
+    assert page.locator("[data-action] h2").all_inner_texts() == ["Replace", "Create"]
     assert page.get_by_role("link", name="Job").count() == 0
     findings += serious_findings(page)
     page.get_by_label("Comment").fill(MARKUP)
