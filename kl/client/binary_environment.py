@@ -24,6 +24,7 @@ def with_tokens(
     backends: Sequence[Backend] | None = None,
     tofu: bool | None = None,
     evaluates: bool,
+    remote_addresses: Sequence[str] = (),
 ) -> Iterator[dict[str, str]]:
     """For one start of the binary, which calls `backends`, by default the directory's.
 
@@ -34,7 +35,7 @@ def with_tokens(
     for each in reversed(called):
         if each.variables:
             addresses |= {**each.variables, RUN_ADDRESS: str(each.address)}
-    situation = _situation(context, called, evaluates=evaluates)
+    situation = _situation(context, called, remote_addresses, evaluates=evaluates)
     if situation is None:
         yield binary_secrets.with_no_server(context.environ) | addresses
         return
@@ -60,7 +61,9 @@ def with_tokens(
         yield env
 
 
-def _situation(context: Context, called: Sequence[Backend], *, evaluates: bool) -> Situation | None:
+def _situation(
+    context: Context, called: Sequence[Backend], also_read: Sequence[str], *, evaluates: bool
+) -> Situation | None:
     """None if the binary has nothing to do with a KiloLock server."""
     reads_remote_state = evaluates and remote_states.reads_remote_state(context.directory, context.data_dir)
     ours = [each for each in called if isinstance(each, OurBackend)]
@@ -71,7 +74,7 @@ def _situation(context: Context, called: Sequence[Backend], *, evaluates: bool) 
         url = context.server_url  # A program inside the run may read outputs with what takes KL_TOKEN's place.
     elif not (reads_remote_state and (url := _server_of_remote_states(context))):
         return None
-    remote_addresses = binary_variables.remote_state_addresses(context)
+    remote_addresses = [*binary_variables.remote_state_addresses(context), *also_read]
     return Situation(context.environ, url, context.token_setting(url), called, reads_remote_state, remote_addresses)
 
 

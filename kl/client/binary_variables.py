@@ -78,4 +78,5 @@ def remote_state_addresses(context: Context) -> list[str]:
         return []  # without loading the evaluator
     from kl.config import remote_addresses
 
-    return remote_addresses.remote_state_addresses(context.directory, context.data_dir, context.environ)
+    flags = context.variable_flags
+    return remote_addresses.remote_state_addresses(context.directory, context.data_dir, context.environ, flags)

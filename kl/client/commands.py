@@ -33,7 +33,7 @@ def execute(context: Context, words: Sequence[str], *, stdout_to_stderr: bool = 
         context, words = _take_fast_start(context, words)
     command = command_line.split(words)[1]
     if _reads_variables(context, command):
-        context = context.with_variables(var_files.in_environment(context, command_line.name(command)))
+        context = var_files.for_command(context, command[0], command[1:])
     with runner.signals(), _environment(context, command) as env:
         return context.terraform(env).pass_through(words, Output(stdout_to_stderr=stdout_to_stderr))
 

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -49,6 +49,7 @@ class Context:
     environ: Mapping[str, str]
     _flags: Mapping[str, str | None]
     _session: _Session
+    variable_flags: Sequence[str] = ()
 
     def __init__(
         self,
@@ -94,6 +95,10 @@ class Context:
     def with_variables(self, variables: Mapping[str, str]) -> "Context":
         """With these added to the environment. Here and below, all that has been found already is kept."""
         return self._with(environ=MappingProxyType({**self.environ, **variables}))
+
+    def with_variable_flags(self, flags: Sequence[str]) -> "Context":
+        """The command's -var and -var-file flags, which may name a host that must get no token. kl reads the files."""
+        return self._with(variable_flags=flags)
 
     def with_backend(self, backend: Backend | None) -> "Context":
         """With this backend in place of the directory's, as when a saved plan or `init` names another."""

@@ -31,11 +31,13 @@ def environment(
     tofu: bool | None = None,
     evaluates: bool = True,
     required: bool = True,
+    remote_addresses: Sequence[str] = (),
 ) -> AbstractContextManager[dict[str, str]]:
     """For one start of the binary, with `role` on the states of `backends`, by default the directory's.
 
     `request` sets the token's other fields. A command that `evaluates` the configuration may read other states. Unless
-    the token is `required`, the binary is started without one when the server gives none.
+    the token is `required`, the binary is started without one when the server gives none. `remote_addresses` are
+    of remote states that it reads although the directory does not name them.
     """
 
     def run_token(situation: Situation, stack: ExitStack) -> Tokens | None:
@@ -49,7 +51,9 @@ def environment(
         asked.workspace_prefix = next((each.cloud.fixed_part for each in ours if each.cloud), None)
         return _run_token(context, situation, asked, stack, required=required and bool(ours))
 
-    return binary_environment.with_tokens(context, run_token, backends=backends, tofu=tofu, evaluates=evaluates)
+    return binary_environment.with_tokens(
+        context, run_token, backends=backends, tofu=tofu, evaluates=evaluates, remote_addresses=remote_addresses
+    )
 
 
 def _run_token(

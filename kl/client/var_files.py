@@ -1,5 +1,6 @@
 """`[run] var_files`: the variable files that every run of a stack reads."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from kl.client.context import Context
@@ -7,8 +8,9 @@ from kl.config.variables import declared_variables
 from kl.core.names import WORKSPACE
 from kl.core.text import one_line
 from kl.errors import InvalidInputError
-from kl.terraform import cli_args
+from kl.terraform import cli_args, command_line
 from kl.terraform.arguments import Arguments
+from kl.terraform.variables import is_read_once
 
 
 def workspace_of(context: Context) -> str:
@@ -37,11 +39,6 @@ def flags(context: Context, workspace: str | None = None) -> list[str]:
     return [f"-var-file={name}" for name in names]
 
 
-def in_environment(context: Context, command: str) -> dict[str, str]:
-    """For a command whose words kl leaves as they are. Terraform reads this variable before all other flags."""
-    return cli_args.before(command, flags(context), context.environ)
-
-
 def added_to(arguments: Arguments, context: Context) -> Arguments:
     """They come first, so that TF_CLI_ARGS and the command line win."""
     first = flags(context)
@@ -50,3 +47,14 @@ def added_to(arguments: Arguments, context: Context) -> Arguments:
         variables=[*first, *arguments.variables],
         variables_from_environment=len(first) + arguments.variables_from_environment,
     )
+
+
+def for_command(context: Context, command: str, words: Sequence[str]) -> Context:
+    """For a command that Terraform gets as it was typed. The files come first in its TF_CLI_ARGS."""
+    context = context.with_variables(cli_args.before(command, flags(context), context.environ))
+    return seen_by_kl(context, command_line.variable_flags(command, words, context.environ)[0])
+
+
+def seen_by_kl(context: Context, given: Sequence[str]) -> Context:
+    """For flags that go to Terraform unchanged. Reading a pipe would take its content away."""
+    return context.with_variable_flags([flag for flag in given if not is_read_once(flag, context.directory)])

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from kl.config.block_types import TOP_LEVEL
 from kl.config.parser import unquoted
 from kl.config.syntax import Node, pairs, plain_string
 from kl.core.addresses import Key
 
 _STEPS = ("attribute", "index", "splat")
-_THREE_WORDS = ("data", "ephemeral", "action")
+# The first word of a name such as `data.t.n`.
+_THREE_WORDS = tuple(each.prefix[:-1] for each in TOP_LEVEL.values() if each.prefix and each.labels == 2)
 # What these hold is not given to a provider while it plans.
 _META_ARGUMENTS = frozenset({"provisioner", "connection", "lifecycle", "depends_on", "provider", "count", "for_each"})
 

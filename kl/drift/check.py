@@ -23,9 +23,10 @@ from kl.run.job import Reporter, Request
 from kl.stacks.model import Stack
 from kl.stacks.scheduling import failure_to, side_by_side
 from kl.stacks.variables import for_stack
-from kl.terraform import arguments, planfile, runner
+from kl.terraform import arguments, command_line, planfile, runner
+from kl.terraform.driver import without_cli_args
 from kl.terraform.plan_reader import PlanSource
-from kl.terraform.variables import Variables
+from kl.terraform.variables import Variables, automatic_pipes_repeatable
 
 _MOST_ADDRESSES = 5000
 _LONGEST_ADDRESS = 2000
@@ -94,7 +95,11 @@ class Checker:
                 report.state_name = context.state_name
                 # Terraform would retry for seconds, and then not say whether the server or the stack is at fault.
                 version = context.api.call(states.HEAD, OfState(context.state_name)).version
-            with failure_to(report.fail, stack), self._flags(context) as flags:
+            with (
+                failure_to(report.fail, stack),
+                automatic_pipes_repeatable(context.directory),
+                self._flags(context) as flags,
+            ):
                 _compare(context, flags, report, version)
             if report.state_name:
                 _record(context, report)
@@ -107,9 +112,12 @@ class Checker:
         """
         with failure_to(report.fail, report.stack), suppress(DeclinedError):
             with closing(report.stack.open()) as context, self._flags(context) as flags:
-                given = arguments.parse("plan", ["-refresh-only", "-input=false", *flags], context.environ)
+                given = arguments.parse(
+                    "plan", ["-refresh-only", "-refresh=true", "-input=false", *flags], context.environ
+                )
                 given.lock_timeout = lock_timeout or given.lock_timeout
-                outcome = commands.apply(context, Request(given, quiet=True), reporter)
+                options = replace(context.settings.run_options(), changed=False)
+                outcome = commands.apply(context, Request(given, quiet=True, **vars(options)), reporter)
             return replace(self.check(report.stack), accepted=to_accept(report, outcome.plan))
         return report
 
@@ -135,7 +143,9 @@ def _compare(context: Context, variables: Sequence[str], report: Report, version
     if (backend := context.our_backend) and not backend.initialized:
         raise InvalidInputError("The directory is not initialized.", "Run `kl init` there first.")
     ignored = Ignored(context.settings.lists["ignore"])
-    plan = _plan(context, variables, refresh=True)
+    given, flags = command_line.variable_flags("plan", variables, context.environ)
+    context = context.with_variable_flags([*var_files.flags(context), *given])
+    plan = plan_quietly(context, [*flags, "-refresh=true"])
     earlier = [] if version is None else outside_changes.fetch(context)
     tree = Tree(context.directory, context.data_dir, tofu_files=context.binary.family == "tofu")
     tracked = track(plan, earlier, partial(is_configured, tree))
@@ -151,22 +161,22 @@ def _compare(context: Context, variables: Sequence[str], report: Report, version
     # That one also lists edits that someone has already made by hand, so only what both list is waiting.
     if waiting and (has_new_drift or (plan.drift and plan.counts.outputs)):
         needed = {finding.address for finding in waiting}
-        unrefreshed = not_applied(_plan(context, variables, refresh=False))
+        unrefreshed = not_applied(plan_quietly(context, [*flags, "-refresh=false"]))
         waiting = [finding for finding in unrefreshed if finding.address in needed]
     report.not_applied = waiting
 
 
-def _plan(context: Context, variables: Sequence[str], *, refresh: bool) -> Plan:
+def plan_quietly(context: Context, flags: Sequence[str]) -> Plan:
+    """With the context's variable flags, and no lock."""
+    variables = context.variable_flags
     with planfile.temporary() as path, run_access.environment(context) as env:
-        flags = ["-input=false", "-no-color", "-lock=false", "-detailed-exitcode=false"]
+        own = ["-input=false", "-no-color", "-lock=false", "-detailed-exitcode=false"]
         try:
-            context.terraform(env | var_files.in_environment(context, "plan")).plan(
-                path, [*flags, f"-refresh={str(refresh).lower()}", *variables]
-            )
+            context.terraform(without_cli_args(env)).plan(path, own, hidden=[*flags, *variables])
         except BinaryFailedError as error:
             error.hint = "Run `kl plan` in that directory to see more; a new checkout needs `kl init` first."
             raise
-        source = PlanSource(wiring.for_show(context, context.binary), path, [*var_files.flags(context), *variables])
+        source = PlanSource(wiring.for_show(context, context.binary), path, variables)
         return source.read(context.settings.run_options().plan_reader, context.warn)
 
 

@@ -1,9 +1,14 @@
 """The variables that let the plain binary use a KiloLock server."""
 
-from kl.client import binary_secrets, binary_variables, credentials
+from contextlib import suppress
+
+from kl.client import binary_secrets, binary_variables, credentials, var_files
 from kl.client.context import Context
+from kl.config.modules import Tree
+from kl.config.remote_addresses import unset_in_hosts
+from kl.config.remote_states import reads_remote_state
 from kl.core import atomic, urls
-from kl.errors import UnauthenticatedError, UsageError
+from kl.errors import InvalidInputError, UnauthenticatedError, UsageError
 from kl.terraform import backend as backends
 from kl.terraform import cli_config
 
@@ -15,7 +20,7 @@ def variables(context: Context) -> dict[str, str]:
 
     The token is the user's own, because no kl stays to renew a run token.
     """
-    url, backend = context.server_url, context.backend
+    backend = context.backend
     if backend and backend.is_ours and backend.cloud:
         _require_same(context, backend)
         return _for_cloud(context, backend.cloud.hostname)
@@ -26,13 +31,34 @@ def variables(context: Context) -> dict[str, str]:
         if after.address:
             _require_same(context, after)
             recipients = after.recipients
-    if other := binary_variables.other_recipient(context, url, recipients):
-        raise UsageError(
-            f"The binary would send the token to {other} too.",
-            "Keep the locks on the state's own server, and give a remote state a password of its own.",
-        )
+    _require_no_other_recipient(context, recipients)
     sign_in = binary_secrets.http_credentials(context.environ, _token(context))
     return addresses | binary_variables.http_trust(context) | sign_in
+
+
+def _require_no_other_recipient(context: Context, recipients: set[str]) -> None:
+    """The commands that follow are unknown, so this goes by the variables that TF_CLI_ARGS and `var_files` name."""
+    for command in ("plan", "apply"):
+        told = var_files.for_command(context, command, [])
+        if other := binary_variables.other_recipient(told, context.server_url, recipients):
+            raise UsageError(
+                f"The binary would send the token to {other} too.",
+                "Keep the locks on the state's own server, and give a remote state a password of its own.",
+            )
+        if command == "plan" and (unset := _unset_in_hosts(told)):
+            raise UsageError(
+                f"The binary would send the token to a terraform_remote_state whose host depends on var.{unset[0]}, "
+                "which has no value yet.",
+                f"Set TF_VAR_{unset[0]} first, or give that block a password of its own.",
+            )
+
+
+def _unset_in_hosts(context: Context) -> list[str]:
+    if reads_remote_state(context.directory, context.data_dir):
+        with suppress(InvalidInputError, OSError):
+            tree = Tree(context.directory, context.data_dir, tofu_files=True)
+            return unset_in_hosts(tree, context.environ, context.variable_flags)
+    return []
 
 
 def _token(context: Context) -> str:

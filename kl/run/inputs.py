@@ -30,6 +30,7 @@ def captured(job: Job, *, plans: bool, needs_files: bool = False) -> Iterator[No
         variables.Variables(given.variables).repeatable(directory) as flags,
     ):
         job.arguments = replace(given, variables=flags)
+        job.context = job.context.with_variable_flags(flags)
         yield
 
 

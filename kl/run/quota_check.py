@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from kl.client import identity
 from kl.client.api import Api
 from kl.client.context import Context
@@ -127,19 +129,23 @@ def check(
         request.details = projection.details
         request.holder = one_line(f"{identity.who()} {identity.job_link()}", 2000)
     request.override_rules = override_rules
-    reply = _ask(api, request)
-    # Types and addresses go only to a server that asks for them.
-    if reply.wants_details and projection.details and reply.admitted:
-        request.details = projection.details
-        reply = _ask(api, request)
+    reply, details = _ask(api, request), projection.details
     if projection.resources_after is not None and not reply.unverified:
         start = projection.resources_after - projection.delta
         if start != reply.state.current:
             context.warn(
                 f"The plan starts from {plural(start, 'resource')}, but {state_name} holds {reply.state.current:,}. "
-                "Unless objects were deleted outside, the plan is stale, scoped or for another state, "
-                "and this verdict does not hold."
+                "It may be stale, scoped or for another state, so it is judged by whichever count ends higher."
             )
+        if start < reply.state.current:
+            # What the plan does not know of would count as removed, and make room that does not exist.
+            details = details and replace(details, projected_types=None)
+            request.projected_resources, request.details = None, request.details and details
+            reply = _ask(api, request)
+    # Types and addresses go only to a server that asks for them.
+    if reply.wants_details and details and reply.admitted:
+        request.details = details
+        reply = _ask(api, request)
     if reserve and reply.admitted and not reply.reservation_id:
         context.warn("The server made no reservation, so the headroom is not kept.")
     return reply

@@ -24,13 +24,15 @@ def hand_over(
     """Run the binary's own command in one step, as the user gave it. kl has no quota or lock to look after there."""
     Job(context, request, reporter).check_backend()
     words = [command, *runner.colour_flags(stdout_to_stderr=False)] if not request.stand_in else [command]
-    words += [*([] if plan_file else var_files.flags(context)), *request.arguments.words]
+    configured = [] if plan_file else var_files.flags(context)
+    words += [*configured, *request.arguments.words]
     if request.arguments.out and context.directory != Path.cwd():
         # `kl plan DIR --out FILE` saves where the user stands, and the binary would save in DIR.
         words.append(f"-out={Path(request.arguments.out).absolute()}")
     if plan_file:
         words.append(plan_file)
     binary = context.binary
+    context = var_files.seen_by_kl(context, [*configured, *request.arguments.variables])
     # A workspace that runs here may read the outputs of a stack that has moved to KiloLock.
     with runner.signals(), run_access.environment(context) as env:
         code = context.terraform(env).run(words, output=LIVE).returncode

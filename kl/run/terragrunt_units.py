@@ -4,7 +4,7 @@ from pathlib import Path
 
 from kl.client.context import Context
 from kl.errors import InvalidInputError
-from kl.terraform import arguments, cli_args, terragrunt
+from kl.terraform import arguments, cli_args, command_line, terragrunt
 
 
 def prepared(context: Context) -> Context:
@@ -20,9 +20,8 @@ def prepared(context: Context) -> Context:
     environ = invocation.environ
     variables = arguments.parse("plan", invocation.words, {}).variables
     # Terragrunt types its flags, so they must come after those of both variables, and win.
-    implied = [word for words in cli_args.implied("plan", environ).values() for word in words]
+    environ["TF_CLI_ARGS_plan"] = cli_args.join(command_line.with_implied("plan", variables, environ))
     environ.pop("TF_CLI_ARGS", None)
-    environ["TF_CLI_ARGS_plan"] = cli_args.join([*implied, *variables])
     return context.derive(directory=Path(invocation.directory), environ=environ)
 
 

@@ -106,7 +106,10 @@ def _through_terraform(job: Job, planned: Planned, read: DataSource) -> dict[str
         defaults = {"path": "terraform.tfstate", "workspace_dir": "terraform.tfstate.d"}
         config = {name: str(context.directory / (config.get(name) or default)) for name, default in defaults.items()}
     settings = {"backend": backend, "config": config, "workspace": read.attributes.get("workspace")}
-    with scratch.folder("kl-upstream-") as folder, run_access.environment(context, required=False) as env:
+    # The address may have come from a variable that only the plan was given.
+    sent_to = [str(config.get("address"))] if backend == "http" and config.get("password") is None else []
+    access = run_access.environment(context, required=False, remote_addresses=sent_to)
+    with scratch.folder("kl-upstream-") as folder, access as env:
         (folder / "main.tf").write_text(_READER)
         env = {name: value for name, value in without_cli_args(env).items() if name != "TF_ENCRYPTION"}
         env |= {"TF_DATA_DIR": ".kl-data", "TF_WORKSPACE": "default"}

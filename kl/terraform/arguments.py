@@ -11,7 +11,7 @@ from typing import NamedTuple
 from kl.core.durations import parse_duration
 from kl.errors import UsageError
 from kl.terraform import cli_args
-from kl.terraform.command_line import END_OF_FLAGS, Token, tokens
+from kl.terraform.command_line import END_OF_FLAGS, Token, tokens, with_implied
 from kl.terraform.flags import ANYWHERE, FLAGS, takes_value
 from kl.terraform.flags import Command as Command
 
@@ -81,8 +81,7 @@ def parse(command: Command, words: Sequence[str], environ: Mapping[str, str]) ->
 
 def parse_init(words: Sequence[str], environ: Mapping[str, str]) -> InitFlags:
     """Only what decides which backends are called. The binary gets the words as typed, and judges the rest."""
-    implied = [word for each in cli_args.implied("init", environ).values() for word in each]
-    given = list(tokens([*implied, *words], takes_value))
+    given = list(tokens(with_implied("init", words, environ), takes_value))
 
     def is_on(*names: str, default: bool = False) -> bool:
         return next((token.is_on() for token in reversed(given) if token.name in names), default)

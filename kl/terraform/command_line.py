@@ -1,10 +1,11 @@
 """The one tokenizer of command lines, kl's and the binary's, and the shape of the binary's: options, then a command."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kl.core.text import one_line
 from kl.errors import UsageError
+from kl.terraform import cli_args
 
 END_OF_FLAGS = "--"
 _WITHOUT_STATE = ("", "fmt", "get", "login", "logout", "metadata", "modules", "validate", "version", "workspace show")
@@ -71,6 +72,17 @@ def extract(words: Sequence[str], names: Container[str]) -> tuple[list[Token], l
         else:
             rest += [END_OF_FLAGS, *token.words] if token.name == END_OF_FLAGS else token.words
     return taken, rest
+
+
+def with_implied(command: str, words: Sequence[str], environ: Mapping[str, str]) -> list[str]:
+    """The words after a command, behind those that TF_CLI_ARGS puts before them."""
+    return [*(word for each in cli_args.implied(command, environ).values() for word in each), *words]
+
+
+def variable_flags(command: str, words: Sequence[str], environ: Mapping[str, str]) -> tuple[list[str], list[str]]:
+    """Of `with_implied`: the flags `-var=...` and `-var-file=...`, and all other words."""
+    given, others = extract(with_implied(command, words, environ), ("var", "var-file"))
+    return [f"-{each.name}={each.text()}" for each in given], others
 
 
 def split(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kl.errors import BinaryFailedError
-from kl.terraform import cli_args, command_line, diagnostics, runner, workdir
+from kl.terraform import command_line, diagnostics, runner, workdir
 from kl.terraform.binaries.binary import Binary
 from kl.terraform.runner import Cancellation, Completed
 from kl.terraform.streams import CAPTURED, LIVE, Output
@@ -160,9 +160,8 @@ class Terraform:
         Failing afterwards would be too late for `refresh`, which stores what it finds with the default values, such as
         nothing at all in another region. `modules` reads the same variables, and opens no backend.
         """
-        implied = [word for each in cli_args.implied(command, self.env).values() for word in each]
-        given, others = command_line.extract([*implied, *words], ("var", "var-file"))
-        with Variables([f"-{each.name}={each.text()}" for each in given]).repeatable(self.directory) as variables:
+        given, others = command_line.variable_flags(command, words, self.env)
+        with Variables(given).repeatable(self.directory) as variables:
             self._require(self._ask(["modules"], variables), f"read the configuration and variables for `{command}`")
             yield others, through_environment(command, variables, without_cli_args(self.env))
 
@@ -208,6 +207,7 @@ class Terraform:
             cancellation=cancellation,
         )
         if watch.saw_error and done.returncode in SUCCESS_CODES:
+            _remove_saved_plan(step)
             return done._replace(returncode=1, hid_error=True)
         return done
 
@@ -227,6 +227,14 @@ class Terraform:
 
 def without_cli_args(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if not name.startswith(_CLI_ARGS)}
+
+
+def _remove_saved_plan(step: Step) -> None:
+    """A plan that Terraform saved after an error rests on default values, and nothing in the file says so."""
+    if step.command == "plan":
+        outs, _ = command_line.extract(command_line.with_implied("plan", step.words[1:], step.env), ("out",))
+        if outs and outs[-1].value and (path := step.directory / outs[-1].value).is_file():
+            path.resolve().unlink()
 
 
 def _may_print_events(step: Step) -> bool:

@@ -36,21 +36,27 @@ class Variables:
             served = []
             for flag in self._flags:
                 path = directory / flag.removeprefix(_VAR_FILE)
-                content = self._read_if_pipe(path) if flag.startswith(_VAR_FILE) else None
+                content = self._read(path) if is_read_once(flag, directory) else None
                 if content is None:
                     served.append(flag)
                 else:
                     served.append(f"{_VAR_FILE}{stack.enter_context(_served(path.name, content))}")
             yield served
 
-    def _read_if_pipe(self, path: Path) -> bytes | None:
+    def _read(self, path: Path) -> bytes | None:
         """A file that cannot be read is the binary's to report."""
-        # /dev/stdin may be a regular file, but some steps run with no input.
-        is_descriptor = path.parts[1:3] in (("dev", "stdin"), ("dev", "fd"), ("proc", "self"))
         with self._reading, suppress(OSError):
-            if os.name == "posix" and path not in self._piped and (is_descriptor or not path.is_file()):
+            if os.name == "posix" and path not in self._piped:
                 self._piped[path] = read_bytes(path, MAX_TEXT)
         return self._piped.get(path)
+
+
+def is_read_once(flag: str, directory: Path) -> bool:
+    """Whether the flag is a -var-file that names no regular file."""
+    path = directory / flag.removeprefix(_VAR_FILE)
+    # /dev/stdin may be a regular file, but some steps run with no input.
+    is_descriptor = path.parts[1:3] in (("dev", "stdin"), ("dev", "fd"), ("proc", "self"))
+    return flag.startswith(_VAR_FILE) and (is_descriptor or not os.path.isfile(path))
 
 
 @contextmanager

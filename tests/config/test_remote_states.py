@@ -45,3 +45,10 @@ PLAIN = reader(f'{{ address = "{URL}" }}')
 def test_the_addresses_that_would_get_the_password(tmp_path, files, addresses):
     tree = make_tree(tmp_path, files)
     assert remote_state_addresses(tmp_path, tree.data_dir, {}) == addresses
+
+
+@pytest.mark.parametrize("others", [[], ["-var=undeclared=1"], ["-var-file=missing"]])
+@pytest.mark.parametrize("flag", [f"-var=u={URL}", "-var-file=u.tfvars"])
+def test_an_address_from_a_flag_counts_even_beside_a_wrong_flag(tmp_path, flag, others):
+    tree = make_tree(tmp_path, {"a.tf": reader("{ address = var.u }") + variable("u"), "u.tfvars": f'u = "{URL}"'})
+    assert remote_state_addresses(tmp_path, tree.data_dir, {"TF_VAR_u": "old"}, [flag, *others]) == [URL]

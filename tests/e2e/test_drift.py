@@ -2,10 +2,14 @@ import json
 import os
 import signal
 import socket
+from contextlib import closing
 
 import pytest
 
+from kl.cli.stand_in import pass_through
+from kl.client.context import Context
 from kl.core.api import drift, inspect
+from kl.drift import refresh
 from kl.plan.unaccepted import track
 from tests.support import tools
 from tests.support.access import new_token
@@ -154,17 +158,41 @@ def test_stacks_are_checked_at_once_and_an_interrupt_stops_them_all(make_stack, 
     assert (len(os.listdir(started)), os.listdir(scratch)) == (2, [])
 
 
-@pytest.mark.parametrize("way", ["--accept", "refresh-only", "saved"])
-def test_a_change_that_an_apply_has_recorded_stays_until_it_is_accepted(make_stack, server, way):
+def with_a_lost_tag(make_stack):
     """No provider that starts quickly has such changes, so this one is made up. The AWS test has a real one."""
     stack = make_stack('resource "terraform_data" "a" {}\n' + resources(1))
     stack.tf("apply", "-auto-approve")
     now = stack.stored()["resources"][0]["instances"][0]["attributes"]
     stored = {"address": "terraform_data.a", "mode": "managed", "type": "terraform_data", "values": now}
-    lost_a_tag = plan_of(
+    return stack, plan_of(
         resource_drift=[entry("terraform_data.a", "update", before=now | {"tags": {"a": "b"}}, after=now)],
         prior_state={"values": {"root_module": {"resources": [stored]}}},
     )
+
+
+def test_a_change_that_a_refresh_records_stays_a_finding(make_stack, monkeypatch):
+    stack, lost_a_tag = with_a_lost_tag(make_stack)
+    really_plan = refresh.plan_quietly
+    monkeypatch.setattr(refresh, "plan_quietly", lambda *given: really_plan(*given) and lost_a_tag)
+    with closing(Context(stack.directory, environ={name: str(value) for name, value in stack.env.items()})) as context:
+        assert pass_through.execute(context, ["refresh", "-target", "terraform_data.a"]) == 0
+    assert "nobody has accepted it" in stack.kl("drift", expect=2).stdout
+
+
+def test_the_stacks_variable_files_reach_drift_and_refresh(make_stack):
+    stack = make_stack('variable "n" { default = 0 }\noutput "n" { value = var.n }\n' + resources("var.n"))
+    stack.write(".kl.toml", '[run]\nvar_files = ["{workspace}.tfvars"]\n')
+    stack.write("default.tfvars", "n = 2")
+    stack.tf("apply", "-auto-approve", "-var-file=default.tfvars")
+    stack.kl("drift", env={"TF_CLI_ARGS_plan": "-out=unwanted"})
+    stack.kl("drift", "--var", "n=3", env={"TF_CLI_ARGS": "-var n=2"}, expect=2)
+    assert not stack.kl("refresh").stderr
+    assert stack.stored()["outputs"]["n"]["value"] == 2
+
+
+@pytest.mark.parametrize("way", ["--accept", "refresh-only", "saved"])
+def test_a_change_that_an_apply_has_recorded_stays_until_it_is_accepted(make_stack, server, way):
+    stack, lost_a_tag = with_a_lost_tag(make_stack)
     changes = track(lost_a_tag, [], lambda *_: False).unaccepted
     server.api.call(drift.UPDATE_UNACCEPTED, drift.UpdateUnaccepted(stack.state, changes=changes))
 

@@ -140,7 +140,10 @@ def test_a_scoped_plan_is_judged_by_its_growth_and_not_against_its_own_reservati
     reply = stack.kl("quota", "check", "--tf-plan", "plan.out", "--json").json
     assert figures(reply["state"], "current", "reserved", "projected") == [6, 0, 8]
     shown = stack.tf("show", "-json", "plan.out").stdout
-    warning = stack.kl("quota", "check", "--tf-plan-json", "-", input=shown).stderr
+    command = ["quota", "check", "--tf-plan-json", "-", "--json"]
+    reply = stack.kl(*command, "--soft-lock-id", "pr-1", input=shown).json
+    assert figures(reply["state"], "current", "reserved", "projected") == [6, 0, 8]
+    warning = stack.kl(*command, input=shown, expect=3).stderr
     assert f"starts from 1 resource, but {stack.state} holds 6" in warning
 
 

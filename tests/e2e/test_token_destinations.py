@@ -120,6 +120,28 @@ def test_another_services_remote_state_gets_no_token(dev, listen):
         assert ("not given kl's token" in result.stderr) == (not password)
 
 
+FROM_VARIABLE = """
+variable "address" {}
+data "terraform_remote_state" "a" {
+  backend = "http"
+  config  = { retry_max = 0, address = var.address }
+}
+"""
+
+
+def test_a_remote_state_that_a_flag_names_gets_no_token(make_stack, listen):
+    foreign, stack = listen(), make_stack(FROM_VARIABLE)
+    stack.write("away.tfvars", f'address = "{foreign.url}/state"')
+    own = {"KL_TOKEN": stack.server.token, "TF_HTTP_PASSWORD": None, "TF_HTTP_RETRY_MAX": "0", "TF_INPUT": "0"}
+    flag, in_environment = f"-var=address={foreign.url}/state", {"TF_CLI_ARGS": "-var-file away.tfvars"}
+    for words, env in [(["plan", flag], {}), (["exec", "plan", flag], {}), (["drift"], in_environment)]:
+        assert "not given kl's token" in stack.kl(*words, env=own | env, expect=1).stderr
+    assert foreign.seen <= {""}
+    assert foreign.url in stack.kl("env", env=own | in_environment, expect=64).stderr
+    assert "var.address, which has no value" in stack.kl("env", env=own, expect=64).stderr
+    assert stack.server.token in stack.kl("env", env=own | {"TF_VAR_address": stack.server.address("b")}).stdout
+
+
 def test_the_users_own_token_reaches_no_command(dev, listen):
     home, log = listen(), dev.root / "environments"
     real = dev.context().binary.path

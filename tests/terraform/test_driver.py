@@ -59,9 +59,10 @@ def test_an_error_fails_a_plan_and_the_same_words_in_a_value_or_warning_do_not(t
 
 
 @pytest.mark.parametrize("flags", [["-var=n"], ["-var-file=main.tf"], ["-detailed-exitcode", "-var-file=missing"]])
-def test_an_error_fails_a_passed_through_plan(terraform, capfd, flags):
+def test_an_error_fails_a_passed_through_plan_and_leaves_no_file(terraform, capfd, flags):
     with pytest.raises(BinaryFailedError, match="reported an error"):
-        terraform.pass_through(["plan", "-no-color", *flags])
+        terraform.with_variables({"TF_CLI_ARGS": "-out saved"}).pass_through(["plan", "-no-color", *flags])
+    assert not (terraform.directory / "saved").exists()
     assert "\nError: " in capfd.readouterr().err
 
 

@@ -114,8 +114,12 @@ class _Preview(Terminal):
         super().__init__(Request())
         self._report = report
         self._place, self._yes = report.state_name or report.stack.label, yes
+        self._has_listed = False
 
     def judged(self, outcome: Outcome) -> None:
+        if self._has_listed:
+            return  # A plan that needs approval is judged again before its apply.
+        self._has_listed = True
         output.note(f"\nAccepting writes this into {self._place}. Real infrastructure is untouched.", "bold")
         for finding in to_accept(self._report, outcome.plan):
             output.note(drift_view.line(finding))

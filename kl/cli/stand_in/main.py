@@ -5,7 +5,6 @@ from importlib import import_module
 
 from kl.cli import failures
 from kl.cli.stand_in import pass_through
-from kl.client import commands
 from kl.errors import InterruptedRunError, KlError, UsageError
 from kl.terraform import cli_args, command_line, workdir
 from kl.terraform.binaries.probe import PROBE_ANSWER, PROBE_VARIABLE
@@ -37,7 +36,7 @@ def _dispatch(family: Family, args: list[str]) -> int:
     is_wrong = len(global_flags) > (usable is not None)
     command = words[0] if words else ""
     if is_wrong or command not in ("init", *_GUARDED) or _only_prints_usage(words):
-        return commands.execute(pass_through.open_context(family, usable or "."), args)
+        return pass_through.execute(pass_through.open_context(family, usable or "."), args)
     if usable:
         workdir.enter(usable)
     if command == "init":

@@ -4,6 +4,7 @@ People run these many times a minute, so this path loads neither Typer nor the c
 """
 
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from kl.cli import chdir, failures
@@ -31,7 +32,13 @@ def run(args: list[str]) -> int:
         warn=output.warn,
     )
     global_flags = [f"-chdir={directory}"] if directory else []
-    return commands.execute(context, [*global_flags, *words])
+    return execute(context, [*global_flags, *words])
+
+
+def execute(context: Context, words: list[str]) -> int:
+    if command_line.name(command_line.split(words)[1]) == "refresh":
+        return int(import_module("kl.drift.refresh").execute(context, words))
+    return commands.execute(context, words)
 
 
 def _take_options(words: list[str]) -> tuple[dict[str, str], list[str]]:

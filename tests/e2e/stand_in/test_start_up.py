@@ -14,7 +14,7 @@ def test_a_passed_through_command_loads_no_large_library(make_stack, style):
     stack.tf("apply", "-auto-approve")
     stack.kl("iac", "which")  # The first command asks the binary for its version.
     env = {"PYTHONPROFILEIMPORTTIME": "1", "COVERAGE_PROCESS_START": None}
-    for done in (stack.kl("validate", env=env), stack.kl("output", env=env), stand_in(stack, "refresh", env=env)):
+    for done in (stack.kl("validate", env=env), stack.kl("output", env=env), stand_in(stack, "show", env=env)):
         loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
         assert "kl.client.context" in loaded
         assert not SLOW_TO_LOAD & loaded

@@ -25,8 +25,8 @@ class Tree:
         command = ["terragrunt", "run", "--all", "--non-interactive", "--tf-path", self.stand_in, "--", *words]
         return run(command, cwd=self.root, env=self.env | (env or {}), **options)
 
-    def kl(self, *words, **options):
-        return run([KL, *words], cwd=self.service, env=self.env, **options)
+    def kl(self, *words, env=None, **options):
+        return run([KL, *words], cwd=self.service, env=self.env | (env or {}), **options)
 
     def edit(self, old, new):
         path = self.service / "terragrunt.hcl"
@@ -60,7 +60,9 @@ def test_a_tree_gets_kls_guards(tmp_path, server, tenant):
     (tree.service / "more.tfvars").write_text("replicas = 4\n")
     extra = 'extra_arguments "more" {\ncommands = ["plan"]\narguments = ["-var-file=more.tfvars"]\n}\n'
     tree.edit("  source", f"{extra}  source")
-    (waiting,) = tree.kl("drift", "--json", expect=2).json["stacks"][0]["not_applied"]
+    # Terragrunt types its flags, so they win over TF_CLI_ARGS too.
+    found = tree.kl("drift", "--json", env={"TF_CLI_ARGS_plan": "-var replicas=9"}, expect=2)
+    (waiting,) = found.json["stacks"][0]["not_applied"]
     assert waiting["address"] == "terraform_data.server[3]"
     assert f"{service.name} has 3 resources" in tree.kl("doctor").stdout
     assert "Terragrunt unit" in tree.kl("plan", expect=1).stderr

@@ -64,11 +64,15 @@ def test_a_wrong_counter_by_type_is_reported_for_the_state_and_the_levels_above(
     assert all(part in report for part in ("counters by type differ", "of acme/prod are not", "of acme are not"))
 
 
-def test_a_damaged_baseline_or_single_sign_on_is_reported(user, sample):
+def test_a_damaged_baseline_drift_finding_or_single_sign_on_is_reported(user, sample):
     user.set(KL_DATA_DIR=".")
     user.kl("server", "restore", sample.path)
     sql("sqlite:///kilolock.db", "INSERT INTO sso VALUES (1, x'0001')")
-    sql("sqlite:///kilolock.db", "REPLACE INTO baselines SELECT id, x'0001' FROM states WHERE name = 'acme/prod/app'")
+    for table in ("baselines", "unaccepted_drift"):
+        sql(
+            "sqlite:///kilolock.db", f"REPLACE INTO {table} SELECT id, x'0001' FROM states WHERE name = 'acme/prod/app'"
+        )
     report = user.kl("server", "verify", expect=1).stdout
+    assert "acme/prod/app: its unaccepted outside changes cannot be read" in report
     assert "its baseline cannot be read" in report
     assert "single sign-on cannot be read" in report
