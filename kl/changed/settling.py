@@ -13,7 +13,7 @@ from kl.changed.report import changed_blocks
 from kl.changed.trial import Trial
 from kl.client.context import Context
 from kl.core.addresses import without_keys
-from kl.core.api.baselines import Converged
+from kl.core.api.baselines import INGREDIENTS, BlockKey, Converged
 from kl.plan.model import Plan
 from kl.scoped.cut import Cut
 
@@ -47,11 +47,9 @@ def unsettled_by(
 def cut_to_settle(context: Context, keyed: KeyedConfiguration, converged: Converged, applied: Plan) -> Cut | None:
     """None if there is no such cut, or if `keyed` is not the configuration that was applied."""
     keys, unsettled = keyed.keys, set(converged.unsettled)
-    recorded = {block.address: (block.key, block.for_each) for block in converged.blocks}
-    needed = (keys.blocks[address] for address in keyed.graph.upstream(unsettled))
-    if not unsettled <= keys.blocks.keys() or any(
-        recorded.get(each.address, (each.key, each.for_each)) != (each.key, each.for_each) for each in needed
-    ):
+    needed = keyed.graph.upstream(unsettled)
+    recorded = (block for block in converged.blocks if block.address in needed)
+    if not unsettled <= needed or not all(_is_same_code(each, keys.blocks[each.address]) for each in recorded):
         return None
     planned = defaultdict[str, set[str]](set)
     for change in applied.changes:
@@ -62,6 +60,12 @@ def cut_to_settle(context: Context, keyed: KeyedConfiguration, converged: Conver
     instances = {owner: each for owner, each in planned.items() if len(each) <= _MOST_KEYS and owner not in in_full}
     cut = cut_for(context, keyed, unsettled, instances)
     return cut if isinstance(cut, Cut) else None
+
+
+def _is_same_code(applied: BlockKey, here: BlockKey) -> bool:
+    """The apply may have written files that the block reads. Such a block is not recorded in any case."""
+    differing = [name for name, old, new in zip(INGREDIENTS, applied.hints, here.hints, strict=False) if old != new]
+    return applied.for_each == here.for_each and (applied.key == here.key or differing == ["files"])
 
 
 def still_changing(keyed: KeyedConfiguration, trial: Trial) -> tuple[set[str], set[str]]:

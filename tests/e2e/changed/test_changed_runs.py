@@ -13,6 +13,7 @@ from tests.support import tools
 from tests.support.access import new_token
 from tests.support.baselines import with_baseline
 from tests.support.changed_rounds import full_plan
+from tests.support.changed_runs import addresses, applied, changed, recording_binary
 from tests.support.hcl_text import block, call, expand, moved, output, r, variable, write_files
 from tests.support.processes import KL, run, wait_for
 from tests.support.providers import local_file, with_local_provider
@@ -24,37 +25,6 @@ TWO_MODULES = {
     "m/main.tf": UNIT,
     "outputs.tf": output("web", "module.web.o"),
 }
-
-
-def applied(stack, files, *flags):
-    write_files(stack.directory, files)
-    stack.init().kl("apply", "--auto-approve", *flags)
-    return stack
-
-
-def changed(stack, command, *flags, **options):
-    approve = ["--auto-approve"] if command == "apply" else []
-    return stack.kl(command, "--changed", "--json", *approve, *flags, **options)
-
-
-def addresses(done):
-    return " ".join(each["address"] for each in done.json["changes"]).replace("terraform_data.", "@")
-
-
-def recording_binary(stack):
-    """Returns a function that gives the binary's commands since it was last called."""
-    log, wrapper = stack.directory.with_suffix(".log"), stack.directory.with_suffix(".bin") / stack.binary.name
-    write_files(wrapper.parent, {wrapper.name: f'#!/bin/sh\necho "$1" >> {log}\n'})
-    wrapper.write_text(wrapper.read_text() + f'exec {stack.binary} "$@"\n')
-    wrapper.chmod(0o755)
-    stack.env["KL_IAC_BIN"] = str(wrapper)
-
-    def commands():
-        words = log.read_text().split() if log.exists() else []
-        log.unlink(missing_ok=True)
-        return [word for word in words if word != "version"]
-
-    return commands
 
 
 @pytest.mark.any_protocol("cloud")
@@ -180,7 +150,7 @@ def test_two_people_apply_at_once_and_an_older_checkout_is_warned(make_stack, tm
 
 
 @pytest.mark.parametrize("binary", ["terraform-1.5.7", *tools.LATEST])
-def test_one_key_of_a_large_for_each_plans_one_instance_of_a_call_and_all_of_a_resource(make_stack, binary):
+def test_one_key_of_a_large_for_each_plans_one_instance_unless_something_reads_them_all(make_stack, binary):
     values = {f"k{number}": {"size": number} for number in range(12)}
     inner = block('variable "sizes"', type='map(object({ size = number, tier = optional(string, "basic") }))')
     files = {

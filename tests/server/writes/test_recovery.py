@@ -12,7 +12,7 @@ from kl.errors import ConflictError, LockedError, NotFoundError, QuotaExceededEr
 from kl.state.recovery import ClientFile, Recoverer
 from tests.support.access import new_token
 from tests.support.remote import block, document, encrypted
-from tests.support.slices import Slices
+from tests.support.slices import Slices, as_document
 
 
 def work(remote, prefer=None, api=None):
@@ -192,6 +192,25 @@ def made(name, by, value=""):
 def apply_with_no_write(remote):
     remote.lock(lock := str(uuid.uuid4()))
     remote.unlock(lock)
+
+
+@pytest.mark.parametrize("way", ["in time", "kept", "file"])
+@pytest.mark.parametrize("left", [{'@a["x"]': 2, '@a["new"]': 2}, {}])
+def test_the_instances_that_a_slice_left_out_of_a_row_are_never_lost(remote, way, left):
+    slices = Slices(remote.server, remote.name)
+    others = {'@a["other"]': 1, "@b": 1}
+    slices.store({'@a["x"]': 1, '@a["y"]': 1} | others)
+    scope = slices.scope("@a", writes="@a")
+    scope.slice.instances = {"terraform_data.a": ["new", "x", "y"]}
+    with slices.run(scope) as run:
+        assert (slices.values(run.read()), run.started.slice_resources) == ({'@a["x"]': 1, '@a["y"]': 1}, 2)
+        if way == "in time":
+            run.save(left)
+    if way == "kept":
+        run.save(left, expect=409)
+    if way != "in time":
+        accept(remote, "latest" if way == "kept" else as_document(left, serial=2, lineage=run.lineage))
+    assert slices.values() == others | left
 
 
 def test_a_file_never_replaces_the_object_that_a_retry_created(remote):
