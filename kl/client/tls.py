@@ -4,6 +4,7 @@ import os
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import certifi
@@ -14,6 +15,18 @@ from kl.terraform import scratch
 
 
 def client_context(options: ConnectionOptions, ca_bundle: str | None, environ: Mapping[str, str]) -> ssl.SSLContext:
+    if ca_bundle or options.skip_verification or options.ca_pem or options.certificate_pem or options.private_key_pem:
+        return _new_context(options, ca_bundle, environ)
+    return _system_context(environ.get("SSL_CERT_FILE", ""), environ.get("SSL_CERT_DIR", ""))
+
+
+@cache
+def _system_context(file: str, folders: str) -> ssl.SSLContext:
+    """Loading the system's authorities is slow, and under --all each stack has a client of its own."""
+    return _new_context(ConnectionOptions(), None, {"SSL_CERT_FILE": file, "SSL_CERT_DIR": folders})
+
+
+def _new_context(options: ConnectionOptions, ca_bundle: str | None, environ: Mapping[str, str]) -> ssl.SSLContext:
     # Not ssl.create_default_context: from Python 3.13 that refuses a private CA with no key usage, which Go accepts.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     # Go trusts any certificate that it is given, an intermediate one too.

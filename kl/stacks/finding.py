@@ -9,7 +9,11 @@ from pathlib import Path
 
 from kl.client import cloud_workspaces, forges, var_files
 from kl.client.context import Context
+from kl.client.settings import FILE_NAME
+from kl.config.terraform_block import reading_the_workspace
+from kl.config.variables import declared_variables
 from kl.core.api.endpoint import Empty
+from kl.core.names import DEFAULT, WORKSPACE
 from kl.core.text import one_line, plural
 from kl.errors import ConflictError, InvalidInputError, NotFoundError
 from kl.stacks.folders import Folder, root_modules
@@ -82,11 +86,11 @@ class Finder:
         return others
 
     def _is_named(self, folder: Folder) -> bool:
-        with closing(self.stack(str(folder.path), "default", selects=False).context) as context:
+        with closing(self.stack(str(folder.path), DEFAULT, selects=False).context) as context:
             return context.backend is None or context.backend.is_ours or bool(context.backend.config)
 
     def _in_each_workspace(self, directory: str) -> list[Stack]:
-        only = self.stack(directory, "default", selects=False)
+        only = self.stack(directory, DEFAULT, selects=False)
         with closing(only.context) as context:
             backend, listed = context.backend, context.settings.lists["workspaces"]
             if backend and (backend.type == "http" or (backend.cloud and backend.cloud.is_single)):
@@ -98,8 +102,10 @@ class Finder:
                     "A workspace's name has letters, digits, '.', '_' and '-'.",
                 )
             names = list(dict.fromkeys(listed.values))
-            if not names:
-                names = self._on_server(context, backend) if backend and backend.is_ours else [context.workspace]
+            if backend and backend.is_ours:
+                names = names or self._on_server(context, backend)
+            elif not (names and _uses_workspaces(context)):
+                names = [context.workspace]
         if not names:
             self.warn(f"{directory} is left out, as it has no workspace yet. List some under [run] workspaces.")
         return [self.stack(directory, name, selects=True) for name in names]
@@ -116,6 +122,16 @@ class Finder:
             for each in self._listings[key]
             if each.name.startswith(prefix) and (prefix or tags) and tags.issubset(each.tag_names)
         ]
+
+
+def _uses_workspaces(context: Context) -> bool:
+    """Other backends make any workspace that is named. So a list from above would build a plain stack once for each."""
+    lists = context.settings.lists
+    is_own_list = lists["workspaces"].file == context.directory / FILE_NAME
+    has_own_files = any(WORKSPACE in each for each in lists["var_files"].values) and declared_variables(
+        context.directory, tofu=True
+    )
+    return bool(is_own_list or has_own_files or reading_the_workspace(context.directory, context.data_dir))
 
 
 def _tags(backend: Backend) -> set[str]:

@@ -28,6 +28,7 @@ class Order:
         self.stacks = list(stacks)
         self.links: list[Link] = []
         self._doubtful = set[Edge]()
+        self._set_by_user = set[Edge]()
         self._by_place: dict[str, Stack] = {}
         self._by_folder = defaultdict[Path, dict[str, list[Stack]]](dict)
 
@@ -37,6 +38,7 @@ class Order:
         for stack in self.stacks:
             for earlier in self._named_by_setting(stack):
                 self._add(stack, earlier, certain=True)
+                self._set_by_user.add((stack, earlier))
         for link in self.links:
             if reader := self._by_place.get(link.reader):
                 source = self._by_place.get(link.source)
@@ -67,6 +69,18 @@ class Order:
         for place in places:
             source = self._by_place.get(place)
             self._add_read(stack, place, stack.reads.get(source) if source else None, certain=True)
+
+    def turn_round(self, reader: Stack, source: Stack) -> None:
+        """Have the reader applied first, unless a setting or another stack between the two forbids it."""
+        if source not in reader.after or (reader, source) in self._set_by_user:
+            return
+        reader.after.remove(source)
+        source.after.append(reader)
+        if self._sort_or_find_circle():
+            source.after.remove(reader)
+            reader.after.append(source)
+        else:
+            reader.reads.pop(source, None)
 
     def sort(self) -> None:
         while circle := self._sort_or_find_circle():

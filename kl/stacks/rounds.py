@@ -48,6 +48,8 @@ class Rounds:
         for member in self.members:
             if not member.is_done:
                 self._is_held_up(member, [] if self._destroys else self._earlier[member.stack])
+        if not self._destroys:
+            self._reverse_removals()
 
     def apply(self, soft_lock_id: str | None, *, has_limits: bool) -> None:
         """A stack is left for the next round while one that it follows is, or an earlier workspace of its own."""
@@ -75,6 +77,16 @@ class Rounds:
                 member.is_done = True
 
         self._each(remaining, apply_if_ready, waits_for)
+
+    def _reverse_removals(self) -> None:
+        """A reader that gives up an output which its upstream removes must let go of the object before that goes."""
+        planned = {each.stack.state_name: each for each in self.with_status("planned")}
+        for link in self.order.links:
+            reader, source = planned.get(link.reader), planned.get(link.source)
+            changes = source.outcome.plan.output_changes if source and source.outcome else {}
+            if reader and source and any(changes.get(name) == ("delete",) for name in link.outputs):
+                self.order.turn_round(reader.stack, source.stack)
+        self._arrange()
 
     def _arrange(self) -> None:
         stacks = self.order.stacks

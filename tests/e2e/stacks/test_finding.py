@@ -99,6 +99,9 @@ def test_stacks_on_another_backend_are_ordered_and_wait_too(repo):
     repo.write("net/main.tf", backend("local") + output("id", '"one"'))
     source = reader("net", "local", 'path = "../net/terraform.tfstate"')
     repo.write("app/main.tf", backend("local") + source + data("r", read("net", "id")))
+    # Neither stack has a use for workspaces.
+    repo.write(".kl.toml", '[run]\nworkspaces = ["dev", "prod"]\n')
+    assert [each[:2] for each in listed(repo)] == [("net", "default"), ("app", "default")]
     assert repo.statuses("plan", "--all") == {"net": "planned", "app": "waiting"}
     assert set(repo.statuses("apply", "--all", "-auto-approve").values()) == {"applied"}
 

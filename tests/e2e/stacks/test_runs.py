@@ -185,6 +185,19 @@ def test_a_read_that_only_the_plan_shows_still_makes_its_stack_wait(repo):
     assert repo.inputs("app") == {"host": "two"}
 
 
+def test_a_reader_lets_go_of_an_object_before_its_upstream_removes_it(repo):
+    def destroying(command):
+        return running(command).replace("command", "when = destroy\n    command")
+
+    repo.stack("net", data("subnet", 1, destroying("test -e ../left")) + output("id", "terraform_data.subnet.id"))
+    repo.stack("app", data("host", read("net", "id"), destroying("touch ../left")), reads=["net"])
+    repo.run("apply", "--all", "-auto-approve")
+    repo.stack("net", data("subnet", 1, "  count = 0\n" + destroying("test -e ../left")))
+    repo.stack("app", data("host", 1, "  count = 0\n" + destroying("touch ../left")), reads=["net"])
+    repo.run("plan", "--all", "--out", "set.plan")
+    assert list(repo.statuses("apply", "set.plan").items()) == [("app", "applied"), ("net", "applied")]
+
+
 def test_stacks_run_at_once_with_unmixed_logs_and_failures_that_differ_give_exit_1(repo):
     for name, other in ("ab", "ba"):
         wait = f"touch ../{name}.on; for i in $(seq 600); do test -e ../{other}.on && exit; sleep 0.1; done; exit 1"
