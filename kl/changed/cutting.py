@@ -27,7 +27,7 @@ def cut_for(
         unit for each in addresses if str(keys.repeated_by.get(each)) not in instances for unit in _units(keys, each)
     ]
     targets = [owner + key_suffix(key) for owner, listed in instances.items() for key in listed]
-    cut = scoped.choose_untargeted(context, keyed.inputs.tree, units, list(map(Address.parse, targets)))
+    cut = scoped.choose_untargeted(context, keyed.inputs.evaluator, units, list(map(Address.parse, targets)))
     if not isinstance(cut, Cut):
         return cut
     ordered = keyed.graph.upstream(each for each in keys.creates_first if not is_in(cut, keys, each))

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kl.changed.files import Files
+from kl.config.evaluator import Evaluator, RunValues
 from kl.config.listing import automatic_variable_files, config_names, read_file, read_source
 from kl.config.modules import Module, Tree
 from kl.config.requirements import LOCK_FILE, LockedProvider, locked_providers
@@ -40,6 +41,10 @@ class PlanInputs:
             self.tree.argument(variable) if variable.module else self.variables.get(variable.name.removeprefix("var."))
         )
         return [node] if node else []
+
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        return Evaluator(self.tree, RunValues(self.variables, self.workspace, self.files.matching, self.files.text))
 
     @cached_property
     def whereabouts(self) -> str:

@@ -271,7 +271,7 @@ class _Builder:
         place = (self.tree.module_at(unit.module).place, unit.name)
         if place not in self.provider_settings:
             self.provider_settings[place] = self._provider_settings(unit)
-        target = target_of(self.inputs, self.paths.evaluator, unit)
+        target = target_of(self.inputs, unit)
         value.parts += [self.provider_settings[place], target.hash]
         value.provider += _checksum(self.provider_settings[place]) + _checksum(target.hash)
         value.why_incomplete = value.why_incomplete or target.why_incomplete

@@ -9,7 +9,6 @@ from kl.changed.files import Lookup
 from kl.changed.inputs import PlanInputs
 from kl.config import providers
 from kl.config.alternatives import Alternatives, Unknown, is_local_path
-from kl.config.evaluator import Evaluator, RunValues
 from kl.config.parser import parse_template
 from kl.config.references import Site
 from kl.core.slicing.units import Unit
@@ -41,8 +40,7 @@ class Paths:
     def __init__(self, inputs: PlanInputs) -> None:
         self._files = inputs.files
         self._tree = inputs.tree
-        run = RunValues(inputs.variables, inputs.workspace, inputs.files.matching, inputs.files.text)
-        self.evaluator = Evaluator(inputs.tree, run)
+        self._evaluator = inputs.evaluator
         self._templates: dict[str, FilesRead] = {}
         self._becomes_secret: dict[Unit, bool] = {}
 
@@ -52,7 +50,7 @@ class Paths:
         for site in dependencies.file_calls:
             function = site.node.text
             wanted = site.node.children[: 2 if function == "fileset" else 1]
-            arguments = [self.evaluator.at(unit, Site(node, site.bindings)) for node in wanted]
+            arguments = [self._evaluator.at(unit, Site(node, site.bindings)) for node in wanted]
             read = FilesRead()
             self._add_call(function, arguments, read)
             # A document is long, and most of its readers want the parts that are no secret.
@@ -127,7 +125,7 @@ class Paths:
         for site in dependencies.file_calls:
             wanted = site.node.children[: 2 if site.node.text == "fileset" else 1]
             plain = not any(each.kind == "name" for node in wanted for each in node.walk())
-            arguments = [self.evaluator.at(Unit(()), Site(node, ())) for node in wanted] if plain else []
+            arguments = [self._evaluator.at(Unit(()), Site(node, ())) for node in wanted] if plain else []
             self._add_call(site.node.text, arguments, found)
         return found
 
@@ -143,7 +141,7 @@ class Paths:
             if providers.is_read_only_by_apply(type_, argument):
                 continue
             if any_argument or providers.may_be_a_path(argument):
-                for name, value in self.evaluator.leaves(self.evaluator.at(unit, site), argument):
+                for name, value in self._evaluator.leaves(self._evaluator.at(unit, site), argument):
                     self._add_value(unit, type_, name, value, found)
         return found
 

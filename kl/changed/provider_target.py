@@ -49,13 +49,13 @@ class Target(NamedTuple):
     why_incomplete: str
 
 
-def target_of(inputs: PlanInputs, evaluator: Evaluator, unit: Unit) -> Target:
+def target_of(inputs: PlanInputs, unit: Unit) -> Target:
     """`unit` stands for all the provider's blocks in one module. There may be none."""
     type_ = inputs.tree.module_at(unit.module).provider_type(unit.name.removeprefix("provider."))
     bodies = inputs.tree.code(unit)
     if not unit.module and all(body.argument("alias") for body in bodies):
         bodies = [*bodies, Node("body")]
-    readers = [_Reader(inputs, type_, _arguments(evaluator, unit, body)) for body in bodies]
+    readers = [_Reader(inputs, type_, _arguments(inputs.evaluator, unit, body)) for body in bodies]
     facts = sorted({fact for reader in readers for fact in reader.read()})
     # An address may hold a password, and so may a variable that does not look like a credential.
     hashed = secret_hash(digest(*map(os.fsencode, facts)), inputs.state_name, type_) if facts else digest()

@@ -16,7 +16,7 @@ from kl.config.alternatives import ANY_TEXT, Unknown, is_relative_path, pattern_
 from kl.config.declarations import SETTINGS, Declaration
 from kl.config.evaluator import Evaluator
 from kl.config.listing import is_config_name, read_file
-from kl.config.modules import Module, Tree
+from kl.config.modules import Module
 from kl.config.parser import parse_template
 from kl.config.references import Site, usage_of
 from kl.config.syntax import NULL, ConfigSyntaxError, Node
@@ -43,22 +43,22 @@ class Exposure:
     reads_files: bool = False
 
 
-def scan(tree: Tree, kept: Iterable[Unit], modules: Collection[Module]) -> Exposure:
+def scan(evaluator: Evaluator, kept: Iterable[Unit], modules: Collection[Module]) -> Exposure:
     """`modules` are those that the binary will load."""
-    scanner = _Scanner(tree, modules)
+    scanner = _Scanner(evaluator, modules)
     for unit in kept:
         if unit.name != SETTINGS:
-            for declaration in tree.declarations(unit):
+            for declaration in evaluator.tree.declarations(unit):
                 scanner.visit(unit, declaration)
     return scanner.found
 
 
 class _Scanner:
-    def __init__(self, tree: Tree, modules: Collection[Module]) -> None:
-        self.tree = tree
+    def __init__(self, evaluator: Evaluator, modules: Collection[Module]) -> None:
+        self.tree = evaluator.tree
         self.modules = modules
         self.found = Exposure()
-        self._evaluator = Evaluator(tree)
+        self._evaluator = evaluator
 
     def visit(self, unit: Unit, declaration: Declaration) -> None:
         for call in declaration.usage.calls:
@@ -100,8 +100,9 @@ class _Scanner:
             self._sees_the_root(f"{unit} uses abspath in a JSON file")
         elif name == "abspath":
             self.found.uses_abspath.setdefault(self.tree.module_at(unit.module), unit)
-        elif name == "templatestring":
-            self.found.unsure.append(unit)
+        elif name == "templatestring" and arguments:
+            if any(ANY_TEXT in text or "(" in text for text in self._paths(unit, arguments[0])):
+                self.found.unsure.append(unit)
         elif name == "fileset" and len(arguments) == 2:
             # A listing is right in a shadow, but the usual next step is to read what was listed.
             patterns = self._paths(unit, arguments[1])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from kl.client.context import Context
 from kl.config.encryption import configures_encryption
+from kl.config.evaluator import Evaluator
 from kl.config.modules import Module, Tree
 from kl.core.addresses import Address
 from kl.core.api.endpoint import OfState
@@ -51,16 +52,17 @@ def choose(context: Context, targets: Sequence[str], files: Sequence[str | Path]
         drops_unchanged=context.binary.apply_drops_unchanged_blocks,
     )
     addresses = list(map(Address.parse, chosen.targets))
-    return _choose(context, tree, _Wanted(chosen, list(map(Unit.of, chosen.targets)), addresses, run_kind))
+    return _choose(context, Evaluator(tree), _Wanted(chosen, list(map(Unit.of, chosen.targets)), addresses, run_kind))
 
 
 def choose_untargeted(
-    context: Context, tree: Tree, units: Sequence[Unit], instances: Sequence[Address]
+    context: Context, evaluator: Evaluator, units: Sequence[Unit], instances: Sequence[Address]
 ) -> Cut | Fallback:
     """A cut that is planned with no `-target`, of any `units` and of some `instances` of calls and resources."""
     addresses = [Address.parse(str(unit)) for unit in units if unit.is_resource or unit.is_whole_module]
     named = [*units, *(Unit.of(str(each)) for each in instances)]
-    return _choose(context, tree, _Wanted(Targets([], []), named, [*addresses, *instances], RunKind(untargeted=True)))
+    wanted = _Wanted(Targets([], []), named, [*addresses, *instances], RunKind(untargeted=True))
+    return _choose(context, evaluator, wanted)
 
 
 class _Wanted(NamedTuple):
@@ -72,15 +74,15 @@ class _Wanted(NamedTuple):
     run_kind: RunKind
 
 
-def _choose(context: Context, tree: Tree, wanted: _Wanted) -> Cut | Fallback:
+def _choose(context: Context, evaluator: Evaluator, wanted: _Wanted) -> Cut | Fallback:
     graph = context.api.call(GRAPH, OfState(context.state_name))
     try:
         if graph.encrypted:
             reason = "the state is encrypted"
-        elif _encrypts(context, tree):
+        elif _encrypts(context, evaluator.tree):
             reason = "OpenTofu's encryption is on"
         else:
-            return _cut(context, tree, graph, wanted)
+            return _cut(context, evaluator, graph, wanted)
     except InvalidInputError as error:
         reason = f"kl cannot analyze the configuration ({error.message.removesuffix('.')})"
     except OSError as error:
@@ -88,15 +90,16 @@ def _choose(context: Context, tree: Tree, wanted: _Wanted) -> Cut | Fallback:
     return Fallback(reason, wanted.chosen.targets, wanted.chosen.notes)
 
 
-def _cut(context: Context, tree: Tree, graph: Graph, wanted: _Wanted) -> Cut | Fallback:
+def _cut(context: Context, evaluator: Evaluator, graph: Graph, wanted: _Wanted) -> Cut | Fallback:
     def fetch(tops: list[str]) -> Edges:
         return context.api.call(BLOCKS, ListBlocks(context.state_name, graph.version, tops)).blocks
 
+    tree = evaluator.tree
     chosen, _, addresses, run_kind = wanted
     stored = StoredBlocks(graph.units, fetch)
     named = list(dict.fromkeys(wanted.named))
     closure = Closure(tree.graph, stored, named, run_kind)
-    exposed = _leave_uncut_what_is_read(tree, closure)
+    exposed = _leave_uncut_what_is_read(evaluator, closure)
     obstacle = _obstacle(context.environ, tree, closure, exposed)
     narrowed = instances.narrow(tree.graph, stored, closure, addresses, untargeted=run_kind.untargeted)
     served = instances.narrow_resources(tree.graph, closure, addresses) if run_kind.untargeted else {}
@@ -131,13 +134,13 @@ def _cut(context: Context, tree: Tree, graph: Graph, wanted: _Wanted) -> Cut | F
     return cut.with_whole_configuration(obstacle) if obstacle else cut
 
 
-def _leave_uncut_what_is_read(tree: Tree, closure: Closure[Module]) -> Exposure:
+def _leave_uncut_what_is_read(evaluator: Evaluator, closure: Closure[Module]) -> Exposure:
     """A child module whose files are read stays as it is. Its other blocks may then read further files."""
     uncut = set()
     while True:
-        found = exposure.scan(tree, closure.kept, closure.modules.keys())
+        found = exposure.scan(evaluator, closure.kept, closure.modules.keys())
         new = {module: reason for module, reason in found.seen.items() if module not in uncut}
-        if not new or tree.root in new:
+        if not new or evaluator.tree.root in new:
             return found
         for module, reason in new.items():
             uncut.add(module)

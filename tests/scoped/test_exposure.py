@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from kl.config.evaluator import Evaluator
 from kl.core.slicing.units import Unit
 from kl.scoped import exposure, scoped
 from kl.scoped.closure import Closure, RunKind
@@ -18,7 +19,7 @@ def data(**arguments):
 
 def scan(tree, target):
     closure = Closure(tree.graph, stored_blocks(), [Unit.of(target)], RunKind())
-    found = exposure.scan(tree, closure.kept, closure.modules.keys())
+    found = exposure.scan(Evaluator(tree), closure.kept, closure.modules.keys())
     return " ".join(sorted(module.place for module in found.seen) + ["unsure"] * bool(found.unsure))
 
 
@@ -44,7 +45,9 @@ def scan(tree, target):
         (r("a", 'templatefile("t/${var.anywhere}.json", {})'), "", ""),
         (r("a", 'templatefile("abs.tpl", {})'), ".", "."),
         (r("a", 'templatefile("reads.tpl", {})'), "unsure", "unsure"),
-        (r("a", "templatestring(local.src, {})"), "unsure", "unsure"),
+        (r("a", "templatestring(local.src, {})"), "", ""),
+        (r("a", "templatestring(var.anywhere, {})"), "unsure", "unsure"),
+        (r("a", "templatestring(local.t, {})") + local(t='"$${file(x)}"'), "unsure", "unsure"),
         (r("a", 1, block('provisioner "local-exec"', working_dir="path.root")), "", ""),
         (data(source_dir="local.src", output_path='"${path.module}/a.zip"'), "", ""),
         (data(source_dir="var.anywhere"), "unsure", "unsure"),
