@@ -3,7 +3,7 @@
 One folder has three states: the plain binary applies to one, and kl to the others, with Terraform's check of its choice
 on and off. Each round compares the exit codes, planned changes, warnings, errors, outputs and stored states.
 
-The long form plays 20 rounds, about 45 edits, for each seed. Seeds are independent, so a run can be split or resumed:
+The long form plays 20 rounds, about 60 edits, for each seed. Seeds are independent, so a run can be split or resumed:
 
     python -m tests.support.changed_rounds --seed 1000 --edits 1000
 """
@@ -24,6 +24,7 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
+from kl.core.addresses import without_keys
 from kl.core.api import holds
 from tests.support import processes, tools
 from tests.support.processes import KL, run, wait_for
@@ -64,6 +65,8 @@ class Outcome(NamedTuple):
                 found = line["diagnostic"]
                 diagnostics[found["severity"]].add((found["summary"], *re.findall(r"Guard \w+", found["detail"])))
             has_applied |= line["type"] == "apply_start" and line["hook"]["action"] != "read"
+        # A plan says this, and so does kl's apply. The plain binary's leaves it out under -auto-approve.
+        diagnostics["warning"].discard(("Check block assertion known after apply",))
         messages = "".join(done.stderr for done in runs)
         return cls(runs[-1].returncode, changes, *diagnostics.values(), outputs, has_applied, messages)
 
@@ -136,8 +139,11 @@ def _instances(state):
 def _content(state):
     """All of a state that means something, in small parts."""
     found = {f"output {name}": value for name, value in state["outputs"].items()}
+    blocks = set(map(without_keys, _instances(state)))
     for address, instance in _instances(state).items():
         found |= {f"{address} {name}": value for name, value in instance.items() if name != "deposed"}
+        # The plain binary keeps a dependency on a block that is gone until some later apply.
+        found[f"{address} dependencies"] = sorted(blocks.intersection(instance.get("dependencies", ())))
     for check in state.get("check_results") or ():
         for each in check.get("objects") or ():
             found[f"check {each['object_addr']}"] = each["status"], each.get("failure_messages")
@@ -190,8 +196,9 @@ class Rounds:
             disturb(self)
             edits = self.random.choice([0, 0, 1])
         else:
-            edits = self.random.choice([0, 1, 1, 2, 3, 4, 5, 6])
-        self.log += [self.estate.edit(self.random) for _ in range(edits)]
+            edits = self.random.choice([0, 1, 1, 1, 2, 3, 5, 7, 9, 11])
+        # An error would hide what many other edits do.
+        self.log += [self.estate.edit(self.random, may_break=edits < 4) for _ in range(edits)]
         self.seen.update(rounds=1, edits=edits)
         self.check_out(self.estate)
         return self.compare()
@@ -210,8 +217,9 @@ class Rounds:
             if stored and not (expected.code and expected.has_applied):
                 wrong += [f"the state has {each}" for each in stored]
             if wrong:
-                faults.append("\n  ".join([f"{side.name}, planning {way}:", *wrong, found.messages[-600:]]))
-            side.write(state)
+                faults.append("\n  ".join([f"{side.name}, planning {way}:", *wrong, found.messages[:900]]))
+            if stored:
+                side.write(state)
         self.log.append(f"compared: exit {expected.code}{', with a saved plan' * saved}")
         self.seen.update({"with a warning": bool(expected.warnings), "with an error": bool(expected.code)})
         if not expected.code:
@@ -219,7 +227,7 @@ class Rounds:
         elif self.random.random() < 0.85:
             self.log.append("taken back")
             self.estate = self.earlier(self.history[-1][0])
-        return ["\n".join([self.log[0], *self.log[1:][-10:], *faults])] if faults else []
+        return ["\n".join([self.log[0], *self.log[1:][-16:], *faults])] if faults else []
 
     def earlier(self, estate):
         estate = copy.deepcopy(estate)

@@ -54,7 +54,7 @@ class Estate:
         self.modules = {name: [] for name in CALLS}
         self.notices = {name: [] for name in CALLS}
         self.variables = {name: {"default": "start"} for name in ("a", "b")}
-        self.services = {f"k{number}": "start" for number in range(10)}
+        self.services = {f"k{number}": "start" for number in range(random.choice([5, 5, 10]))}
         self.services_from = "tfvars"
         self.files = {f"{module}/{name}": "start" for module in CALLS for name in ("note.txt", "parts/one.txt")}
         self.template = "${x}"
@@ -116,11 +116,11 @@ class Estate:
         large = ["services", "listed"] if module == "." and kind == "resource" else []
         return random.choice(["", "", "", "", "count0", "count1", "count2", "pair", *large])
 
-    def edit(self, random):
+    def edit(self, random, *, may_break=False):
         """Make one random edit, and say what it was."""
         while True:
             module = random.choice([".", *CALLS])
-            edit = random.choice(_EDITS)
+            edit = random.choice(_EDITS + [give_a_forbidden_value, make_a_mistake] * 6 * may_break)
             if edit(self, random, module) is not False:
                 return f"{edit.__name__} in {module}"
 
@@ -433,7 +433,7 @@ def set_a_variable(estate, random, module):
 
 def change_one_service(estate, random, module):
     key = random.choice([*estate.services, estate.fresh("k"), estate.fresh("k")])
-    if key != "k0" and len(estate.services) > 10 and random.random() < 0.5:
+    if key != "k0" and len(estate.services) > 5 and random.random() < 0.5:
         estate.services.pop(key, None)
     else:
         estate.services[key] = estate.value(random)
@@ -468,7 +468,6 @@ _EDITS = [
     import_a_resource,
     drop_the_notices,
     *[change_a_repetition, change_an_option, change_the_live_data] * 2,
-    *[give_a_forbidden_value, make_a_mistake] * 2,
     change_a_validation,
     misspell_a_variable,
     change_the_root_outputs,
