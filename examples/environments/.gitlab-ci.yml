@@ -1,15 +1,14 @@
-# Set two CI/CD variables: KL_GIT_URL (the KiloLock repository, pinned) and KL_API_URL (your server).
+# Set three CI/CD variables: KL_GIT_URL (the KiloLock repository, pinned), KL_API_URL (your server), and
+# KL_COMMENT_TOKEN (a project access token with the api scope and the Reporter role, masked).
 
 workflow:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
 
-stages: [check, deploy]
-
 variables:
   KL_IAC_VERSION: "1.15.5"
-  LOCK_ID: gitlab-$CI_PIPELINE_ID
+  LOCK_ID: mr-$CI_MERGE_REQUEST_IID
 
 default:
   image: python:3.12
@@ -20,105 +19,51 @@ default:
     - python -m pip install "kilolock[toolchain] @ git+${KL_GIT_URL:?Set the KL_GIT_URL variable}"
     - kl iac install terraform "$KL_IAC_VERSION"
 
-review:
-  stage: check
+plan:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
-  parallel:
-    matrix:
-      - STACK: [dev, staging, prod]
   script:
-    - cd "stacks/$STACK"
-    - kl init
-    - kl plan --lock-timeout 5m --require-quota --summary summary.md
-  artifacts:
-    when: always
-    paths: [stacks/$STACK/summary.md]
+    - kl plan --all --changed --lock-timeout 5m --comment
+
+# The button that lets a merge request hold its states and its quota until it is merged or closed.
+reserve:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+      when: manual
+      allow_failure: true
+  environment:
+    name: reserve/$CI_MERGE_REQUEST_IID
+    deployment_tier: other # a lock needs the apply role, so protect this tier
+    on_stop: unlock
+  script:
+    - kl plan --all --changed --lock-timeout 5m --soft-lock-id "$LOCK_ID"
+
+# GitLab runs this when the merge request is merged or closed.
+unlock:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+      when: manual
+      allow_failure: true
+  environment:
+    name: reserve/$CI_MERGE_REQUEST_IID
+    action: stop
+  variables:
+    GIT_STRATEGY: none # the branch may be gone
+  script:
+    - kl state unlock "$LOCK_ID" --all
+
+apply:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "push" || $CI_PIPELINE_SOURCE == "web"
+  resource_group: apply
+  environment: production # turn on "Prevent outdated deployment jobs", so that an old commit is never applied
+  timeout: 3h
+  script:
+    # The plans hold secrets, and never leave this job.
+    - kl apply --all --changed --auto-approve --wait-for-approval 1h --lock-timeout 10m
 
 drift:
-  stage: check
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
   script:
-    # A stack that fails to initialise is reported by kl drift, beside the others.
-    - for stack in stacks/*/; do kl --chdir "$stack" init || true; done
-    - kl drift stacks/*/
-
-.plan:
-  stage: deploy
-  rules:
-    - if: $CI_PIPELINE_SOURCE == "push" || $CI_PIPELINE_SOURCE == "web"
-  script:
-    - cd "stacks/$STACK"
-    - kl init
-    - kl plan --out plan.out --soft-lock-id "$LOCK_ID" --soft-lock-ttl 8h --lock-timeout 5m
-  artifacts:
-    access: none # a plan holds secrets; only later jobs get it
-    expire_in: 1 day
-    paths: [stacks/$STACK/plan.out]
-
-.apply:
-  stage: deploy
-  rules:
-    - if: $CI_PIPELINE_SOURCE == "push" || $CI_PIPELINE_SOURCE == "web"
-      when: manual
-  environment: $STACK # protect it to say who may press the button
-  script:
-    - cd "stacks/$STACK"
-    - kl init
-    - kl apply --lock-timeout 5m --wait-for-approval 30m plan.out
-  after_script:
-    # Exit 4: the soft lock is someone else's, so this pipeline holds nothing.
-    - if [ "$CI_JOB_STATUS" != success ]; then kl --chdir "stacks/$STACK" state unlock "$LOCK_ID" || [ $? -eq 4 ]; fi
-
-# The button that turns a plan down.
-.discard:
-  stage: deploy
-  rules:
-    - if: $CI_PIPELINE_SOURCE == "push" || $CI_PIPELINE_SOURCE == "web"
-      when: manual
-      allow_failure: true
-  needs: []
-  script:
-    - kl --chdir "stacks/$STACK" state unlock "$LOCK_ID" || [ $? -eq 4 ]
-
-plan-dev:
-  extends: .plan
-  variables: { STACK: dev }
-
-apply-dev:
-  extends: .apply
-  variables: { STACK: dev }
-  needs: [plan-dev]
-
-discard-dev:
-  extends: .discard
-  variables: { STACK: dev }
-
-plan-staging:
-  extends: .plan
-  variables: { STACK: staging }
-  needs: [apply-dev]
-
-apply-staging:
-  extends: .apply
-  variables: { STACK: staging }
-  needs: [plan-staging]
-
-discard-staging:
-  extends: .discard
-  variables: { STACK: staging }
-
-plan-prod:
-  extends: .plan
-  variables: { STACK: prod }
-  needs: [apply-staging]
-
-apply-prod:
-  extends: .apply
-  variables: { STACK: prod }
-  needs: [plan-prod]
-
-discard-prod:
-  extends: .discard
-  variables: { STACK: prod }
+    - kl drift --all

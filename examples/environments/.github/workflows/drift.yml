@@ -20,7 +20,4 @@ jobs:
         with:
           git-url: ${{ vars.KL_GIT_URL }}
       - name: Drift
-        # A stack that fails to initialise is reported by kl drift, beside the others.
-        run: |
-          for stack in stacks/*/; do kl --chdir "$stack" init || true; done
-          kl drift stacks/*/
+        run: kl drift --all

@@ -1,7 +1,0 @@
-terraform {
-  backend "http" {
-    address        = "http://127.0.0.1:8080/v1/states/acme/prod/app"
-    lock_address   = "http://127.0.0.1:8080/v1/states/acme/prod/app"
-    unlock_address = "http://127.0.0.1:8080/v1/states/acme/prod/app"
-  }
-}
