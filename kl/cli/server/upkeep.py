@@ -83,6 +83,10 @@ def restore(
         with open_store(url, sealer, expect="nothing") as db, meter("Restoring") as progress:
             contents = backups.restore(db, _operator(), start, records, source, progress)
     _report(contents, f"Restored into {shown(url)}", as_json=as_json)
+    output.warn(
+        "Tokens, sign-ins and trust rules that were revoked after the backup work again, and states lack what was "
+        "built since. Before you serve this store to others, revoke those again: see `kl token list`."
+    )
 
 
 def verify(

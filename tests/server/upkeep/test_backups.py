@@ -28,7 +28,7 @@ def test_a_backup_of_either_database_is_private_and_restores_into_sqlite(user, s
     assert stat.S_IMODE((user.directory / "copy.klb").stat().st_mode) == 0o600
     assert dump(store)["audit"][-1].action == "server.backup"
     user.set(KL_DATABASE_URL=None)
-    user.kl("server", "restore", "copy.klb", "--data-dir", "new")
+    assert "revoked after the backup" in user.kl("server", "restore", "copy.klb", "--data-dir", "new").stderr
     copy = dump("sqlite:///new/kilolock.db")
     copy["audit"].pop()
     assert copy == before
