@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from kl.config.encryption import encrypts_state
+from kl.config.encryption import encrypts_state, key_variables
 from kl.config.variables import as_environment
 from tests.support.runs import encryption
 
@@ -32,3 +32,10 @@ def test_later_variables_win_and_only_strings_are_passed(tmp_path):
     (tmp_path / "c.json").write_text('{"c": "json", "map": {}}')
     found = as_environment(tmp_path, ["-var=a=1", "-var-file=a.tfvars", "-var=b=x=y", "-var-file=c.json"], ())
     assert found == {"TF_VAR_a": "file", "TF_VAR_b": "x=y", "TF_VAR_c": "json"}
+
+
+def test_a_keys_variables_are_found_through_locals(tmp_path):
+    (tmp_path / "main.tf").write_text("locals {\n a = local.b\n b = var.key\n c = var.other\n}\n")
+    assert key_variables(tmp_path, {"TF_ENCRYPTION": 'key_provider "pbkdf2" "k" {\n passphrase = local.a\n}'}) == {
+        "key"
+    }

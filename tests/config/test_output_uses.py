@@ -42,3 +42,8 @@ def local(value):
 )
 def test_outputs_are_followed_through_what_only_passes_them_on(tmp_path, main, child, expected):
     assert outputs_used(make_tree(tmp_path, {"main.tf": main, "m/main.tf": child}), Unit.of(UP)) == expected
+
+
+def test_only_planned_blocks_count(tmp_path):
+    tree = make_tree(tmp_path, READ + block("locals", a=f"{UP}.outputs.a", b=f"{UP}.outputs.b"))
+    assert outputs_used(tree, Unit.of(UP), {Unit.of("local.b")}) == {"b"}

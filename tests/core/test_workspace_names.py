@@ -1,7 +1,7 @@
 import pytest
 
 from kl.core.names import StateName
-from kl.core.workspaces import state_of, workspace_of
+from kl.core.workspaces import overrides_prefix, state_of, workspace_of
 from kl.errors import InvalidInputError
 
 
@@ -34,3 +34,11 @@ def test_no_workspace_name_leads_to_the_wrong_state(state):
 def test_a_bad_name_is_refused(organization, workspace):
     with pytest.raises(InvalidInputError):
         state_of(organization, workspace)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "name", "overrides"),
+    [("app--", "prod", False), ("app--", "fix--prod", True), ("app--", "-prod", True), ("app-", "-prod", True)],
+)
+def test_a_name_that_would_choose_its_own_environment(prefix, name, overrides):
+    assert overrides_prefix(prefix + name, prefix) is overrides

@@ -43,3 +43,9 @@ def test_a_module_decides_only_what_its_caller_gives(tmp_path):
     (tmp_path / "modules/modules.json").write_text(json.dumps(installed))
     tree = Tree(tmp_path, tmp_path, tofu_files=False)
     assert [is_configured(tree, f"module.{name}.t.a", ["size"]) for name in names] == [True, False]
+
+
+def test_an_optional_member_may_be_null(tmp_path):
+    variable = 'variable "v" {\ntype = object({ size = optional(number) })\n}\n'
+    (tmp_path / "main.tf").write_text(f'{variable}resource "t" "a" {{\nsize = var.v.size\n}}\n')
+    assert not is_configured(Tree(tmp_path, tmp_path, tofu_files=False), "t.a", ["size"])

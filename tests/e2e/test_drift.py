@@ -190,7 +190,7 @@ def test_the_stacks_variable_files_reach_drift_and_refresh(make_stack):
     assert stack.stored()["outputs"]["n"]["value"] == 2
 
 
-@pytest.mark.parametrize("way", ["--accept", "refresh-only", "saved"])
+@pytest.mark.parametrize("way", ["--accept", "approval", "refresh-only", "saved"])
 def test_a_change_that_an_apply_has_recorded_stays_until_it_is_accepted(make_stack, server, way):
     stack, lost_a_tag = with_a_lost_tag(make_stack)
     changes = track(lost_a_tag, [], lambda *_: False).unaccepted
@@ -201,6 +201,9 @@ def test_a_change_that_an_apply_has_recorded_stays_until_it_is_accepted(make_sta
     if way == "--accept":
         (report,) = stack.kl("drift", "--accept", "--yes", "--json").json["stacks"]
         assert found(report, "accepted") == {"terraform_data.a": "changed"}
+    elif way == "approval":
+        stack.kl("rule", "set", "--state", stack.state, "--require-approval")
+        assert stack.kl("drift", "--accept", input="yes\n").stderr.count("Accepting writes this") == 1
     elif way == "saved":
         stack.kl("plan", "-refresh-only", "-out=saved")
         stack.kl("apply", "saved")

@@ -265,5 +265,7 @@ def test_a_deleted_object_comes_back_only_if_it_is_configured():
     plan = plan_of(again, resource_drift=gone)
     assert [change.undone for change in find_drift(plan).changes] == [True, False]
     assert only_undoes_drift(plan)
+    new_output = {"o": {"actions": ["create"], "after": 1}}
+    assert not only_undoes_drift(plan_of(again, resource_drift=gone, output_changes=new_output))
     assert not only_undoes_drift(plan_of(entry("t.a", "create", after={"size": 2}), resource_drift=gone))
     assert not only_undoes_drift(plan_of(again, entry("t.c", "create"), resource_drift=gone))

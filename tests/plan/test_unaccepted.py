@@ -97,3 +97,9 @@ def test_kubernetes_counters_neither_end_it_nor_keep_it():
     followed = Followed(pod("1"), pod("2", by="hand"))
     assert followed.check(pod("3", by="hand"), applies=True) == ["metadata"]
     assert followed.check(pod("4")) == []
+
+
+def test_a_tag_that_is_put_into_the_code_also_accounts_for_tags_all():
+    now = {"tags_all": {"a": "1", "b": "2"}}
+    followed = Followed({"tags_all": {"a": "1"}}, now)
+    assert (followed.check(now), followed.check(now, configured=[("tags", "b")])) == (["tags_all"], [])

@@ -39,3 +39,10 @@ def test_verdicts(level, delta, expected):
 )
 def test_what_a_reservation_allows_above_a_limit_of_five(current, delta, allowance, passes):
     assert (status(Level(current, hard=5), delta, allowance) == "ok") == passes
+
+
+def test_a_reservation_covers_neither_growth_of_earlier_plans_nor_more_than_its_peak():
+    assert status(Level(5, 0, None, 5), 2, Allowance(2)) == "ok"
+    assert status(Level(5, 0, None, 5, earlier=1), 2, Allowance(2)) == "hard_exceeded"
+    swap = Allowance(0, may_peak=True, peak=2)
+    assert [status(Level(5, 0, None, 5), delta, swap) for delta in (2, 3)] == ["ok", "hard_exceeded"]

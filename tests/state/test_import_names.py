@@ -1,7 +1,7 @@
 import pytest
 
 from kl.errors import InvalidInputError
-from kl.state.import_names import name_for
+from kl.state.import_names import name_for, reason_to_skip
 
 
 @pytest.mark.parametrize(
@@ -35,3 +35,8 @@ def test_a_workspace_wins_over_the_given_environment():
 def test_a_name_that_would_lose_its_letters_is_refused(path):
     with pytest.raises(InvalidInputError, match="ASCII"):
         name_for(path.split("/"), "infra")
+
+
+def test_backups_lock_records_and_unsaved_states_are_skipped():
+    assert all(map(reason_to_skip, ["a.tfstate.backup", "a.tfstate.tflock", ".a.tfstate.lock.info", "errored.tfstate"]))
+    assert not reason_to_skip("backup.tfstate")

@@ -39,3 +39,9 @@ def test_a_cache_that_all_units_share_does_not_hide_a_units_own_settings(tmp_pat
 def test_a_unit_that_a_stack_file_fetched_has_no_settings_of_its_own(tmp_path):
     unit = tmp_path / ".terragrunt-stack/app"
     assert settings_folders(copy_of(unit, unit / ".terragrunt-cache"), {})[0] == tmp_path
+
+
+def test_a_module_cannot_pass_for_a_copy_of_its_own(tmp_path):
+    unit = tmp_path / "app"
+    fetched = copy_of(unit, unit / ".terragrunt-cache")
+    assert settings_folders(copy_of(fetched, fetched / ".terragrunt-cache"), {})[0] == unit

@@ -75,3 +75,9 @@ def test_masking_hides_the_keys_and_size_of_a_collection():
 def test_the_quick_test_for_marks():
     assert has_marks(state(thing("t.a", mark("id"))).blocks[0].raw)
     assert not has_marks(state(thing("t.a")).blocks[0].raw)
+
+
+def test_a_path_that_a_later_version_marks_is_masked_in_the_earlier_one():
+    later = Values.of_object("t", "t.a", {"pin": "new-value"}, [("pin",)])
+    earlier = Values.of_object("t", "t.a", {"pin": "old-value"}, [])
+    assert hidden_paths(earlier, Secrets([later])) == {("pin",): "marked"}

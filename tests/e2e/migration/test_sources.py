@@ -36,7 +36,9 @@ def test_local_files_with_workspaces_and_variables(tmp_path, server, tenant):
     assert "--var-file" in estate.migrate("app", "--yes", expect=1).stderr
     assert (estate.files(), estate.stored("prod/app")) == (before, None)
 
-    estate.migrate("app", "--yes", "--var-file", "{workspace}.tfvars")
+    estate.write("app/other.tf", 'variable "a" {}\nvariable "b" {}\n')
+    in_environment = {"TF_CLI_ARGS": "-var a=1", "TF_CLI_ARGS_plan": "-var b=2"}
+    estate.migrate("app", "--yes", "--var-file", "{workspace}.tfvars", env=in_environment)
     estate.kl("app", "init", "-input=false")
     assert before.items() <= estate.files().items()
     assert {key: estate.stored("prod/app")[key] for key in ("lineage", "serial", "resources")}.items() <= old.items()
