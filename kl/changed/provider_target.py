@@ -13,11 +13,11 @@ from kl.changed import kubeconfig
 from kl.changed.aws_profile import AwsProfiles
 from kl.changed.files import Lookup
 from kl.changed.inputs import PlanInputs
-from kl.changed.provider_variables import is_credential, variables_of
 from kl.changed.secret_hashes import secret_hash
 from kl.config import providers
 from kl.config.alternatives import Unknown
 from kl.config.evaluator import Evaluator
+from kl.config.providers import is_credential, variables_of
 from kl.config.references import usage_of
 from kl.config.syntax import Node
 from kl.core.digests import digest

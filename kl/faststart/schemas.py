@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from kl.config.providers import SCHEMA_VARIABLE_PREFIXES
 from kl.plan.schema import message_classes
 
 # The kinds of block, each with the field that maps its types to their schemas.
@@ -29,12 +30,6 @@ _NOT_FOR_PROVIDERS = re.compile(
     r"KL_.*|TF_(VAR_.*|HTTP_.*|TOKEN_.*|CLI_.*|DATA_DIR|IN_AUTOMATION|INPUT|WORKSPACE)|_|(OLD)?PWD|SHLVL"
     r"|(TFENV|TOFUENV|MISE|ASDF)_.*"
 )
-# The schemas of these providers depend on no variable with another prefix.
-_PREFIXES = {
-    "aws": ("AWS_", "TF_"),
-    "azurerm": ("ARM_", "TF_"),
-    **dict.fromkeys(("google", "google-beta"), ("GOOGLE_", "GCLOUD_", "CLOUDSDK_", "TF_")),
-}
 _SWITCH = re.compile("[01]|[A-Za-z]{1,8}")
 
 
@@ -90,5 +85,7 @@ def variables_that_shape(provider: str, env: Mapping[str, str]) -> list[str]:
     return sorted(
         f"{name}={value}" if _SWITCH.fullmatch(value) else name
         for name, value in env.items()
-        if value and not _NOT_FOR_PROVIDERS.fullmatch(name) and name.startswith(_PREFIXES.get(provider, ""))
+        if value
+        and not _NOT_FOR_PROVIDERS.fullmatch(name)
+        and name.startswith(SCHEMA_VARIABLE_PREFIXES.get(provider, ""))
     )

@@ -14,7 +14,7 @@ from kl.core.api.endpoint import Role
 from kl.core.api.holds import DEFAULT_LEASE
 from kl.core.names import DEFAULT, WORKSPACE
 from kl.errors import BinaryFailedError, LockedError
-from kl.migrate import snapshots
+from kl.migrate import pulled_states
 from kl.migrate.model import Migration, Stack
 from kl.plan.model import Plan
 from kl.plan.pending_baseline import Pending
@@ -49,9 +49,9 @@ class Directory:
             with self._terraform(context) as terraform:
                 return terraform.workspaces()
 
-    def pull(self, workspace: str) -> snapshots.Snapshot:
+    def pull(self, workspace: str) -> pulled_states.PulledState:
         with self._open(workspace) as context, self._terraform(context) as terraform, self._keys(workspace) as keys:
-            return snapshots.read(terraform.state_pull(keys))
+            return pulled_states.read(terraform.state_pull(keys))
 
     def push(self, workspace: str, data: bytes) -> None:
         """Only OpenTofu can encrypt a state."""

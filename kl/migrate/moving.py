@@ -12,7 +12,7 @@ from kl.core.api import states
 from kl.core.api.endpoint import OfState
 from kl.core.names import DEFAULT, WORKSPACE
 from kl.errors import ConflictError, KlError
-from kl.migrate import proof, readers, snapshots, storing
+from kl.migrate import proof, pulled_states, readers, storing
 from kl.migrate.binary_calls import Directory
 from kl.migrate.model import Migration, Stack, Workspace
 from kl.migrate.readers import Reader
@@ -79,27 +79,27 @@ class Move:
             for each in self._stack.workspaces:
                 self._directory.require_unlocked(each.name)
 
-    def _store(self, workspace: Workspace) -> snapshots.Snapshot | None:
+    def _store(self, workspace: Workspace) -> pulled_states.PulledState | None:
         """Returns the state if it is still to be stored: OpenTofu can encrypt it only through the new backend."""
         self._migration.progress(self._stack, f"storing {workspace.state_name}")
-        snapshot = self._pull_unchanged(workspace)
+        pulled = self._pull_unchanged(workspace)
         if self._stack.encrypted:
-            return snapshot
+            return pulled
         head = self._api.call(states.HEAD, OfState(workspace.state_name))
-        workspace.version = storing.store(self._api, workspace, snapshot)
+        workspace.version = storing.store(self._api, workspace, pulled)
         if workspace.version != head.version:
             self._created[workspace.state_name] = workspace.version
         return None
 
-    def _store_encrypted(self, workspace: Workspace, snapshot: snapshots.Snapshot) -> None:
+    def _store_encrypted(self, workspace: Workspace, pulled: pulled_states.PulledState) -> None:
         name, selected = workspace.state_name, self._selected(workspace.new_name)
         is_new = not self._api.call(states.HEAD, OfState(name)).exists
         if is_new:
-            self._directory.push(selected, snapshot.data)
+            self._directory.push(selected, pulled.data)
         workspace.version = self._api.call(states.HEAD, OfState(name)).version
         if is_new:
             self._created[name] = workspace.version
-        if self._directory.pull(selected).content != snapshot.content:
+        if self._directory.pull(selected).content != pulled.content:
             raise ConflictError(
                 f"{name} does not hold what {workspace.location} holds.",
                 "Choose another --name, or remove that state with `kl state delete`.",
@@ -120,11 +120,11 @@ class Move:
             changes[data_dir / "environment"] = renamed[selected].encode()
         return changes
 
-    def _pull_unchanged(self, workspace: Workspace) -> snapshots.Snapshot:
-        snapshot = self._directory.pull(workspace.name)
-        if snapshot.fingerprint != workspace.fingerprint:
+    def _pull_unchanged(self, workspace: Workspace) -> pulled_states.PulledState:
+        pulled = self._directory.pull(workspace.name)
+        if pulled.fingerprint != workspace.fingerprint:
             raise _written_meanwhile(workspace.location)
-        return snapshot
+        return pulled
 
     def _require_old_copy_unchanged(self) -> None:
         self._migration.progress(self._stack, "checking the old copy")
@@ -133,7 +133,7 @@ class Move:
             self._pull_unchanged(each)
         moved = {each.name for each in self._stack.workspaces}
         for name in self._directory.workspaces():
-            if name not in moved and (name != DEFAULT or self._directory.pull(name).content != snapshots.EMPTY):
+            if name not in moved and (name != DEFAULT or self._directory.pull(name).content != pulled_states.EMPTY):
                 raise _written_meanwhile(f"The workspace {name}")
 
     @contextmanager
@@ -161,7 +161,7 @@ def edit_readers(migration: Migration, stack: Stack, edited: list[Reader]) -> No
     """For a stack that keeps its backend."""
     directory = Directory(migration, stack)
     names = directory.workspaces() if migration.proves else []
-    if len(names) > 1 and DEFAULT in names and directory.pull(DEFAULT).content == snapshots.EMPTY:
+    if len(names) > 1 and DEFAULT in names and directory.pull(DEFAULT).content == pulled_states.EMPTY:
         names.remove(DEFAULT)
 
     def outline(workspace: str, when: str) -> proof.Outline:

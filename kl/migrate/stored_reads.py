@@ -10,7 +10,7 @@ from kl.core.api import states
 from kl.core.api.endpoint import OfState
 from kl.core.api.inspect import OUTPUTS_PATH
 from kl.core.names import DEFAULT
-from kl.core.state.model import Block, Instance, State
+from kl.core.state.model import Instance, ResourceBlock, State
 from kl.core.state.remote_state import TYPE
 from kl.stacks import locations
 from kl.state.stored import read_document
@@ -37,11 +37,11 @@ def reads_in(document: bytes, directory: Path) -> Iterator[StoredRead]:
             yield from (_read(block, instance, directory) for instance in block.instances)
 
 
-def _is_remote_state(block: Block) -> bool:
+def _is_remote_state(block: ResourceBlock) -> bool:
     return (block.mode, block.type) == ("data", TYPE)
 
 
-def _read(block: Block, instance: Instance, directory: Path) -> StoredRead:
+def _read(block: ResourceBlock, instance: Instance, directory: Path) -> StoredRead:
     attributes = instance.get("attributes") or {}
     config = (attributes.get("config") or {}).get("value") or {}
     workspace = attributes.get("workspace") or DEFAULT
@@ -60,7 +60,7 @@ def relink(api: Api, name: str, directory: Path, new_sources: Mapping[tuple[str,
         return None
     state = State.parse(read_document(api, name, head.version))
 
-    def relinked(block: Block) -> Block:
+    def relinked(block: ResourceBlock) -> ResourceBlock:
         reads = [_read(block, instance, directory) for instance in block.instances] if _is_remote_state(block) else []
         sources = [new_sources.get((read.address, read.location)) for read in reads]
         if not any(sources):

@@ -9,9 +9,9 @@ from kl.core.api import inspect, states
 from kl.core.api.endpoint import OfState
 from kl.core.text import one_line
 from kl.errors import ConflictError, ForbiddenError, KlError, NotFoundError
-from kl.migrate import snapshots
+from kl.migrate import pulled_states
 from kl.migrate.model import Workspace
-from kl.migrate.snapshots import Snapshot
+from kl.migrate.pulled_states import PulledState
 from kl.state.stored import read_document, read_pages
 
 # The history says where a state came from. That is how a later run knows its own copies, and finds their readers.
@@ -21,23 +21,23 @@ _PAGE = 3
 _TIMEOUT_SECONDS = 600
 
 
-def store(api: Api, workspace: Workspace, snapshot: Snapshot, *, dry_run: bool = False) -> int:
+def store(api: Api, workspace: Workspace, pulled: PulledState, *, dry_run: bool = False) -> int:
     """Store the state unless the server has it already, and read it back. Returns its version."""
     name = workspace.state_name
     head = api.call(states.HEAD, OfState(name))
     if head.exists:
-        stored = snapshots.read(read_document(api, name, head.version))
-        if stored.fingerprint == snapshot.fingerprint:
+        stored = pulled_states.read(read_document(api, name, head.version))
+        if stored.fingerprint == pulled.fingerprint:
             return head.version
-        if stored.content != snapshots.EMPTY and not _is_unused_copy(api, head, workspace):
+        if stored.content != pulled_states.EMPTY and not _is_unused_copy(api, head, workspace):
             raise ConflictError(
                 f"{name} exists, and is not a copy of {workspace.location} as that is now.",
                 "If this stack has moved already, run `kl init --state NAME -reconfigure` in it. "
                 "Otherwise choose another --name, or remove that state with `kl state delete`.",
             )
     request = states.Replace(name, head.version, "import", _note(workspace), who(), force=head.exists, dry_run=dry_run)
-    version = api.call(states.REPLACE, request, snapshot.data, timeout=_TIMEOUT_SECONDS).version
-    if not dry_run and read_document(api, name, version) != snapshot.data:
+    version = api.call(states.REPLACE, request, pulled.data, timeout=_TIMEOUT_SECONDS).version
+    if not dry_run and read_document(api, name, version) != pulled.data:
         raise KlError(f"{name} did not read back as it was sent.", "Have the operator run `kl server verify`.")
     return version
 
@@ -65,7 +65,7 @@ def discard(api: Api, name: str, version: int, *, encrypted: bool) -> bool:
             if encrypted:
                 raise
             request = states.Replace(name, version, "import", _TAKEN_BACK, who(), force=True)
-            api.call(states.REPLACE, request, snapshots.read(b"").data)
+            api.call(states.REPLACE, request, pulled_states.read(b"").data)
         return True
     return False
 

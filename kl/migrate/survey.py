@@ -11,7 +11,7 @@ from kl.core.api.endpoint import OfState
 from kl.core.names import DEFAULT, WORKSPACE, StateName
 from kl.core.workspaces import workspace_of
 from kl.errors import ConflictError, InvalidInputError, KlError
-from kl.migrate import snapshots, stacks, stored_reads, storing
+from kl.migrate import pulled_states, stacks, stored_reads, storing
 from kl.migrate.binary_calls import Directory, is_on
 from kl.migrate.model import Migration, Stack, Workspace
 from kl.project import backend_blocks
@@ -60,17 +60,17 @@ def examine(migration: Migration, stack: Stack, *, dry_run: bool) -> None:
         # The default workspace comes last: whether it moves depends on there being others.
         for name in sorted(names, key=lambda name: name == DEFAULT):
             migration.progress(stack, f"reading {name}")
-            snapshot = directory.pull(name)
-            if name == DEFAULT and len(names) > 1 and snapshot.content == snapshots.EMPTY:
+            pulled = directory.pull(name)
+            if name == DEFAULT and len(names) > 1 and pulled.content == pulled_states.EMPTY:
                 continue
             place = locations.location(stack.backend, config, name, context.directory)
             new_name = _new_name(migration, name, template, has_others=len(names) > 1)
-            workspace = Workspace(name, new_name, place, snapshot.fingerprint, snapshot.resources)
+            workspace = Workspace(name, new_name, place, pulled.fingerprint, pulled.resources)
             workspace.state_name = stacks.state_name(template, new_name)
-            workspace.reads = list(stored_reads.reads_in(snapshot.data, context.directory))
+            workspace.reads = list(stored_reads.reads_in(pulled.data, context.directory))
             stack.workspaces.append(workspace)
             if not stack.encrypted:
-                storing.store(api, workspace, snapshot, dry_run=True)
+                storing.store(api, workspace, pulled, dry_run=True)
         stack.target = _target(stack, template)
         for path in backend_blocks.change(context, migration.server.server_url, stack.target):
             if path.is_symlink():
@@ -182,7 +182,7 @@ def refuse_clashes(found: list[Stack]) -> None:
     for stack in found:
         for workspace in stack.workspaces if stack.status == "ready" else []:
             by_name[workspace.state_name].append(stack)
-            if workspace.fingerprint != snapshots.EMPTY:
+            if workspace.fingerprint != pulled_states.EMPTY:
                 by_location[f"{workspace.location} {workspace.fingerprint}"].append(stack)
     for groups, problem, hint in [
         (by_name, "would get the same name", "Give the folder above both, or a --name such as '{parent}/{dir}'."),

@@ -1,6 +1,5 @@
 """Applying exactly the plan that was judged, under the run that holds its state or scope."""
 
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -8,6 +7,7 @@ from dataclasses import replace
 from kl.changed import recording
 from kl.changed.report import changed_blocks
 from kl.config.encryption import key_variables
+from kl.config.providers import may_open_a_tunnel
 from kl.config.variables import as_environment
 from kl.core.api import unfinished
 from kl.core.api.slices import Scope
@@ -24,8 +24,6 @@ from kl.terraform.streams import STDERR, STDOUT, Sink, emit
 from kl.terraform.target_output import WithoutOutputs, WithoutTargetWarnings
 
 _LONGEST_ADDRESS = 2000
-# The types of data source that may start something which has to last through the apply.
-_MAY_OPEN_A_TUNNEL = re.compile(r"\Aexternal\Z|\Ashell_|tunnel|port_forward")
 
 
 def carry_out(job: Job, held: ExitStack, outcome: Outcome) -> Outcome:
@@ -115,7 +113,7 @@ def _tunnel_hint(job: Job, outcome: Outcome) -> str:
         sources = reading.data_sources(job, outcome)
     except KlError:
         return ""  # The apply's own failure matters more.
-    suspect = next((block.address for block in sources if _MAY_OPEN_A_TUNNEL.search(block.type)), None)
+    suspect = next((block.address for block in sources if may_open_a_tunnel(block.type)), None)
     if suspect is None:
         return ""
     return (

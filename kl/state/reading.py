@@ -22,7 +22,8 @@ def clean_document(data: bytes, source: str) -> bytes:
     try:
         document.require_distinct([document.describe(piece).key for piece in document.split(data).pieces])
     except InvalidInputError as error:
-        cause, hint = _diagnosis(data) or (f"is not a state:{error.message.partition(':')[2]}", _PULL)
+        reason = f"{error.details['reason']}." if "reason" in error.details else error.message
+        cause, hint = _diagnosis(data) or (f"is not a state: {reason}", _PULL)
         raise InvalidInputError(f"{source} {cause}", hint) from None
     return data
 

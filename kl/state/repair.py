@@ -7,7 +7,7 @@ from kl.client.identity import who
 from kl.core.addresses import Address
 from kl.core.api import states
 from kl.core.api.changes import PREVIEW_ROLLBACK, ROLL_BACK, Change, PreviewRollback, RollBack
-from kl.core.api.states import Head, Replace, Written
+from kl.core.api.states import Head, Replace, WriteResult
 from kl.core.state import change_text, edits
 from kl.core.state.diff import compare
 from kl.core.state.model import State
@@ -26,7 +26,7 @@ class Repair:
     warnings: list[str] = field(default_factory=list)
     needed: bool = True
 
-    def store(self, api: Api, soft_lock_id: str | None, *, dry_run: bool) -> Written:
+    def store(self, api: Api, soft_lock_id: str | None, *, dry_run: bool) -> WriteResult:
         self.request.who, self.request.soft_lock_id, self.request.dry_run = who(), soft_lock_id, dry_run
         if isinstance(self.request, RollBack):
             return api.call(ROLL_BACK, self.request, timeout=600)
@@ -89,6 +89,6 @@ def describe_deletion(head: Head) -> list[str]:
 
 def delete(
     api: Api, head: Head, soft_lock_id: str | None, *, dry_run: bool, override_rules: str | None = None
-) -> Written:
+) -> WriteResult:
     request = states.Delete(head.state_name, head.version, who(), soft_lock_id, dry_run, override_rules)
     return api.call(states.DELETE, request)

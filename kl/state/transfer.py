@@ -13,7 +13,7 @@ from kl.client.identity import who
 from kl.core import quota_text
 from kl.core.api import inspect, states
 from kl.core.api.endpoint import OfState
-from kl.core.api.states import Head, Written
+from kl.core.api.states import Head, WriteResult
 from kl.core.files import read_bytes
 from kl.core.names import StateName
 from kl.core.state.model import State, same_json
@@ -140,7 +140,7 @@ class Importer:
                 return entry.version
         return None
 
-    def _send(self, item: Item, data: bytes, *, dry_run: bool) -> Written:
+    def _send(self, item: Item, data: bytes, *, dry_run: bool) -> WriteResult:
         request = states.Replace(str(item.state_name), item.version or 0, "import", one_line(Path(item.file).name))
         request.who, request.soft_lock_id = who(), self.soft_lock_id
         request.force, request.dry_run = item.status == "overwrite", dry_run

@@ -52,7 +52,7 @@ def add(
 def list_(server: options.Server = None, json: options.Json = False) -> None:
     """List the trust rules that you manage."""
     with options.open_context(server=server).api as api:
-        reply = api.call(access.RULES, Empty())
+        reply = api.call(access.TRUST_RULES, Empty())
     if json:
         output.show_json(reply)
     elif reply.rules:

@@ -15,7 +15,7 @@ from kl.client.api import Api
 from kl.client.context import Context
 from kl.core.addresses import Address
 from kl.core.api.moves import Move
-from kl.core.api.states import Written
+from kl.core.api.states import WriteResult
 from kl.core.rules import override_reason
 from kl.core.state.change_text import totals
 from kl.core.state.diff import tally
@@ -185,7 +185,7 @@ class RepairCommand:
         for warning in repair.warnings:
             output.warn(warning)
 
-    def _report(self, repair: Repair, written: Written | None, *, applied: bool) -> None:
+    def _report(self, repair: Repair, written: WriteResult | None, *, applied: bool) -> None:
         if self.as_json:
             request = repair.request
             output.show_json(

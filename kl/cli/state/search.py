@@ -26,7 +26,7 @@ SearchLimit = Annotated[
 _REASONS = {"marked": "marked sensitive", "copy": "unmarked copy of a sensitive value", "likely": "likely, by its name"}
 
 
-class Mode(StrEnum):
+class ResourceMode(StrEnum):
     managed = "managed"
     data = "data"
 
@@ -36,7 +36,7 @@ def query(
     types: Annotated[list[str] | None, typer.Option("--type", metavar="PATTERN", help="Any of these types.")] = None,
     module: Annotated[str | None, typer.Option("--module", metavar="PATTERN", help="In this module, or root.")] = None,
     provider: Annotated[str | None, typer.Option("--provider", metavar="NAME", help="Like aws or aws.alias.")] = None,
-    mode: Annotated[Mode | None, typer.Option("--mode", help="Only resources, or only data sources.")] = None,
+    mode: Annotated[ResourceMode | None, typer.Option("--mode", help="Only resources, or only data sources.")] = None,
     conditions: Annotated[
         list[str] | None,
         typer.Option("--attr", metavar="PATH=PATTERN", help="Also PATH!=PATTERN, or PATH for 'is set'. Repeatable."),

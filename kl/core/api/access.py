@@ -109,7 +109,7 @@ class Rule(Struct):
     grants: list[Grant]
 
 
-class Rules(Struct):
+class TrustRules(Struct):
     rules: list[Rule]
 
 
@@ -151,7 +151,7 @@ REVOKE_TOKEN = Endpoint("POST", f"{_TOKENS}/revoke", Named, Token, _ADMIN, "Revo
 REVOKE_PERSON = Endpoint(
     "POST", f"{_TOKENS}/revoke-person", OfPerson, Revoked, _ADMIN, "End all of a person's access", reach="platform"
 )
-RULES = Endpoint("GET", _RULES, Empty, Rules, _ADMIN, "List trust rules", reach="prefix")
+TRUST_RULES = Endpoint("GET", _RULES, Empty, TrustRules, _ADMIN, "List trust rules", reach="prefix")
 ADD_RULE = Endpoint("POST", f"{_RULES}/add", AddRule, Rule, _ADMIN, "Add a trust rule", reach="prefix")
 REMOVE_RULE = Endpoint("POST", f"{_RULES}/remove", Named, Rule, _ADMIN, "Remove a trust rule", reach="prefix")
 EXCHANGE = Endpoint(

@@ -7,7 +7,7 @@ from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 from kl.core.addresses import Address
 from kl.core.api.endpoint import Count, Endpoint, OfState, Role, Text
 from kl.core.api.inspect import Page, Paged
-from kl.core.api.states import Replace, Written
+from kl.core.api.states import Replace, WriteResult
 
 Action = Literal["added", "removed", "changed", "moved"]
 Addresses = Annotated[list[Text], Meta(max_length=1000)]
@@ -121,4 +121,4 @@ IMPACT = Endpoint("GET", f"{_BASE}/impact", OfAddress, Impact, Role.READ, "What 
 PREVIEW_ROLLBACK = Endpoint(
     "POST", f"{_BASE}/preview-rollback", PreviewRollback, RollbackPreview, Role.READ, "What a rollback would change"
 )
-ROLL_BACK = Endpoint("POST", f"{_BASE}/roll-back", RollBack, Written, Role.APPLY, "Store an earlier version again")
+ROLL_BACK = Endpoint("POST", f"{_BASE}/roll-back", RollBack, WriteResult, Role.APPLY, "Store an earlier version again")

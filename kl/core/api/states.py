@@ -54,7 +54,7 @@ class Delete(OfState):
     override_rules: Reason | None = None
 
 
-class Written(Struct):
+class WriteResult(Struct):
     """`changed` is false when the same bytes were stored already."""
 
     version: int
@@ -65,7 +65,9 @@ class Written(Struct):
 _BASE = "/v1/api/states"
 HEAD = Endpoint("GET", f"{_BASE}/head", OfState, Head, Role.READ, "A state's newest version, without its content")
 DOCUMENT = Endpoint("GET", f"{_BASE}/document", AtVersion, bytes, Role.READ, "The bytes of any version")
-REPLACE = Endpoint("PUT", f"{_BASE}/document", Replace, Written, Role.APPLY, "Store an edited document", upload=True)
+REPLACE = Endpoint(
+    "PUT", f"{_BASE}/document", Replace, WriteResult, Role.APPLY, "Store an edited document", upload=True
+)
 DELETE = Endpoint(
-    "POST", "/v1/admin/states/delete", Delete, Written, Role.ADMIN, "Delete a state, until pruned reversibly"
+    "POST", "/v1/admin/states/delete", Delete, WriteResult, Role.ADMIN, "Delete a state, until pruned reversibly"
 )

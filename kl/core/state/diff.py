@@ -11,7 +11,7 @@ from msgspec import UNSET, Raw, json
 from kl.core.api.changes import AttributeChange, Change
 from kl.core.state import noise
 from kl.core.state.mirrors import Mirrors, StoredObject, plain, stored_objects
-from kl.core.state.model import Block, Instance, State, bounded_depth, canonical
+from kl.core.state.model import Instance, ResourceBlock, State, bounded_depth, canonical
 from kl.core.state.sensitive import MASK, Path, Secrets, Values, hidden_paths, leaves, path_text
 
 _RECORDED = ("status", "dependencies", "create_before_destroy", "schema_version")
@@ -23,7 +23,7 @@ _IDENTITY = ("id", "arn", "unique_id", "region", "project")
 class _Object:
     """It is decoded only if needed: of an object that came or went, the address is enough."""
 
-    def __init__(self, block: Block, instance: Instance) -> None:
+    def __init__(self, block: ResourceBlock, instance: Instance) -> None:
         self._block, self._instance = block, instance
         self.stored: object = (block.provider, instance.fields)
         self.kind, self.type = block.mode, block.type
@@ -57,7 +57,7 @@ def compare(
     *,
     full: bool = False,
     secrets: Secrets | None = None,
-    dependents: Callable[[], Iterable[Block]] = tuple,
+    dependents: Callable[[], Iterable[ResourceBlock]] = tuple,
 ) -> list[Change]:
     """With `full`, objects that came or went list their attributes, and nothing is left out as a provider's noise.
 

@@ -106,7 +106,8 @@ def _read(raw: bytes | bytearray | Raw, shape: Any, what: str) -> Any:
 
 
 def _not_a_state(reason: str) -> InvalidInputError:
-    return InvalidInputError(f"This is not a state document: {reason}.", "Send what `terraform state pull` prints.")
+    hint = "Send what `terraform state pull` prints."
+    return InvalidInputError(f"This is not a state document: {reason}.", hint, {"reason": reason})
 
 
 def split(data: bytes | bytearray) -> Document:

@@ -5,11 +5,11 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from kl.core.addresses import Address, without_keys
-from kl.core.state.model import Block, Instance, State
+from kl.core.state.model import Instance, ResourceBlock, State
 from kl.errors import ConflictError, InvalidInputError, NotFoundError
 
 
-def selected(block: Block, addresses: list[Address]) -> list[Instance]:
+def selected(block: ResourceBlock, addresses: list[Address]) -> list[Instance]:
     """The block's objects, deposed ones included, that any of the addresses covers."""
     near = [address for address in addresses if address.block.contains(block.parsed)]
     if not near:
@@ -33,7 +33,7 @@ def remove(state: State, addresses: list[Address]) -> State:
     return state.holding(_without(state.blocks, addresses))
 
 
-def _without(blocks: list[Block], addresses: list[Address]) -> list[Block]:
+def _without(blocks: list[ResourceBlock], addresses: list[Address]) -> list[ResourceBlock]:
     kept = []
     for block in blocks:
         keys = {instance.key for instance in selected(block, addresses)}
@@ -116,7 +116,7 @@ def _move_resource(state: State, source: Address, target: Address) -> State:
     return state.holding(_unlinked(list(by_address.values()), lambda dependency: dependency == configured))
 
 
-def _unlinked(blocks: list[Block], moved: Callable[[str], bool]) -> list[Block]:
+def _unlinked(blocks: list[ResourceBlock], moved: Callable[[str], bool]) -> list[ResourceBlock]:
     """An object that depended on what moved loses all its recorded dependencies. The next apply records them again."""
     result = []
     for block in blocks:

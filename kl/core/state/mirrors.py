@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from kl.core.addresses import without_keys
-from kl.core.state.model import Block
+from kl.core.state.model import ResourceBlock
 from kl.core.state.noise import comparable, scalars, with_canonical_rule, without_blanks
 from kl.core.state.sensitive import Values
 
@@ -33,7 +33,7 @@ class StoredObject(NamedTuple):
     dependencies: list[str]
 
 
-def stored_objects(blocks: Iterable[Block]) -> Iterator[StoredObject]:
+def stored_objects(blocks: Iterable[ResourceBlock]) -> Iterator[StoredObject]:
     for block in blocks:
         for instance in block.instances if block.mode == "managed" else ():
             if not instance.deposed:

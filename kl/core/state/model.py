@@ -120,7 +120,7 @@ class _Header(msgspec.Struct):
     provider: str | None = None
 
 
-class Block:
+class ResourceBlock:
     """One resource block in one module instance."""
 
     def __init__(self, raw: bytes, *, edited: bool = False) -> None:
@@ -155,16 +155,16 @@ class Block:
         """OpenTofu records the provider on each instance when the provider has `for_each`."""
         return _field(instance.fields, "provider", str) or self.provider
 
-    def holding(self, instances: Iterable[Instance]) -> "Block":
+    def holding(self, instances: Iterable[Instance]) -> "ResourceBlock":
         """This block with other instances."""
         ordered = sorted(instances, key=lambda instance: (key_order(instance.key), instance.deposed))
         return self.edited(instances=[instance.fields for instance in ordered])
 
-    def at(self, address: Address) -> "Block":
+    def at(self, address: Address) -> "ResourceBlock":
         return self.edited(module=address.module_path or None, name=address.name)
 
-    def edited(self, **values: object) -> "Block":
-        return Block(_ENCODER.encode(with_fields(self.fields, **values)), edited=True)
+    def edited(self, **values: object) -> "ResourceBlock":
+        return ResourceBlock(_ENCODER.encode(with_fields(self.fields, **values)), edited=True)
 
 
 def key_order(key: Key) -> tuple[int, int, str]:
@@ -174,14 +174,14 @@ def key_order(key: Key) -> tuple[int, int, str]:
 @dataclass(frozen=True)
 class State:
     fields: Fields
-    blocks: list[Block]
+    blocks: list[ResourceBlock]
     outputs: Fields
     indented: bool
 
     @classmethod
     def parse(cls, data: bytes) -> "State":
         fields = _typed(data, Fields)
-        blocks = [Block(bytes(raw)) for raw in _field(fields, "resources", list[Raw]) or []]
+        blocks = [ResourceBlock(bytes(raw)) for raw in _field(fields, "resources", list[Raw]) or []]
         return cls(fields, blocks, _field(fields, "outputs", Fields) or {}, data[1:2] in b"\r\n")
 
     @classmethod
@@ -192,7 +192,7 @@ class State:
             if kind == "output":
                 state.outputs[key.removeprefix("output.")] = Raw(raw)
             elif kind != "checks":
-                state.blocks.append(Block(raw))
+                state.blocks.append(ResourceBlock(raw))
         return state
 
     @classmethod
@@ -211,7 +211,7 @@ class State:
     def lineage(self) -> str:
         return _field(self.fields, "lineage", str) or ""
 
-    def objects(self) -> Iterator[tuple[Block, Instance]]:
+    def objects(self) -> Iterator[tuple[ResourceBlock, Instance]]:
         return ((block, instance) for block in self.blocks for instance in block.instances)
 
     def holds_the_same_as(self, other: "State") -> bool:
@@ -220,7 +220,7 @@ class State:
         pairs: list[tuple[Mapping[str, bytes | Raw], ...]] = [(mine, theirs), (self.outputs, other.outputs)]
         return all(a.keys() == b.keys() and all(same_json(a[key], b[key]) for key in a) for a, b in pairs)
 
-    def holding(self, blocks: Iterable[Block]) -> "State":
+    def holding(self, blocks: Iterable[ResourceBlock]) -> "State":
         """This state with other blocks, in the order that the binaries write them."""
         return replace(self, blocks=sorted(blocks, key=lambda b: (b.module, b.mode, b.type, b.name)))
 

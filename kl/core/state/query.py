@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from kl.core.addresses import Address, without_keys
-from kl.core.state.model import Block, Instance
+from kl.core.state.model import Instance, ResourceBlock
 from kl.core.state.sensitive import (
     MASK,
     Path,
@@ -146,7 +146,7 @@ class Query:
         )
 
     def matches(
-        self, block: Block, secrets: Callable[[], Secrets], instances: Iterable[Instance] | None = None
+        self, block: ResourceBlock, secrets: Callable[[], Secrets], instances: Iterable[Instance] | None = None
     ) -> Iterator[tuple[Instance, dict[str, str]]]:
         """The matching objects of an admitted block, or of some of its `instances`, with the values to show.
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from kl.core import urls, workspaces
 from kl.core.api.inspect import OUTPUTS_PATH
 from kl.core.names import StateName
-from kl.core.state.model import Block
+from kl.core.state.model import ResourceBlock
 from kl.core.state.noise import Path, scalars
 from kl.errors import InvalidInputError
 
@@ -41,7 +41,7 @@ class RemoteRead(NamedTuple):
     defaulted: frozenset[str]
 
 
-def remote_reads(blocks: Iterable[Block]) -> Iterator[RemoteRead]:
+def remote_reads(blocks: Iterable[ResourceBlock]) -> Iterator[RemoteRead]:
     for block in blocks:
         for instance in block.instances if (block.mode, block.type) == ("data", TYPE) else ():
             attributes = _mapping(instance.get("attributes"))

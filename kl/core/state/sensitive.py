@@ -16,7 +16,7 @@ import msgspec
 
 from kl.core.addresses import key_suffix
 from kl.core.state import remote_state
-from kl.core.state.model import Block, Instance, State, decode
+from kl.core.state.model import Instance, ResourceBlock, State, decode
 from kl.core.state.remote_state import PublicOutputs, RemoteRead
 
 Path = tuple[str | int, ...]
@@ -63,7 +63,7 @@ class Values(NamedTuple):
     address: str = ""
 
     @classmethod
-    def of_instance(cls, block: Block, instance: Instance) -> "Values":
+    def of_instance(cls, block: ResourceBlock, instance: Instance) -> "Values":
         attributes, flat = instance.get("attributes"), instance.get("attributes_flat")
         tree = _unwrapped(attributes) if attributes is not None else flat or {}
         paths = instance.get("sensitive_attributes") or []

@@ -67,7 +67,7 @@ class Progress(Struct, kw_only=True):
     base_version: int = 0
 
 
-class Mode(Enum):
+class Purpose(Enum):
     """What a hold is for, as far as conflicts go. A lock and a run differ only in who takes them."""
 
     PLAN = auto()
@@ -114,12 +114,12 @@ class Hold(Struct, kw_only=True):
         return self.is_lock and self.scope is None
 
     @property
-    def mode(self) -> Mode:
+    def purpose(self) -> Purpose:
         if self.is_plan:
-            return Mode.SCOPED_PLAN if self.scope else Mode.PLAN
+            return Purpose.SCOPED_PLAN if self.scope else Purpose.PLAN
         if self.is_lock:
-            return Mode.SCOPED_APPLY if self.scope else Mode.APPLY
-        return Mode[self.kind.upper()]
+            return Purpose.SCOPED_APPLY if self.scope else Purpose.APPLY
+        return Purpose[self.kind.upper()]
 
     @property
     def is_shown(self) -> bool:
@@ -150,43 +150,43 @@ class When(Enum):
 
 
 # What is held -> what is wanted -> when it must wait. A pair that is not listed never waits.
-CONFLICTS: dict[Mode, dict[Mode, When]] = {
-    Mode.PLAN: {
-        Mode.PLAN: When.ALWAYS,
-        Mode.APPLY: When.ALWAYS,
-        Mode.SCOPED_APPLY: When.ALWAYS,
+CONFLICTS: dict[Purpose, dict[Purpose, When]] = {
+    Purpose.PLAN: {
+        Purpose.PLAN: When.ALWAYS,
+        Purpose.APPLY: When.ALWAYS,
+        Purpose.SCOPED_APPLY: When.ALWAYS,
     },
     # It reads a fixed version, and its freshness is checked when it is applied.
-    Mode.SCOPED_PLAN: {},
-    Mode.APPLY: {
-        Mode.PLAN: When.ALWAYS,
-        Mode.SCOPED_PLAN: When.ALWAYS,
-        Mode.APPLY: When.ALWAYS,
-        Mode.SCOPED_APPLY: When.ALWAYS,
-        Mode.SOFT_LOCK: When.OVERLAP_AND_NOT_SAME_SOFT_LOCK,
+    Purpose.SCOPED_PLAN: {},
+    Purpose.APPLY: {
+        Purpose.PLAN: When.ALWAYS,
+        Purpose.SCOPED_PLAN: When.ALWAYS,
+        Purpose.APPLY: When.ALWAYS,
+        Purpose.SCOPED_APPLY: When.ALWAYS,
+        Purpose.SOFT_LOCK: When.OVERLAP_AND_NOT_SAME_SOFT_LOCK,
     },
-    Mode.SCOPED_APPLY: {
-        Mode.PLAN: When.ALWAYS,
-        Mode.APPLY: When.ALWAYS,
-        Mode.SCOPED_APPLY: When.SCOPES_OVERLAP,
-        Mode.SOFT_LOCK: When.OVERLAP_AND_NOT_SAME_SOFT_LOCK,
+    Purpose.SCOPED_APPLY: {
+        Purpose.PLAN: When.ALWAYS,
+        Purpose.APPLY: When.ALWAYS,
+        Purpose.SCOPED_APPLY: When.SCOPES_OVERLAP,
+        Purpose.SOFT_LOCK: When.OVERLAP_AND_NOT_SAME_SOFT_LOCK,
     },
     # It keeps the state as it was planned, so others may still plan.
-    Mode.SOFT_LOCK: {
-        Mode.APPLY: When.OVERLAP_AND_NOT_SAME_SOFT_LOCK,
-        Mode.SCOPED_APPLY: When.OVERLAP_AND_NOT_SAME_SOFT_LOCK,
-        Mode.SOFT_LOCK: When.OVERLAP_AND_NOT_SAME_SOFT_LOCK,
+    Purpose.SOFT_LOCK: {
+        Purpose.APPLY: When.OVERLAP_AND_NOT_SAME_SOFT_LOCK,
+        Purpose.SCOPED_APPLY: When.OVERLAP_AND_NOT_SAME_SOFT_LOCK,
+        Purpose.SOFT_LOCK: When.OVERLAP_AND_NOT_SAME_SOFT_LOCK,
     },
     # Otherwise a steady stream of scoped applies would keep a request for the whole state waiting for ever.
-    Mode.WAITER: {Mode.SCOPED_APPLY: When.WAITER_HAS_RETRIED},
+    Purpose.WAITER: {Purpose.SCOPED_APPLY: When.WAITER_HAS_RETRIED},
     # It holds quota, and not the state.
-    Mode.RESERVATION: {},
+    Purpose.RESERVATION: {},
 }
 
 
 def blocks(held: Hold, wanted: Hold) -> bool:
     """Whether `wanted` must wait until `held` ends."""
-    match CONFLICTS[held.mode].get(wanted.mode):
+    match CONFLICTS[held.purpose].get(wanted.purpose):
         case None:
             return False
         case When.ALWAYS:

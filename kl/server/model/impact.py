@@ -6,10 +6,10 @@ from graphlib import CycleError, TopologicalSorter
 from kl.core.addresses import Address, without_keys
 from kl.core.api.changes import Dependent
 from kl.core.state.edits import not_found, selected
-from kl.core.state.model import Block, State
+from kl.core.state.model import ResourceBlock, State
 
 
-def is_at(block: Block, address: Address) -> bool:
+def is_at(block: ResourceBlock, address: Address) -> bool:
     """A dependent is named without its modules' keys, and that name must work as an address too."""
     return without_keys(block.address) == str(address) or bool(selected(block, [address]))
 

@@ -10,12 +10,12 @@ from msgspec import Raw
 from kl.core.addresses import key_suffix
 from kl.core.api.inspect import Touched
 from kl.core.api.recovery import Side
-from kl.core.state.model import Block, Instance, State, canonical, decode
+from kl.core.state.model import Instance, ResourceBlock, State, canonical, decode
 from kl.server.model.conflicts import without_bookkeeping
 
 
 class _Object(NamedTuple):
-    block: Block
+    block: ResourceBlock
     instance: Instance
 
     def content(self) -> object:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kl.core.addresses import Address, without_keys
 from kl.core.state import edits
-from kl.core.state.model import Block, Instance, State
+from kl.core.state.model import Instance, ResourceBlock, State
 from kl.errors import ConflictError
 
 
@@ -55,7 +55,7 @@ def split(source: State, target: State, address: Address, to_address: Address) -
     )
 
 
-def _place(block: Block, address: Address, to_address: Address) -> Address:
+def _place(block: ResourceBlock, address: Address, to_address: Address) -> Address:
     """The block's address in the target. A module call without a key stands for all its instances, keys kept."""
     if address.type:
         return to_address.block
@@ -75,7 +75,7 @@ def _rekeyed(instance: Instance, address: Address, to_address: Address) -> Insta
     return instance.edited(index_key=to_address.key)
 
 
-def _with_dependencies(block: Block, new_name: Callable[[str], str | None]) -> Block:
+def _with_dependencies(block: ResourceBlock, new_name: Callable[[str], str | None]) -> ResourceBlock:
     """`new_name` gives None for a dependency to drop. Left in, it could come to mean another block of that name."""
     wanted = [sorted(filter(None, map(new_name, instance.dependencies))) for instance in block.instances]
     pairs = list(zip(block.instances, wanted, strict=True))
@@ -84,7 +84,7 @@ def _with_dependencies(block: Block, new_name: Callable[[str], str | None]) -> B
     return block.holding(instance.edited(dependencies=names or None) for instance, names in pairs)
 
 
-def _with_moved_provider(block: Block, address: Address, to_address: Address) -> Block:
+def _with_moved_provider(block: ResourceBlock, address: Address, to_address: Address) -> ResourceBlock:
     """A provider that is configured inside the moved module goes with it."""
     old, new = (without_keys(str(each)) + "." for each in (address, to_address))
     if address.type or old == new or not block.provider.startswith(old):
@@ -92,7 +92,7 @@ def _with_moved_provider(block: Block, address: Address, to_address: Address) ->
     return block.edited(provider=new + block.provider.removeprefix(old))
 
 
-def _joined(home: Block | None, arriving: Block) -> Block:
+def _joined(home: ResourceBlock | None, arriving: ResourceBlock) -> ResourceBlock:
     if home is None or not home.instances:
         return arriving
     if home.provider != arriving.provider:

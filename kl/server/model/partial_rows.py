@@ -5,12 +5,12 @@ Everything else on the server deals in whole rows, so a snapshot is completed be
 
 from collections.abc import Collection, Iterable, Mapping
 
-from kl.core.state.model import Block, State
+from kl.core.state.model import ResourceBlock, State
 
 
 def only_instances(row: bytes, keys: Collection[str]) -> bytes | None:
     """None if the row has none of them."""
-    block = Block(row)
+    block = ResourceBlock(row)
     served = [instance for instance in block.instances if instance.key in keys]
     return block.holding(served).raw if served else None
 
@@ -19,7 +19,7 @@ def with_other_instances(snapshot: bytes, stored: Iterable[bytes], served: Mappi
     """`stored` are the rows of which only the `served` instances were in the slice. Doing it twice changes nothing."""
     state = State.parse(snapshot)
     blocks = {block.address: block for block in state.blocks}
-    for whole in map(Block, stored):
+    for whole in map(ResourceBlock, stored):
         part = blocks.get(whole.address)
         present = part.instances if part else []
         decided = {*served[whole.address], *(instance.key for instance in present)}
@@ -30,8 +30,8 @@ def with_other_instances(snapshot: bytes, stored: Iterable[bytes], served: Mappi
 
 def with_stored_order(refreshed: bytes, stored: bytes) -> bytes:
     """The refreshed row, with the `create_before_destroy` that its objects inherit from blocks outside the slice."""
-    flagged = {each.key for each in Block(stored).instances if each.get("create_before_destroy")}
-    block = Block(refreshed)
+    flagged = {each.key for each in ResourceBlock(stored).instances if each.get("create_before_destroy")}
+    block = ResourceBlock(refreshed)
     if not flagged or all(each.get("create_before_destroy") for each in block.instances):
         return refreshed
     return block.holding(

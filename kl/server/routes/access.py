@@ -13,8 +13,8 @@ from kl.core.api.access import (
     OfPerson,
     Revoked,
     Rule,
-    Rules,
     Token,
+    TrustRules,
 )
 from kl.core.api.endpoint import Empty
 from kl.core.api.inspect import Page
@@ -44,9 +44,9 @@ def revoke_person(call: Call, request: OfPerson) -> Revoked:
     return Revoked(tokens.revoke_person(call.db, call.caller, request.person))
 
 
-@api(access.RULES)
-def list_rules(call: Call, _: Empty) -> Rules:
-    return Rules(trust_rules.listed(call.db, call.caller))
+@api(access.TRUST_RULES)
+def list_rules(call: Call, _: Empty) -> TrustRules:
+    return TrustRules(trust_rules.listed(call.db, call.caller))
 
 
 @api(access.ADD_RULE)

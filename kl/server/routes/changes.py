@@ -3,7 +3,7 @@
 from kl.core.api import changes, moves
 from kl.core.api.changes import Compare, Difference, Impact, OfAddress, PreviewRollback, RollBack, RollbackPreview
 from kl.core.api.moves import Move, Moved
-from kl.core.api.states import Written
+from kl.core.api.states import WriteResult
 from kl.server.routes.routing import Call, api
 from kl.server.services.views import differences, impact
 from kl.server.services.writes import move, rollback
@@ -25,7 +25,7 @@ def preview_rollback(call: Call, request: PreviewRollback) -> RollbackPreview:
 
 
 @api(changes.ROLL_BACK)
-def roll_back(call: Call, request: RollBack) -> Written:
+def roll_back(call: Call, request: RollBack) -> WriteResult:
     return rollback.roll_back(call.db, call.caller, call.name, request)
 
 

@@ -1,7 +1,7 @@
 """A state's newest version, and whole documents in and out."""
 
 from kl.core.api.endpoint import OfState
-from kl.core.api.states import DELETE, DOCUMENT, HEAD, REPLACE, AtVersion, Delete, Head, Replace, Written
+from kl.core.api.states import DELETE, DOCUMENT, HEAD, REPLACE, AtVersion, Delete, Head, Replace, WriteResult
 from kl.server.routes.routing import Call, api
 from kl.server.services.writes import whole_state
 from kl.server.store import audit, states, versions
@@ -25,13 +25,13 @@ def document(call: Call, request: AtVersion) -> bytes:
 
 
 @api(REPLACE)
-def replace(call: Call, request: Replace) -> Written:
+def replace(call: Call, request: Replace) -> WriteResult:
     upload = Upload.ahead(call.db, call.name, call.body, call.md5)
     return whole_state.replace(call.db, call.caller, call.name, upload, request)
 
 
 @api(DELETE)
-def delete(call: Call, request: Delete) -> Written:
+def delete(call: Call, request: Delete) -> WriteResult:
     return whole_state.delete(call.db, call.caller, call.name, request)
 
 

@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, exists, or_, select
 
 from kl.core.addresses import unit_of
 from kl.core.api.unfinished import BeginApply, UnfinishedApply
-from kl.core.state.model import Block, canonical
+from kl.core.state.model import ResourceBlock, canonical
 from kl.errors import InvalidInputError
 from kl.server.db.database import Tx
 from kl.server.db.tables import applies, holds
@@ -114,7 +114,7 @@ def _ids(tx: Tx, state_id: int, version: int, units: Collection[str]) -> dict[st
         if kind != "managed":
             continue
         try:
-            block = Block(body)
+            block = ResourceBlock(body)
             for instance in block.instances:
                 if not instance.deposed:
                     attributes = instance.get("attributes")

@@ -1,6 +1,6 @@
 import pytest
 
-from kl.core.state.model import Block
+from kl.core.state.model import ResourceBlock
 from kl.core.state.query import Query
 from kl.core.state.sensitive import MASK, Secrets
 from kl.errors import UsageError
@@ -62,7 +62,7 @@ def test_shown_values_are_masked_whether_or_not_the_key_exists():
 
 
 def test_a_value_is_found_however_its_json_is_spelled():
-    block = Block(STATE.blocks[0].raw.replace(b"small", b"sm\\u0061ll"))
+    block = ResourceBlock(STATE.blocks[0].raw.replace(b"small", b"sm\\u0061ll"))
     assert len(list(Query(conditions=["size=small"]).matches(block, Secrets))) == 1
 
 

@@ -100,7 +100,7 @@ def test_an_admin_gives_and_takes_only_what_it_is_an_admin_of(any_server, tenant
     for endpoint in (access.REVOKE_TOKEN, access.REMOVE_RULE):
         with pytest.raises(NotFoundError):
             call_as(any_server, admin, endpoint, access.Named("wide"))
-    assert [each.name for each in call_as(any_server, admin, access.RULES, Empty()).rules] == ["ci"]
+    assert [each.name for each in call_as(any_server, admin, access.TRUST_RULES, Empty()).rules] == ["ci"]
     assert [e.detail["role"] for e in events(any_server, prod, action="token.create")] == ["apply", "outputs"]
 
 

@@ -98,7 +98,9 @@ def end_access(visit: Visit) -> Response:
 
 
 def trust_rules(visit: Visit) -> Response:
-    page = page_of(visit.ask(access.RULES, Empty()).rules, visit.number("cursor"), length=lambda rule: len(repr(rule)))
+    page = page_of(
+        visit.ask(access.TRUST_RULES, Empty()).rules, visit.number("cursor"), length=lambda rule: len(repr(rule))
+    )
     return visit.page("admin/trust_rules.html", tab="admin/trust-rules", page=page)
 
 
@@ -110,7 +112,7 @@ def add_trust_rule(visit: Visit) -> Response:
 
 
 def remove_trust_rule_question(visit: Visit) -> Response:
-    rule = next((rule for rule in visit.ask(access.RULES, Empty()).rules if rule.id == visit.text("id")), None)
+    rule = next((rule for rule in visit.ask(access.TRUST_RULES, Empty()).rules if rule.id == visit.text("id")), None)
     if rule is None:
         raise NotFoundError("There is no such trust rule among those that you manage.")
     question = Question(

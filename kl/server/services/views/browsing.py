@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from kl.core.api.endpoint import Role
 from kl.core.names import StateName
-from kl.core.state.model import Block, Instance
+from kl.core.state.model import Instance, ResourceBlock
 from kl.core.state.query import provider_source
 from kl.core.state.sensitive import MASK, Secrets, Values, as_text, hidden_paths, leaves, path_text
 from kl.errors import NotFoundError
@@ -75,7 +75,7 @@ def block(db: Database, caller: Caller, name: StateName, address: str, instance_
     return BlockView(list(instances), resource)
 
 
-def _resource(stored: Block, instance: Instance, secrets: Secrets) -> Resource:
+def _resource(stored: ResourceBlock, instance: Instance, secrets: Secrets) -> Resource:
     return Resource(
         address=stored.address_of(instance),
         provider=provider_source(stored.provider_of(instance)),

@@ -9,7 +9,7 @@ from kl.core.api.inspect import bad_cursor
 from kl.core.names import StateName
 from kl.core.patterns import type_of
 from kl.core.state.diff import compare, tally
-from kl.core.state.model import Block
+from kl.core.state.model import ResourceBlock
 from kl.core.state.sensitive import Secrets
 from kl.errors import InvalidInputError
 from kl.server.caller import Caller
@@ -65,7 +65,7 @@ def of_rows(
         types = {type_of(key) for key in old | new if is_near(key, addresses)}
         old, new = ({key: entry for key, entry in side.items() if type_of(key) in types} for side in (old, new))
 
-    def dependents() -> list[Block]:
+    def dependents() -> list[ResourceBlock]:
         found = related_rows.depending_on(tx, state_id, version, {without_keys(key) for key in new})
         types = {type_of(key) for key in new}
         return open_rows(

@@ -12,7 +12,7 @@ from kl.core.api.endpoint import Role
 from kl.core.api.inspect import Page
 from kl.core.api.links import Link
 from kl.core.names import StateName
-from kl.core.state.model import Block, bounded_depth, canonical, decode
+from kl.core.state.model import ResourceBlock, bounded_depth, canonical, decode
 from kl.core.state.remote_state import RemoteRead, remote_reads
 from kl.errors import InvalidInputError
 from kl.server.caller import Caller
@@ -66,7 +66,7 @@ class _Sources:
 def _reads(tx: Tx, caller: Caller, readers: Collection[str] | None = None) -> Iterator[tuple[str, RemoteRead]]:
     for reader, raw in remote_states.of_readers(tx, caller, readers):
         try:
-            yield from ((reader, read) for read in remote_reads([Block(raw)]))
+            yield from ((reader, read) for read in remote_reads([ResourceBlock(raw)]))
         except InvalidInputError:
             continue  # One damaged row must not hide every other link.
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from kl.core.api.endpoint import Role
 from kl.core.api.inspect import FindResources, ItemT, Page, Resource, Search, Secret, bad_cursor
 from kl.core.names import StateName, parse_prefix
-from kl.core.state.model import Block, Instance, bounded_depth
+from kl.core.state.model import Instance, ResourceBlock, bounded_depth
 from kl.core.state.query import Query, provider_source
 from kl.core.state.sensitive import Secrets, Values
 from kl.errors import InvalidInputError, NotFoundError
@@ -59,7 +59,7 @@ class _Row:
     # The position of the instance that is being searched. It starts where the last page stopped.
     instance: int = 0
 
-    def instances(self, block: Block) -> Iterator[Instance]:
+    def instances(self, block: ResourceBlock) -> Iterator[Instance]:
         for position, instance in block.instances_from(self.instance):
             self.instance = position
             yield instance
@@ -82,7 +82,7 @@ def resources(db: Database, caller: Caller, request: FindResources) -> Page[Reso
 
     def results(row: _Row) -> Iterator[Resource]:
         read.add(row.state_name)
-        block = Block(row.raw)
+        block = ResourceBlock(row.raw)
         for instance, values in query.matches(block, row.secrets, row.instances(block)):
             address, provider = block.address_of(instance), provider_source(block.provider_of(instance))
             yield Resource(row.state_name, address, block.mode, block.type, block.module, provider, values)
@@ -106,7 +106,7 @@ def _objects(row: _Row) -> Iterator[tuple[str, Values]]:
     if row.entry.kind == "output":
         yield row.entry.key, Values.of_output(row.entry.key.removeprefix("output."), row.raw)
     else:
-        block = Block(row.raw)
+        block = ResourceBlock(row.raw)
         yield from (
             (block.address_of(instance), Values.of_instance(block, instance)) for instance in row.instances(block)
         )

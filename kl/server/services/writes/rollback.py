@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from kl.core.addresses import Address
 from kl.core.api.changes import PreviewRollback, RollBack, RollbackPreview
-from kl.core.api.states import Written
+from kl.core.api.states import WriteResult
 from kl.core.names import StateName
 from kl.core.state import edits
 from kl.core.state.diff import compare, removals_first
@@ -83,7 +83,7 @@ def _document(tx: Tx, state: StoredState, request: RollBack) -> bytes:
     return result.following(current.serial, current.lineage)
 
 
-def roll_back(db: Database, caller: Caller, name: StateName, request: RollBack) -> Written:
+def roll_back(db: Database, caller: Caller, name: StateName, request: RollBack) -> WriteResult:
     """The document is made from the version that was previewed, and refused if that is no longer the newest."""
     with reading(db, caller, name) as (tx, state):
         document = _document(tx, state, request)

@@ -1,6 +1,6 @@
 """Writes of a whole state: from the binaries, and by hand."""
 
-from kl.core.api.states import Delete, Replace, Written
+from kl.core.api.states import Delete, Replace, WriteResult
 from kl.core.names import StateName
 from kl.core.text import one_line
 from kl.errors import (
@@ -95,12 +95,12 @@ def _base_of(stx: StateTx, sender: Hold | None, upload: Upload) -> int | None:
     return seen if order in (admission.Succession.FIRST, admission.Succession.NEWER) else None
 
 
-def replace(db: Database, caller: Caller, name: StateName, upload: Upload, request: Replace) -> Written:
+def replace(db: Database, caller: Caller, name: StateName, upload: Upload, request: Replace) -> WriteResult:
     """A write by hand. Nothing was built for it, so a refused one is not kept."""
     with state_transaction(db, caller, name) as stx:
         state = stx.state
         if upload.is_stored(stx.tx, state):
-            return Written(state.version, changed=False)
+            return WriteResult(state.version, changed=False)
         require_free(stx, soft_lock_id=request.soft_lock_id)
         require_version(stx, request.expected_version)
         admission.require_successor(state.stamp, upload.stamp, overwrite=request.force)
@@ -113,14 +113,14 @@ def replace(db: Database, caller: Caller, name: StateName, upload: Upload, reque
             version=new, origin=origin, source=Source.BY_HAND, upload=upload, override_reason=request.override_rules
         )
         admitted = admit(stx, write) if request.dry_run else commit(stx, write)
-        return Written(stx.state.version, changed=True, quota=admitted.quota)
+        return WriteResult(stx.state.version, changed=True, quota=admitted.quota)
 
 
-def delete(db: Database, caller: Caller, name: StateName, request: Delete) -> Written:
+def delete(db: Database, caller: Caller, name: StateName, request: Delete) -> WriteResult:
     """A deletion by hand. It is a version with no content, so the history stays until it is pruned."""
     with state_transaction(db, caller, name) as stx:
         if not stx.state.exists:
-            return Written(stx.state.version, changed=False)
+            return WriteResult(stx.state.version, changed=False)
         require_free(stx, soft_lock_id=request.soft_lock_id)
         require_version(stx, request.expected_version)
         origin = Origin("delete", one_line(request.who))
@@ -131,7 +131,7 @@ def delete(db: Database, caller: Caller, name: StateName, request: Delete) -> Wr
             admit(stx, write)
         else:
             commit(stx, write)
-        return Written(stx.state.version, changed=not request.dry_run)
+        return WriteResult(stx.state.version, changed=not request.dry_run)
 
 
 def delete_from_backend(db: Database, caller: Caller, name: StateName, lock_id: str | None) -> None:

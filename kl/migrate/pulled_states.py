@@ -12,7 +12,7 @@ from kl.errors import InvalidInputError
 EMPTY = "empty"
 
 
-class Snapshot(NamedTuple):
+class PulledState(NamedTuple):
     """`content` covers the resources and outputs, and `fingerprint` the serial and lineage too.
 
     The bytes cannot be compared instead: Terraform lists check results in another order each time.
@@ -24,20 +24,20 @@ class Snapshot(NamedTuple):
     fingerprint: str
 
 
-def read(data: bytes) -> Snapshot:
+def read(data: bytes) -> PulledState:
     document: Any = decode(data) if data.strip() else {}
     if not isinstance(document, dict) or (document and "lineage" not in document):
         raise InvalidInputError("`state pull` printed something that is not a state.", "Try it by hand.")
     blocks, outputs = document.get("resources") or [], document.get("outputs") or {}
     if "encrypted_data" in document:
         digest = hashlib.sha256(data).hexdigest()
-        return Snapshot(data, 0, digest, digest)
+        return PulledState(data, 0, digest, digest)
     if not blocks and not outputs:
         # For a state that was never written, some backends make up a new lineage at every read.
-        return Snapshot(data if document.get("lineage") else _new_state(), 0, EMPTY, EMPTY)
+        return PulledState(data if document.get("lineage") else _new_state(), 0, EMPTY, EMPTY)
     count = sum("deposed" not in each for block in blocks if block["mode"] == "managed" for each in block["instances"])
     content = hashlib.sha256(canonical([blocks, outputs])).hexdigest()
-    return Snapshot(data, count, content, f"{document['lineage']} {document.get('serial')} {content}")
+    return PulledState(data, count, content, f"{document['lineage']} {document.get('serial')} {content}")
 
 
 def _new_state() -> bytes:
