@@ -43,13 +43,10 @@ def pending(
 ) -> Pending | None:
     """What applying this plan will record. None if a file was edited while Terraform planned."""
     with never_failing(context):
-        if report and not report.everything:
-            converged = _of_slice(keyed, plan, report)
-            live_data = report.live_data | keyed.keys.live_data.intersection(report.chosen.addresses)
-        else:
-            converged, live_data = _of_all(keyed, plan), keyed.keys.live_data
+        of_slice = report if report and not report.everything else None
+        converged = _of_slice(keyed, plan, of_slice) if of_slice else _of_all(keyed, plan)
         converged.refreshed = refreshed
-        converged.unsettled = settling.unsettled_by(keyed, plan, live_data, whole=converged.whole, refreshed=refreshed)
+        converged.unsettled = settling.unsettled_by(keyed, plan, of_slice, refreshed=refreshed)
         converged.edits = edits.taken_away(plan)
         converged.pinned = pinned.pinned_keys(context, keyed)
         return _pending(keyed, converged)

@@ -5,11 +5,10 @@ A data source may find what the apply has built.
 """
 
 from collections import defaultdict
-from collections.abc import Collection
 
 from kl.changed.cutting import cut_for, instance_key
 from kl.changed.keyed_configuration import KeyedConfiguration
-from kl.changed.report import changed_blocks
+from kl.changed.report import Report, changed_blocks
 from kl.changed.trial import Trial
 from kl.client.context import Context
 from kl.core.addresses import without_keys
@@ -20,10 +19,8 @@ from kl.scoped.cut import Cut
 _MOST_KEYS = 50
 
 
-def unsettled_by(
-    keyed: KeyedConfiguration, plan: Plan, live_data: Collection[str], *, whole: bool, refreshed: bool
-) -> list[str]:
-    """What a `whole` apply creates is taken as settled. Otherwise the next run would plan all of a new stack."""
+def unsettled_by(keyed: KeyedConfiguration, plan: Plan, report: Report | None, *, refreshed: bool) -> list[str]:
+    """`report` is None for a whole apply. What that creates counts as settled, or a new stack is planned twice."""
     keys = keyed.keys
     by_kind = defaultdict[str, set[str]](set)
     for change in plan.changes:
@@ -34,13 +31,14 @@ def unsettled_by(
         blocks = {each for kind in kinds for each in by_kind[kind]}
         return {each for each in blocks if each in keys.real or each in keys.provisioned or each not in keys.blocks}
 
-    readers = keyed.graph.downstream(with_effects("replace", "delete")).keys()
-    found = by_kind["update"] | (by_kind["no-op"] & readers if refreshed else by_kind["no-op"])
-    if not whole:
+    found = by_kind["update"] | (by_kind["no-op"] & keyed.graph.downstream(with_effects("replace", "delete")).keys())
+    if not refreshed:
+        found |= by_kind["no-op"].intersection(report.chosen.addresses if report else keys.blocks)
+    if report:
         found |= by_kind["create"] | by_kind["replace"]
     found &= keys.real
     if with_effects("create", "update", "replace", "delete"):
-        found.update(live_data)
+        found |= report.live_data | keys.live_data.intersection(report.chosen.addresses) if report else keys.live_data
     return sorted(found)
 
 
@@ -68,9 +66,11 @@ def _is_same_code(applied: BlockKey, here: BlockKey) -> bool:
     return applied.for_each == here.for_each and (applied.key == here.key or differing == ["files"])
 
 
-def still_changing(keyed: KeyedConfiguration, trial: Trial) -> tuple[set[str], set[str]]:
+def still_changing(keyed: KeyedConfiguration, converged: Converged, trial: Trial) -> tuple[set[str], set[str]]:
     """From the plan of that cut: the blocks that need another apply, and the data sources that have a new result."""
     # A plan always lists the data source inside a check as still to be read.
     reads = {without_keys(change.address) for change in trial.plan.changes if change.mode == "data"}
+    # The cut also has what the data sources depend on, where another checkout's apply may be at work.
+    changed = (changed_blocks(trial.plan) - reads) & {block.address for block in converged.blocks}
     readers = trial.readers_of_new_results(keyed.graph, keyed.keys.live_data)
-    return (changed_blocks(trial.plan) - reads) | readers.keys() - keyed.keys.unread.keys(), set(readers.values())
+    return changed | (readers.keys() - keyed.keys.unread.keys()), set(readers.values())

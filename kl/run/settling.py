@@ -1,4 +1,4 @@
-"""After the apply of a slice: finding out whether it has left anything in need of another."""
+"""After a `--changed` apply: saying what it has left in need of another. Only a slice is planned again to find out."""
 
 from contextlib import ExitStack, suppress
 
@@ -23,11 +23,11 @@ _NAMED = 10
 def settle(job: Job, applied: Plan, pending: Pending) -> Pending:
     """What to record, in which only what a plan has not shown to be settled is left unsettled."""
     converged = pending.converged
-    if converged.whole or not converged.unsettled:
+    if not converged.unsettled or (converged.whole and not job.request.changed):
         return pending
     found = None
     with recording.never_failing(job.context), suppress(NoKeysError, LockedError, StalePlanError):
-        found = _plan_again(job, applied, pending) if converged.refreshed else None
+        found = _plan_again(job, applied, pending) if converged.refreshed and not converged.whole else None
     if found is None:
         listed = some(converged.unsettled, most=_NAMED)
         job.reporter.note(f"Another apply may be needed for {listed}. The next --changed run will tell.")
@@ -49,4 +49,4 @@ def _plan_again(job: Job, applied: Plan, pending: Pending) -> tuple[set[str], se
         plan = plan_slice(cut, planner, path, lambda _descriptor, _line: None, job.reporter.note)
         if not isinstance(plan, Plan):
             return None
-        return settling.still_changing(keyed, Trial.of(plan, planfile.PlanFile(path)))
+        return settling.still_changing(keyed, pending.converged, Trial.of(plan, planfile.PlanFile(path)))

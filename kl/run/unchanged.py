@@ -24,6 +24,7 @@ from kl.terraform.driver import Terraform
 from kl.terraform.streams import Output
 from kl.terraform.target_output import WithoutOutputs
 
+_JSON_INTO = "-json-into="
 _IDENTIFIER = re.compile(r"(?!for\Z)[A-Za-z_][\w-]*", re.ASCII)
 
 
@@ -71,12 +72,19 @@ def apply(job: Job, outcome: Outcome) -> None:
 
 
 def outputs_as_printed(job: Job, binary: Binary, outputs: Mapping[str, Any]) -> list[bytes]:
-    """The lines with which an apply ends, if these are the state's outputs."""
-    sink = WithoutOutputs(lambda _descriptor, _line: None)
+    """The lines with which an apply ends, if these are the state's outputs. A -json-into file gets them at once."""
     colour = [] if job.request.stand_in else runner.colour_flags(stdout_to_stderr=job.request.stdout_to_stderr)
-    flags = [flag for flag in _flags(job) if not flag.startswith("-json-into")]
+    flags = [flag for flag in _flags(job) if not flag.startswith(_JSON_INTO)]
     with _without_resources(job, binary, outputs) as terraform:
-        terraform.run(["apply", "-auto-approve", *colour, *flags], output=Output(sink=sink))
+        for flag in (flag for flag in job.arguments.both if flag.startswith(_JSON_INTO)):
+            with open(job.context.directory / flag.removeprefix(_JSON_INTO), "ab") as events:
+                events.writelines(_closing_lines(terraform, [*flags, "-json"]))
+        return _closing_lines(terraform, [*colour, *flags])
+
+
+def _closing_lines(terraform: Terraform, flags: list[str]) -> list[bytes]:
+    sink = WithoutOutputs(lambda _descriptor, _line: None)
+    terraform.run(["apply", "-auto-approve", *flags], output=Output(sink=sink))
     return [line for _, line in sink.outputs]
 
 

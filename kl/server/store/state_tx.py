@@ -10,13 +10,14 @@ from kl.errors import KlError
 from kl.server.caller import Caller
 from kl.server.db import tables
 from kl.server.db.database import Database, Tx
-from kl.server.model.holds import Hold, Term
+from kl.server.model.holds import APPLY_OPERATIONS, Hold, Term
 from kl.server.model.quota import ALL_TYPES, matching
 from kl.server.store import applies, audit, baselines, holds, states, usage
 from kl.server.store.states import StoredState
 
 # An apply's lock is remembered after it ends, so that a late write under its id can be traced to a version.
 _REMEMBERED_SECONDS = 14 * 86400
+_UNFINISHED_LOCKS = ("lock.force_unlock", "lock.abandoned", "lock.expired")
 _ADDRESSES_AUDITED = 100
 
 
@@ -97,6 +98,9 @@ class StateTx:
             self._remember(hold, ended_at)
             self._audit_overrun(hold)
             self._end_apply(hold, applied=applied, saved=saved)
+            # Plain Terraform does not say what it means to change, so after a killed apply no block can be trusted.
+            if hold.operation in APPLY_OPERATIONS and action in _UNFINISHED_LOCKS:
+                self._distrust(None)
         else:
             self.tx.execute(tables.holds.delete().filter_by(number=hold.number))
         if hold.is_whole_lock:
@@ -123,14 +127,19 @@ class StateTx:
         ended = applies.end(self.tx, self.state.id, self.state.version, hold, applied=applied, saved=saved)
         if ended is None or applied:
             return
-        # A provider can change an object, fail, and store nothing. If the edit is then taken back, code and state both
-        # match the baseline, and only this gets the block planned.
-        if baseline := baselines.load(self.tx, self.state):
-            baseline.distrust(ended.blocks)
-            baselines.save(self.tx, self.state, baseline)
+        self._distrust(ended.blocks)
         if left := ended.unfinished:
             named, count = left.addresses[:_ADDRESSES_AUDITED], len(left.addresses) + left.unlisted
             self.audit("apply.unfinished", id=hold.id, holder=left.who or left.actor, addresses=named, count=count)
+
+    def _distrust(self, blocks: list[str] | None) -> None:
+        """A provider can change an object, fail, and store nothing.
+
+        If the edit is then taken back, code and state both match the baseline, and only this gets the block planned.
+        """
+        if baseline := baselines.load(self.tx, self.state):
+            baseline.distrust(blocks)
+            baselines.save(self.tx, self.state, baseline)
 
     def _audit_overrun(self, hold: Hold) -> None:
         """Only a reservation lets an apply above a hard limit. It may have failed at its peak, or been another plan."""

@@ -286,6 +286,15 @@ def test_what_a_failed_apply_meant_to_change_is_planned_after_the_edit_is_taken_
     assert changed(stack, "plan").json["changed"]["planned"] == {}
 
 
+def test_after_a_killed_plain_apply_everything_is_planned(make_stack, server):
+    stack = applied(make_stack(), TWO_MODULES)
+    lock = {"ID": "killed", "Operation": "OperationTypeApply"}
+    server.http.post(f"/v1/state-lock/{stack.state}", json=lock).raise_for_status()
+    stack.tf("force-unlock", "-force", "killed")
+    assert changed(stack, "apply").json["changed"]["everything"]
+    assert changed(stack, "plan").json["changed"]["planned"] == {}
+
+
 def test_each_workspace_has_its_own_baseline(make_stack):
     stack = applied(make_stack(style="remote"), TWO_MODULES | {"here.tf": r("here", "terraform.workspace")})
     dev = {"TF_WORKSPACE": "dev"}
