@@ -46,14 +46,15 @@ def test_the_next_run_names_what_a_killed_apply_meant_to_build(make_stack):
     assert stack.kl("state", "status", "--json").json["unfinished_applies"] == []
 
 
-def test_an_unknown_flag_reaches_both_steps(make_stack, tmp_path):
+def test_an_unknown_flag_reaches_only_the_plan(make_stack, tmp_path):
+    """Terraform refuses a planning flag beside a saved plan."""
     stack = make_stack(r("a"))
     script = f'#!/bin/sh\nfor w; do shift; if [ "$w" = -novel ]; then echo "$step" >>{tmp_path}/steps; else '
     script += f'set -- "$@" "$w"; step=${{step:-$w}}; fi; done\nexec {stack.binary} "$@"\n'
     wrapper = stack.write("bin/terraform", script)
     wrapper.chmod(0o755)
     stack.kl("apply", "--auto-approve", "--", "-novel", env={"KL_IAC_BIN": str(wrapper)})
-    assert (tmp_path / "steps").read_text().split() == ["plan", "apply"]
+    assert (tmp_path / "steps").read_text().split() == ["plan"]
 
 
 @pytest.mark.parametrize("killed", [False, True])

@@ -143,10 +143,9 @@ def test_an_outage_at_the_last_write_loses_nothing(make_stack, tmp_path):
         server.start()
         assert [process.wait() for process in processes] == [1, 1, 1]
         assert [(stack.count(), kept_writes(stack), holders(stack)) for stack in flags] == [
-            (0, 1, []),
+            (2, 0, []),
             (3, 0, []),
             (3, 0, []),
         ]
-        first.kl("state", "recover", "--accept", "latest", "--yes")
         first.write("more.tf", resources(1))
         assert "1 added" in first.kl("apply", "--auto-approve").stdout

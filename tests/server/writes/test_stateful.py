@@ -89,7 +89,13 @@ class Team(RuleBasedStateMachine):
     def unlock(self, data):
         lock_id = data.draw(st.sampled_from(self.believers[-2:]))
         info = locks.LockInfo(lock_id, "OperationTypeApply")
-        assert succeeds(WrongLockError, locks.unlock, *self.on, info) == (not self.lock or self.lock.id == lock_id)
+        unlocked = succeeds(WrongLockError, locks.unlock, *self.on, info)
+        if self.lock and self.lock.id != lock_id:
+            # A repeated unlock may be answered with success, but must leave the next holder's lock alone.
+            rival = locks.LockInfo("rival", "OperationTypeApply")
+            assert not succeeds(LockedError, locks.lock, *self.on, rival, None, self.lock.soft_id)
+        else:
+            assert unlocked
         runs.end(*self.on, EndRun(str(self.name), lock_id))
         if self.lock and self.lock.id == lock_id:
             self.release()
