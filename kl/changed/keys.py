@@ -8,7 +8,6 @@ reads counts as a block of its own, so every edit changes some block's key.
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 from kl.changed.dependencies import Dependencies, dependencies_of
@@ -19,6 +18,7 @@ from kl.changed.paths import FilesRead, Paths
 from kl.changed.provider_target import target_of
 from kl.changed.secret_hashes import secret_hash
 from kl.changed.unit_code import UnitCode, UnitCodeReader
+from kl.changed.unit_key import UnitKey
 from kl.config import providers
 from kl.config.declarations import SETTINGS
 from kl.config.syntax import NULL, Node
@@ -31,46 +31,6 @@ from kl.errors import InvalidInputError
 # Raise this when keys are worked out in another way, so that no older key can match by chance.
 _FORMAT = b"3"
 _NOT_ABOUT_RESOURCES = ("backend", "cloud", "required_version", "required_providers")
-
-
-@dataclass(slots=True)
-class _Value:
-    """A unit's key, and what else it passes on to its readers. `parts` are hashed into the key when all are there."""
-
-    parts: list[bytes]
-    # The checksums that explain a changed key.
-    code: int = 0
-    variables: int = 0
-    files: int = 0
-    provider: int = 0
-    sources: frozenset[int] = frozenset()
-    file_sets: frozenset[int] = frozenset()
-    # Why the key may miss a change, as when the code calls timestamp(). Empty if it cannot.
-    why_incomplete: str = ""
-    names_path: bool = False
-    ephemeral: bool = False
-    reads_live_data: bool = False
-    # Made from a sensitive variable's value or file, of which only a slow hash may be stored.
-    secret: bool = False
-    # Made only of variables, locals and files, so that the binary can work it out with no provider.
-    constant: bool = True
-    key: bytes = b""
-
-    def take(self, other: "_Value") -> None:
-        self.parts.append(other.key)
-        self.code += other.code
-        self.variables += other.variables
-        self.files += other.files
-        self.provider += other.provider
-        if other.sources:
-            self.sources |= other.sources
-        if other.file_sets:
-            self.file_sets |= other.file_sets
-        self.why_incomplete = self.why_incomplete or other.why_incomplete
-        self.names_path |= other.names_path
-        self.ephemeral |= other.ephemeral
-        self.reads_live_data |= other.reads_live_data
-        self.secret |= other.secret
 
 
 def keys_of(inputs: PlanInputs, release: str) -> Keys:
@@ -99,9 +59,9 @@ class _Builder:
         self.blocks: dict[Unit, str] = {}
         self.notices: defaultdict[Unit, list[Unit]] = defaultdict(list)
         self.code_and_reads: dict[Unit, tuple[UnitCode, Sequence[Unit]]] = {}
-        self.values: dict[Unit, _Value] = {}
+        self.values: dict[Unit, UnitKey] = {}
         self.read: set[Unit] = set()
-        self.for_each: dict[Unit, _Value] = {}
+        self.for_each: dict[Unit, UnitKey] = {}
         self.source_numbers: dict[Source, int] = {}
         self.provider_settings: dict[tuple[str, str], bytes] = {}
 
@@ -148,9 +108,9 @@ class _Builder:
         self.code_and_reads[unit] = code, inputs
         return [each for each in inputs if each not in self.blocks]
 
-    def _value_of(self, group: Sequence[Unit]) -> _Value:
+    def _value_of(self, group: Sequence[Unit]) -> UnitKey:
         """Units that read each other, as a variable and a local can through a validation, share one key."""
-        value = _Value([])
+        value = UnitKey([])
         for unit in group:
             first = len(value.parts)
             self._add_unit(value, unit, group)
@@ -164,7 +124,7 @@ class _Builder:
             value.ephemeral = value.names_path = False
         return value if group[0] in self.blocks else self._finish(value)
 
-    def _finish(self, value: _Value) -> _Value:
+    def _finish(self, value: UnitKey) -> UnitKey:
         if value.why_incomplete:
             value.parts.append(digest(value.why_incomplete.encode(errors="replace")))
         # The parts are hashes of one length, so they can simply be joined.
@@ -176,7 +136,7 @@ class _Builder:
             value.sources = frozenset([self._number(Source(parts=tuple(sorted(value.sources))))])
         return value
 
-    def _add_unit(self, value: _Value, unit: Unit, group: Sequence[Unit]) -> None:
+    def _add_unit(self, value: UnitKey, unit: Unit, group: Sequence[Unit]) -> None:
         code, inputs = self.code_and_reads[unit]
         kind = code.kind
         if code.has_for_each and len(group) == 1 and self._set_for_each_apart(unit):
@@ -218,7 +178,7 @@ class _Builder:
             return any(may_be_set(self.tree.body(unit), switch) for switch in ("sensitive", "ephemeral"))
         return unit.kind in ("provider", "ephemeral")
 
-    def _add_code(self, value: _Value, written_in: Unit, code: UnitCode, *, secret: bool = False) -> None:
+    def _add_code(self, value: UnitKey, written_in: Unit, code: UnitCode, *, secret: bool = False) -> None:
         dependencies = code.dependencies
         value.parts.append(code.hash)
         value.code += _checksum(code.hash)
@@ -230,7 +190,7 @@ class _Builder:
         if dependencies.places:
             self._add_files(value, written_in, FilesRead(places=dependencies.places))
 
-    def _add_files(self, value: _Value, unit: Unit, found: FilesRead) -> None:
+    def _add_files(self, value: UnitKey, unit: Unit, found: FilesRead) -> None:
         parts = []
         for lookup in found.lookups:
             if (hashed := self.inputs.files.hash(lookup)) is None:
@@ -252,7 +212,7 @@ class _Builder:
             return self.inputs.environ.get("HOME", "")
         return "" if name == "path.root" else self.inputs.whereabouts
 
-    def _add_given(self, value: _Value, unit: Unit) -> None:
+    def _add_given(self, value: UnitKey, unit: Unit) -> None:
         variable, given = self.tree.variable(unit), self.inputs.given(unit)
         default = [variable.default] if variable.default and given in ([], [NULL]) else []
         dependencies = dependencies_of(Node("tuple", "", (*given, *default)))
@@ -267,7 +227,7 @@ class _Builder:
         value.parts.append(hashed)
         value.variables += _checksum(hashed)
 
-    def _add_provider(self, value: _Value, unit: Unit) -> None:
+    def _add_provider(self, value: UnitKey, unit: Unit) -> None:
         place = (self.tree.module_at(unit.module).place, unit.name)
         if place not in self.provider_settings:
             self.provider_settings[place] = self._provider_settings(unit)
@@ -294,7 +254,7 @@ class _Builder:
             parts.append(digest(source.encode(), locked[source].version.encode()))
         return digest(*sorted(parts))
 
-    def _add_stored(self, value: _Value, block: Unit, readers: Iterable[Dependencies]) -> None:
+    def _add_stored(self, value: UnitKey, block: Unit, readers: Iterable[Dependencies]) -> None:
         attributes = set()
         for dependencies in readers:
             for attribute, after_index in dependencies.references.get(block.name, ()):
@@ -319,7 +279,7 @@ class _Builder:
         """Give a `for_each` a key of its own, if the binary can work out its value with no provider."""
         if any(self.reader.of(each.call).is_repeated for each in unit.enclosing()):
             return False
-        code, value = self.reader.of_for_each(unit), _Value([])
+        code, value = self.reader.of_for_each(unit), UnitKey([])
         names = code.dependencies.references
         self._add_code(value, unit, code)
         for other in self.code_and_reads[unit][1]:
@@ -360,7 +320,7 @@ class _Builder:
         argument = providers.RECORDS_PERMISSIONS.get(code.type)
         return argument is not None and not self.tree.body(unit).string(argument)
 
-    def _add_block(self, unit: Unit, value: _Value) -> None:
+    def _add_block(self, unit: Unit, value: UnitKey) -> None:
         keys, address, code = self.keys, self.blocks[unit], self.code_and_reads[unit][0]
         reason = code.never_settled
         if value.why_incomplete and code.type and not self._may_gain_instances(unit):
@@ -405,7 +365,7 @@ class _Builder:
         code = self.code_and_reads[unit][0]
         # A notice is named by its file and line, which mean nothing.
         address = str(Unit(unit.module, f"{code.kind}.{code.hash.hex()[:8]}") if code.kind in NOTICES else unit)
-        value = _Value([])
+        value = UnitKey([])
         value.take(passed)
         self.keys.unread.setdefault(address, []).extend(group)
         if value.why_incomplete:
@@ -420,14 +380,14 @@ class _Builder:
             if variable.default:
                 unit, hashed = Unit((), f"var.{name}"), variable.default.digest()
                 self.keys.unread[f"{unit}.default"] = [unit]
-                self._add_key(unit, f"{unit}.default", _Value([hashed], code=_checksum(hashed)))
+                self._add_key(unit, f"{unit}.default", UnitKey([hashed], code=_checksum(hashed)))
         for name in self.inputs.undeclared_variables:
             unit = Unit((), f"var.{name}")
             self.keys.unread[str(unit)] = []
             self.keys.always[str(unit)] = "a variable file sets it, and it is not declared"
-            self._add_key(unit, str(unit), _Value([]))
+            self._add_key(unit, str(unit), UnitKey([]))
 
-    def _add_key(self, unit: Unit, address: str, value: _Value) -> None:
+    def _add_key(self, unit: Unit, address: str, value: UnitKey) -> None:
         keys = self.keys
         value.parts.append(self.surroundings)
         self._finish(value)

@@ -15,7 +15,6 @@ from kl.changed.inputs import PlanInputs
 from kl.changed.keyed_configuration import KeyedConfiguration, NoKeysError
 from kl.changed.provider_target import target_of
 from kl.client.context import Context
-from kl.config.evaluator import Evaluator, RunValues
 from kl.config.modules import Tree, is_local_source
 from kl.core.api.baselines import PinnedKeys, ReadFile
 from kl.core.digests import digest
@@ -69,9 +68,8 @@ def local_key(context: Context, variable_flags: Iterable[str]) -> bytes:
 
 def _providers(inputs: PlanInputs) -> Iterable[bytes]:
     """Only the lock file shows which providers the remote modules use."""
-    evaluator = Evaluator(inputs.tree, RunValues(inputs.variables, inputs.workspace, inputs.files.matching))
     for source, locked in sorted(inputs.locked_providers.items()):
-        target = target_of(inputs, evaluator, Unit((), f"provider.{source.rpartition('/')[2]}"))
+        target = target_of(inputs, Unit((), f"provider.{source.rpartition('/')[2]}"))
         yield digest(source.encode(), locked.version.encode(), target.hash)
 
 

@@ -174,7 +174,10 @@ def test_terraform_finds_what_no_key_shows_and_repeats_a_standing_warning(make_s
 
 def test_a_fresh_checkout_with_a_pinned_module_is_compared_without_init(make_stack, tmp_path):
     module = tmp_path / "module"
-    write_files(module, variable("path") + r("a", "file(var.path)") + output("o", "@a.id"))
+    write_files(
+        module,
+        variable("path") + r("a", "file(var.path)") + output("o", "@a.id") + block('resource "null_resource" "n"'),
+    )
     for words in (["init"], ["add", "."], ["commit", "-m", "First"], ["tag", "v1.0.0"], ["branch", "next"]):
         subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@example.com", *words], cwd=module, check=True)
 
@@ -190,9 +193,11 @@ def test_a_fresh_checkout_with_a_pinned_module_is_compared_without_init(make_sta
         with closing(Context(fresh, environ=stack.env)) as context:
             return unchanged_report(context, Arguments()) is not None
 
-    stack = applied(make_stack(), files("v1.0.0"))
+    stack = applied(with_providers(make_stack(), "null"), files("v1.0.0"))
     assert is_unchanged({})
-    assert not any(map(is_unchanged, [{"note.txt": "2"}, files("v1.0.1"), {"more.tf": r("c")}]))
+    assert not any(
+        map(is_unchanged, [{"note.txt": "2"}, files("v1.0.1"), {"more.tf": r("c")}, {".terraform.lock.hcl": None}])
+    )
     stack.tf("taint", expand("module.m.@a"))
     assert not is_unchanged({})
     changed(stack, "apply")
