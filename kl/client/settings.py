@@ -187,6 +187,8 @@ def _check_entry(path: Path, table: str, key: str, value: Any) -> None:
         if not isinstance(value, bool):
             raise InvalidInputError(f"In {path}, [{table}] {key} is not true or false.", "Write it with no quotes.")
         return
+    if table == "run" and OPTIONS[key].metavar == "SIZE" and type(value) is int:
+        return
     if not isinstance(value, str):
         why = " TOML reads a bare 1.10 as the number 1.1." if isinstance(value, float) else ""
         raise InvalidInputError(f"In {path}, [{table}] {key} is not a string.", f"Put the value in quotes.{why}")

@@ -15,6 +15,7 @@ from kl.config.variables import declared_variables
 from kl.core.api.endpoint import Empty
 from kl.core.names import DEFAULT, WORKSPACE
 from kl.core.text import one_line, plural
+from kl.core.workspaces import ENVIRONMENT_SEPARATOR
 from kl.errors import ConflictError, InvalidInputError, NotFoundError
 from kl.stacks.folders import Folder, root_modules
 from kl.stacks.model import Stack, label_of
@@ -44,7 +45,7 @@ class Finder:
         for folder in self._ordinary(root_modules(roots or ["."], self.base.environ)):
             ranked += enumerate(self._in_each_workspace(os.path.normpath(folder.path)))
         stacks = [stack for _, stack in sorted(ranked, key=lambda each: each[0])]
-        if not (wanted := [each for each in stacks if workspace in (None, each.workspace)]):
+        if not (wanted := [each for each in stacks if workspace in (None, each.workspace, each.short_workspace)]):
             names = ", ".join(dict.fromkeys(each.workspace for each in stacks))
             raise NotFoundError(
                 f"No stack here has the workspace {one_line(workspace)}." if workspace else "No stack has a workspace.",
@@ -102,7 +103,9 @@ class Finder:
                     "A workspace's name has letters, digits, '.', '_' and '-'.",
                 )
             names = list(dict.fromkeys(listed.values))
-            if backend and backend.is_ours:
+            if backend and backend.is_ours and backend.type == "cloud" and names:
+                names = [_tagged(name, self._on_server(context, backend), directory) for name in names]
+            elif backend and backend.is_ours:
                 names = names or self._on_server(context, backend)
             elif not (names and _uses_workspaces(context)):
                 names = [context.workspace]
@@ -122,6 +125,19 @@ class Finder:
             for each in self._listings[key]
             if each.name.startswith(prefix) and (prefix or tags) and tags.issubset(each.tag_names)
         ]
+
+
+def _tagged(name: str, existing: list[str], directory: str) -> str:
+    """A block that selects by tags does not say how its workspaces are named, so kl cannot make a new one."""
+    found = [each for each in existing if each == name] or [
+        each for each in existing if each.endswith(ENVIRONMENT_SEPARATOR + name)
+    ]
+    if len(found) != 1:
+        raise NotFoundError(
+            f"{plural(len(found), 'workspace')} with the tags of {directory} can be the {name} of [run] workspaces.",
+            f"Create STACK--{name} there with `kl workspace new`, or list the full names in that stack's {FILE_NAME}.",
+        )
+    return found[0]
 
 
 def _uses_workspaces(context: Context) -> bool:

@@ -9,6 +9,7 @@ from kl.client.context import Context
 from kl.core.api.quota import QuotaReply
 from kl.core.api.reviews import Review
 from kl.core.names import DEFAULT
+from kl.core.workspaces import ENVIRONMENT_SEPARATOR
 from kl.errors import InterruptedRunError, KlError
 from kl.run.results import Outcome
 
@@ -43,6 +44,11 @@ class Stack:
         """After `init`, which changes what a context finds."""
         if context := vars(self).pop("context", None):
             context.close()
+
+    @property
+    def short_workspace(self) -> str:
+        """Under a `cloud` block, a workspace's name starts with the stack's, as in `app--prod`."""
+        return self.workspace.rpartition(ENVIRONMENT_SEPARATOR)[2]
 
     @property
     def label(self) -> str:

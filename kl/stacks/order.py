@@ -126,7 +126,7 @@ class Order:
                 continue
             for directory, members in self._below(folder).items():
                 if directory != stack.directory:
-                    yield from [each for each in members if each.workspace == stack.workspace] or members
+                    yield from [each for each in members if each.short_workspace == stack.short_workspace] or members
 
     def _below(self, folder: Path) -> dict[str, list[Stack]]:
         if not self._by_folder:

@@ -5,6 +5,7 @@ import zipfile
 
 import pytest
 
+from kl.core.workspaces import BASE_PATH
 from tests.support import tools
 from tests.support.estate import backend, reader
 from tests.support.providers import local_file, mirror_env
@@ -93,6 +94,20 @@ def test_the_server_adds_workspaces_links_readers_and_unclaimed_states(two_works
     # A link that the branch has turned round is no circle.
     repo.stack("net", reads=["app"])
     assert listed(repo) == [("app", "dev", []), ("net", "dev", ["dev/app"])]
+
+
+def test_a_cloud_block_that_selects_by_tags_runs_the_workspaces_that_have_them(two_workspaces, server, tenant):
+    repo = two_workspaces
+    place = f'hostname = "{server.url.partition("://")[2]}"\norganization = "{tenant}"'
+    block = f'terraform {{\ncloud {{\n{place}\nworkspaces {{ tags = ["app"] }}\n}}\n}}\n'
+    repo.write("app/main.tf", block + data("r", "terraform.workspace"))
+    assert "kl workspace new" in repo.run("stacks", expect=1).stderr
+    for name in ("app--prod", "app--dev", "other--dev"):
+        made = {"data": {"attributes": {"name": name}}}
+        server.http.post(f"{BASE_PATH}organizations/{tenant}/workspaces", json=made).raise_for_status()
+    assert listed(repo) == [("app", "app--dev", []), ("app", "app--prod", [])]
+    assert repo.statuses("apply", "--all", "--workspace", "prod", "-auto-approve") == {"app:app--prod": "applied"}
+    assert (repo.inputs("app", "prod"), repo.inputs("app", "dev")) == ({"r": "app--prod"}, None)
 
 
 def test_stacks_on_another_backend_are_ordered_and_wait_too(repo):
