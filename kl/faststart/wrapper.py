@@ -6,7 +6,6 @@ from contextlib import ExitStack, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from kl.errors import InvalidInputError
 from kl.faststart import packages
 from kl.faststart.interface import NOT_PLANNED, ListBlocks, UnfitError, Verdict, reason_for
 from kl.terraform import streams
@@ -15,8 +14,6 @@ from kl.terraform.runner import Completed
 
 if TYPE_CHECKING:
     from kl.faststart.session import Session
-
-_DOUBTS = (UnfitError, InvalidInputError, OSError)
 
 
 class FastStart:
@@ -34,7 +31,7 @@ class FastStart:
                     raise UnfitError("it is turned off")
                 session = self._open(stack, step)
                 served = session.listen()
-            except _DOUBTS as error:
+            except Exception as error:  # Whatever went wrong, Terraform can do without fast start.
                 stack.close()
                 return self._without(step, start, reason_for(error))
             self._record(step, Verdict(True))
@@ -53,7 +50,7 @@ class FastStart:
         """Fill the cache for the providers that `init` has installed."""
         step = Step(terraform.binary, ["init"], terraform.directory, terraform.env, streams.CAPTURED)
         if self._is_wanted():
-            with suppress(*_DOUBTS), ExitStack() as stack:
+            with suppress(Exception), ExitStack() as stack:
                 self._open(stack, step)
 
     def _open(self, stack: ExitStack, step: Step) -> "Session":
