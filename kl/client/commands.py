@@ -32,9 +32,8 @@ def execute(context: Context, words: Sequence[str], *, stdout_to_stderr: bool = 
     if command_line.name(command_line.split(words)[1]) in ("show", "validate"):
         context, words = _take_fast_start(context, words)
     command = command_line.split(words)[1]
-    if _reads_variables(context, command):
-        context = var_files.for_command(context, command[0], command[1:])
-    with runner.signals(), _environment(context, command) as env:
+    given = var_files.for_words(context, words) if _reads_variables(context, command) else nullcontext((context, words))
+    with runner.signals(), given as (context, words), _environment(context, command) as env:
         return context.terraform(env).pass_through(words, Output(stdout_to_stderr=stdout_to_stderr))
 
 

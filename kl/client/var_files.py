@@ -1,6 +1,7 @@
 """`[run] var_files`: the variable files that every run of a stack reads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from kl.client.context import Context
@@ -10,7 +11,7 @@ from kl.core.text import one_line
 from kl.errors import InvalidInputError
 from kl.terraform import cli_args, command_line
 from kl.terraform.arguments import Arguments
-from kl.terraform.variables import is_read_once
+from kl.terraform.variables import Variables, is_read_once
 
 
 def workspace_of(context: Context) -> str:
@@ -49,10 +50,21 @@ def added_to(arguments: Arguments, context: Context) -> Arguments:
     )
 
 
-def for_command(context: Context, command: str, words: Sequence[str]) -> Context:
-    """For a command that Terraform gets as it was typed. The files come first in its TF_CLI_ARGS."""
+@contextmanager
+def for_words(context: Context, words: Sequence[str]) -> Iterator[tuple[Context, Sequence[str]]]:
+    """For a command line that Terraform gets as it was typed, except that a pipe among its files can be read again."""
+    options, (command, *rest) = command_line.split(words)
+    context = for_command(context, command)
+    typed, others = command_line.variable_flags(command, rest, {})
+    with Variables(typed).repeatable(context.directory) as served:
+        context = context.with_variable_flags([*context.variable_flags, *served])
+        yield context, words if served == typed else [*options, command, *served, *others]
+
+
+def for_command(context: Context, command: str) -> Context:
+    """The files come first in the command's TF_CLI_ARGS."""
     context = context.with_variables(cli_args.before(command, flags(context), context.environ))
-    return seen_by_kl(context, command_line.variable_flags(command, words, context.environ)[0])
+    return seen_by_kl(context, command_line.variable_flags(command, [], context.environ)[0])
 
 
 def seen_by_kl(context: Context, given: Sequence[str]) -> Context:

@@ -8,7 +8,7 @@ from kl.drift.check import plan_quietly
 from kl.errors import InterruptedRunError, KlError
 from kl.run import outside_changes
 from kl.terraform import command_line, runner
-from kl.terraform.variables import automatic_pipes_repeatable, is_read_once
+from kl.terraform.variables import automatic_pipes_repeatable
 
 
 def execute(context: Context, words: Sequence[str]) -> int:
@@ -16,18 +16,21 @@ def execute(context: Context, words: Sequence[str]) -> int:
     command = command_line.split(words)[1]
     if not (command_line.opens_backend(command) and context.our_backend):
         return commands.execute(context, words)
-    with runner.signals(), automatic_pipes_repeatable(context.directory):
-        if not _remember(context, command[1:]):
+    with (
+        runner.signals(),
+        automatic_pipes_repeatable(context.directory),
+        var_files.for_words(context, words) as (told, words),
+    ):
+        if not _remember(told, command_line.split(words)[1][1:]):
             context.warn("kl could not plan first, so `kl drift` will not report what this refresh records.")
         return commands.execute(context, words)
 
 
 def _remember(context: Context, words: Sequence[str]) -> bool:
     given, others = command_line.variable_flags("refresh", words, context.environ)
-    if any(is_read_once(flag, context.directory) for flag in given):
-        return False
+    if given != context.variable_flags:
+        return False  # TF_CLI_ARGS names a pipe, which only Terraform may read.
     selecting, _ = command_line.extract(others, ("target", "exclude", "target-file", "exclude-file", "parallelism"))
-    context = context.with_variable_flags([*var_files.flags(context), *given])
     try:
         plan = plan_quietly(context, [word for token in selecting for word in token.words])
         outside_changes.remember(context, plan)

@@ -107,6 +107,7 @@ class Directory:
                 recording.record(context, run.id, pending)
 
     def _plan(self, context: Context, variables: list[str]) -> Plan:
+        context = context.with_variable_flags(variables)
         with self._terraform(context, evaluates=True) as terraform, planfile.temporary() as path:
             users_flags = {name: value for name, value in context.environ.items() if name == "TF_CLI_ARGS_plan"}
             flags = ["-input=false", "-no-color", "-lock=false", "-detailed-exitcode=false"]

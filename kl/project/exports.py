@@ -39,7 +39,7 @@ def variables(context: Context) -> dict[str, str]:
 def _require_no_other_recipient(context: Context, recipients: set[str]) -> None:
     """The commands that follow are unknown, so this goes by the variables that TF_CLI_ARGS and `var_files` name."""
     for command in ("plan", "apply"):
-        told = var_files.for_command(context, command, [])
+        told = var_files.for_command(context, command)
         if other := binary_variables.other_recipient(told, context.server_url, recipients):
             raise UsageError(
                 f"The binary would send the token to {other} too.",

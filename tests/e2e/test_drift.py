@@ -188,6 +188,8 @@ def test_the_stacks_variable_files_reach_drift_and_refresh(make_stack):
     stack.kl("drift", "--var", "n=3", env={"TF_CLI_ARGS": "-var n=2"}, expect=2)
     assert not stack.kl("refresh").stderr
     assert stack.stored()["outputs"]["n"]["value"] == 2
+    assert not stack.kl("refresh", "-var-file=/dev/stdin", input="n = 1").stderr
+    assert stack.stored()["outputs"]["n"]["value"] == 1
 
 
 @pytest.mark.parametrize("way", ["--accept", "approval", "refresh-only", "saved"])

@@ -136,6 +136,8 @@ def test_a_remote_state_that_a_flag_names_gets_no_token(make_stack, listen):
     flag, in_environment = f"-var=address={foreign.url}/state", {"TF_CLI_ARGS": "-var-file away.tfvars"}
     for words, env in [(["plan", flag], {}), (["exec", "plan", flag], {}), (["drift"], in_environment)]:
         assert "not given kl's token" in stack.kl(*words, env=own | env, expect=1).stderr
+    piped = stack.kl("refresh", "-var-file=/dev/stdin", input=f'address = "{foreign.url}/state"', env=own, expect=1)
+    assert "not given kl's token" in piped.stderr
     assert foreign.seen <= {""}
     assert foreign.url in stack.kl("env", env=own | in_environment, expect=64).stderr
     assert "var.address, which has no value" in stack.kl("env", env=own, expect=64).stderr
