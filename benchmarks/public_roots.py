@@ -1,4 +1,4 @@
-"""How many public root modules can say "Nothing has changed" without starting Terraform. No binary runs here.
+"""How many public root modules can say "Nothing has changed", from their code alone. No binary runs here.
 
     python -m benchmarks.public_roots FOLDER
 
@@ -6,7 +6,9 @@ FOLDER holds checkouts named OWNER+REPOSITORY. A root is a folder that no other 
 `backend` block or lies in `stages`. A call to a registry or to GitHub leads to the checkout of that name, whatever
 its version, and to an empty module if there is none. A variable with no default gets a placeholder.
 
-A root counts as always planned if any block is, even one that may be switched off, since there is no state to tell.
+A root starts Terraform in every run if kl cannot tell whether one of its blocks has changed. It never says "Nothing has
+changed" if that block expires, or if the root is too large for Terraform to verify. With no state to tell, every block
+is taken to have one instance, although most of a public module's are switched off.
 """
 
 import argparse
@@ -19,6 +21,7 @@ from pathlib import Path
 
 from kl.changed.inputs import PlanInputs
 from kl.changed.keys import keys_of
+from kl.client.run_options import RunOptions
 from kl.config.modules import Tree
 from kl.errors import InvalidInputError
 
@@ -92,19 +95,23 @@ def main():
     parser.add_argument("--causes", action="store_true", help="list the causes, each with its roots and an example")
     options = parser.parse_args()
     total, causes = Counter(), defaultdict(dict)
-    print("| Checkout | Roots | Always planned | Blocks | Planned in every run |\n|---|---|---|---|---|")
+    print(
+        "| Checkout | Roots | Start Terraform | Never say it | Blocks | Evaluated in every run |\n" + "|---" * 6 + "|"
+    )
     for checkout in sorted(options.folder.glob("*+*")):
         counts = Counter()
         for root in roots_in(options.folder, checkout)[:: options.every]:
             try:
                 keys = keys_in(options.folder, root)
             except (InvalidInputError, OSError) as error:
-                counts.update(roots=1, always=1)
+                counts.update(roots=1, starts=1, never=1)
                 causes[f"no keys: {error}"][root] = ""
                 continue
             planned = keys.always | keys.if_stored
             blocks = keys.blocks.keys() - keys.unread.keys()
-            counts.update(roots=1, always=int(bool(planned)), blocks=len(blocks), planned=len(blocks & planned.keys()))
+            never = keys.expiring or (planned and 2 * len(blocks) > RunOptions.verify_up_to)
+            counts.update(roots=1, starts=int(bool(planned)), never=int(bool(never)))
+            counts.update(blocks=len(blocks), planned=len(blocks & planned.keys()))
             for address, why in planned.items():
                 source = re.search(r"(?:^|\.)(data\.\w+)\.[\w-]+$", address)
                 causes[f"{source[1]}: {why}" if source and why.startswith("it ") else why].setdefault(root, address)
@@ -116,7 +123,9 @@ def main():
 
 
 def _row(name, counts):
-    return f"| {name} | {counts['roots']} | {counts['always']} | {counts['blocks']:,} | {counts['planned']:,} |"
+    return f"| {name} | " + "".join(
+        f"{counts[each]:,} | " for each in ("roots", "starts", "never", "blocks", "planned")
+    )
 
 
 if __name__ == "__main__":
