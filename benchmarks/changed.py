@@ -63,6 +63,7 @@ class Bench:
     sizes: Sequence[int] = tuple(APPLY_TARGETS)
     rounds: int = 3
     lambdas: int = 8
+    resources: int = 1000
     plain: str = "stopped"
 
 
@@ -164,6 +165,7 @@ if __name__ == "__main__":
     parser.add_argument("--sizes", type=int, nargs="+", help="instances: multiples of 100, at least 600")
     parser.add_argument("--rounds", type=int)
     parser.add_argument("--lambdas", type=int, help="how many of the 80 services have one; 8 by default")
+    parser.add_argument("--resources", type=int, help="in place of 1,000: a multiple of 10, at least 20")
     parser.add_argument("--plain", choices=["stopped", "whole"])
     options = vars(parser.parse_args())
     if unknown := set(options["rows"]) - set(ROWS):

@@ -89,25 +89,28 @@ def small(bench):
 
 def thousand(bench):
     def calls(edited):
-        return {"main.tf": "".join(call(f"s{n}", name_=f'"s-{n}"', revision=int(n == edited)) for n in range(100))}
+        numbers = range(bench.resources // 10)
+        return {"main.tf": "".join(call(f"s{n}", name_=f'"s-{n}"', revision=int(n == edited)) for n in numbers)}
 
     files = calls(None) | {"m/main.tf": _TEN_RESOURCES, "provider.tf": aws_services.provider()}
     with _stacks(bench, "thousand", files) as stacks:
         for stack in stacks:
             edits = {"one edit": (calls(1), "0 to add, 1 to change")}
-            yield from _against_plain(bench, stack, "1,000 AWS resources", edits, at_least=10)
+            yield from _against_plain(bench, stack, f"{bench.resources:,} AWS resources", edits, at_least=10)
 
 
 def one_key(bench):
     def values(edited):
-        return {"u.auto.tfvars.json": json.dumps({"users": {f"user-{n}": int(n == edited) for n in range(1000)}})}
+        revisions = {f"user-{n}": int(n == edited) for n in range(bench.resources)}
+        return {"u.auto.tfvars.json": json.dumps({"users": revisions})}
 
     users = block('resource "aws_iam_user" "all"', for_each="var.users", name="each.key", tags="{ r = each.value }")
     files = values(None) | {"main.tf": variable("users", "{}") + users, "provider.tf": aws_services.provider()}
     with _stacks(bench, "key", files) as stacks:
         for stack in stacks:
             edits = {"one key": (values(1), "0 to add, 1 to change")}
-            yield from _against_plain(bench, stack, "a `for_each` of 1,000 AWS resources", edits, fewer_calls=20)
+            where = f"a `for_each` of {bench.resources:,} AWS resources"
+            yield from _against_plain(bench, stack, where, edits, fewer_calls=20)
 
 
 @contextmanager
