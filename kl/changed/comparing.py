@@ -51,7 +51,7 @@ def compare(context: Context, keyed: KeyedConfiguration) -> Differences:
             differing[address] = reason_for(each)
         if address in keys.if_stored and (each.cause == "stored" or address in differing):
             (to_refresh if address in keys.expiring else to_evaluate)[address] = keys.if_stored[address]
-    to_refresh |= {each: "it did not pass in the last apply" for each in failing_checks(found) if each in keys.blocks}
+    to_refresh |= {each: "it is not known to pass" for each in keys.checks if found.checks.get(each) != "pass"}
     return Differences(
         differing=differing,
         to_evaluate=to_evaluate,
@@ -71,11 +71,6 @@ def compare(context: Context, keyed: KeyedConfiguration) -> Differences:
             version=found.version,
         ),
     )
-
-
-def failing_checks(found: Comparison) -> list[str]:
-    """Any other condition that fails stops the apply."""
-    return [each for each, status in found.checks.items() if status != "pass" and Unit.of(each).kind == "check"]
 
 
 def _ask(context: Context, keyed: KeyedConfiguration) -> Comparison:

@@ -344,6 +344,8 @@ class _Builder:
             keys.if_stored[address] = reason
         if code.never_settled and unit.is_managed:
             keys.expiring.add(address)
+        if code.kind == "check":
+            keys.checks.append(address)
         if code.has_conditions and (code.kind == "data" or value.reads_live_data):
             keys.guards.add(address)
         if code.is_live_data and address not in keys.always and not reason:

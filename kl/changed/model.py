@@ -49,6 +49,8 @@ class Keys:
     if_stored: dict[str, str] = field(default_factory=dict)
     # Those of `if_stored` whose change may show only in a refresh.
     expiring: set[str] = field(default_factory=set)
+    # The `check` blocks. They only warn, where any other condition that fails stops the apply.
+    checks: list[str] = field(default_factory=list)
     # The blocks with a condition on what a data source reads.
     guards: set[str] = field(default_factory=set)
     creates_first: set[str] = field(default_factory=set)

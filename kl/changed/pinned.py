@@ -43,7 +43,9 @@ def pinned_keys(context: Context, keyed: KeyedConfiguration) -> PinnedKeys | Non
         return None
     files_key = files_hash(keyed.inputs.files, files)
     blocks = list(keys.blocks.values())
-    return PinnedKeys(local, files, files_key, blocks, keys.sources, list(keys.if_stored), len(keys.unread))
+    return PinnedKeys(
+        local, files, files_key, blocks, keys.sources, list(keys.if_stored), keys.checks, len(keys.unread)
+    )
 
 
 def _is_pinned(tree: Tree, call: Unit) -> bool:

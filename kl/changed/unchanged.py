@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from kl.changed import pinned
-from kl.changed.comparing import NoComparisonError, compare, failing_checks
+from kl.changed.comparing import NoComparisonError, compare
 from kl.changed.files import Files
 from kl.changed.keyed_configuration import KeyedConfiguration, NoKeysError, compute_keys, require_keys_suffice
 from kl.changed.report import Report
@@ -45,6 +45,8 @@ def _by_pinned_keys(context: Context, arguments: Arguments) -> Report | None:
         request.files_key = pinned.files_hash(files, reply.files)
         reply = context.api.call(baselines.COMPARE_PINNED, request)
     found = reply.comparison
-    if found is None or found.last is None or found.differences or failing_checks(found):
+    if found is None or found.last is None or found.differences:
+        return None
+    if any(found.checks.get(each) != "pass" for each in reply.checks):
         return None
     return Report(blocks=reply.blocks, last=found.last, version=found.version)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kl.plan.model import Plan
@@ -20,6 +20,7 @@ class Planner:
     job: Job
     access: Access
     on_warning: Callable[[], None] | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def environ(self) -> Mapping[str, str]:
@@ -30,7 +31,15 @@ class Planner:
         with wiring.for_plan(job.context, access.route, path, saved=job.arguments.out is not None) as terraform:
             if shadow:
                 terraform = terraform.in_copy(shadow.directory, shadow.environment)
-            job.execute(terraform, "plan", path, self._flags(targets), access.run, sink, self.on_warning)
+            job.execute(
+                terraform.with_variables(self.variables),
+                "plan",
+                path,
+                self._flags(targets),
+                access.run,
+                sink,
+                self.on_warning,
+            )
             return reading.inspect(job, terraform, path)
 
     def _flags(self, targets: Sequence[str]) -> list[str]:

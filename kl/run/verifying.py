@@ -25,9 +25,11 @@ class Verifier:
         """None if Terraform fails. The plan of everything that follows then gives the error, if a refresh leaves it."""
         job = for_own_use(self._job, [*self._job.arguments.plan, "-refresh=false"])
         self._printed = []
+        # Only a small stack is verified, so memory can be traded for time: this saves a third of the plan's.
+        planner = Planner(job, Access(lock=False), variables={"GOGC": job.context.environ.get("GOGC", "400")})
         with planfile.temporary() as path:
             try:
-                plan = Planner(job, Access(lock=False)).plan(path, [], lambda _, line: self._printed.append(line))
+                plan = planner.plan(path, [], lambda _, line: self._printed.append(line))
             except BinaryFailedError:
                 return None
             return Trial.of(plan, planfile.PlanFile(path))

@@ -114,7 +114,7 @@ class ReadFile(Struct, array_like=True):
 class PinnedKeys(Struct):
     """What to compare for a checkout with this `local_key`, in which `files` have the hash `files_key`.
 
-    `unread` counts the blocks that are only code which nothing reads.
+    `checks` are the `check` blocks. `unread` counts the blocks that are only code which nothing reads.
     """
 
     local_key: Digest
@@ -123,6 +123,7 @@ class PinnedKeys(Struct):
     blocks: list[BlockKey]
     sources: list[Source]
     report_stored: list[Text]
+    checks: list[Text]
     unread: Count
 
 
@@ -135,11 +136,12 @@ class ComparePinned(OfState):
 
 
 class PinnedComparison(Struct):
-    """`files` is set once the `local_key` matches, and `comparison` once the `files_key` does too."""
+    """`files` is set once the `local_key` matches, and the rest once the `files_key` does too."""
 
     files: list[ReadFile] | None = None
     comparison: Comparison | None = None
     blocks: int = 0
+    checks: list[str] = []
 
 
 class CompareInstances(OfState):

@@ -59,7 +59,7 @@ def compare(db: Database, caller: Caller, name: StateName, request: Compare) -> 
                 bodies = [body for _, body in rows.bodies(tx, [row.id for row in stored])]
                 if not all(upstream_outputs.are_current(tx, caller, request.server_url, body) for body in bodies):
                     found[address] = Difference(address, "upstream")
-        checks = check_statuses(rows.content(tx, rows.entries(tx, state.id, state.version, [CHECKS]).get(CHECKS)))
+        checks = baseline.trusted_checks(_check_statuses(tx, state))
         differences = list(found.values())
         return Comparison(state.version, state.resources, False, baseline.last, differences, checks, baseline.warns)
 
@@ -73,7 +73,8 @@ def compare_pinned(db: Database, caller: Caller, name: StateName, request: Compa
     if pinned.files_key != request.files_key:
         return PinnedComparison(pinned.files)
     keys = Compare(request.state_name, pinned.blocks, pinned.sources, request.server_url, "", pinned.report_stored)
-    return PinnedComparison(pinned.files, compare(db, caller, name, keys), len(pinned.blocks) - pinned.unread)
+    blocks = len(pinned.blocks) - pinned.unread
+    return PinnedComparison(pinned.files, compare(db, caller, name, keys), blocks, pinned.checks)
 
 
 def compare_instances(db: Database, name: StateName, request: CompareInstances) -> ChangedInstances:
@@ -105,7 +106,7 @@ def record(db: Database, caller: Caller, name: StateName, request: Record) -> Re
         missing = first.entries.keys() - set(addresses) if converged.whole else converged.gone
         content.read(missing, ())
         gone = [address for address in missing if not content.of_block(address)]
-        restored, version = _restored(tx, state, first), state.version
+        restored, version, checks = _restored(tx, state, first), state.version, _check_statuses(tx, state)
     with db.writing() as tx:
         state = states.claim(tx, name)
         baseline = baselines.load(tx, state) or first
@@ -116,7 +117,7 @@ def record(db: Database, caller: Caller, name: StateName, request: Record) -> Re
         baseline.distrust(restored)
         baseline.version = max(baseline.version, version)
         baseline.record(converged, stored, gone, author, tx.now - request.plan_age)
-        baseline.rows = content.hashes
+        baseline.rows, baseline.checks = content.hashes, checks
         baselines.save(tx, state, baseline)
         audit.record(tx, caller, "baseline.record", str(name), blocks=len(stored), whole=converged.whole)
     return Recorded(len(stored))
@@ -129,6 +130,10 @@ def record_failure(db: Database, caller: Caller, name: StateName, request: Faile
         if baseline := baselines.load(tx, state):
             baseline.distrust(request.addresses)
             baselines.save(tx, state, baseline)
+
+
+def _check_statuses(tx: Tx, state: StoredState) -> dict[str, str]:
+    return check_statuses(rows.content(tx, rows.entries(tx, state.id, state.version, [CHECKS]).get(CHECKS)))
 
 
 def _applying_run(tx: Tx, caller: Caller, state: StoredState, run_id: str, *, whole: bool) -> Hold:

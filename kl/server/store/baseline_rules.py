@@ -78,7 +78,7 @@ class Baseline(Struct):
 
     `drift` has the blocks that the last drift check found, which was at `drift_at`. `version` is the state's
     version when an apply was last recorded. `unsettled` has the blocks that an apply may have left in need of another,
-    each with the time of that apply.
+    each with the time of that apply. `checks` has the status of each check result, as the last apply left it.
     """
 
     salt: bytes = field(default_factory=lambda: os.urandom(16))
@@ -91,6 +91,7 @@ class Baseline(Struct):
     version: int = 0
     unsettled: dict[str, float] = {}
     edits: dict[str, Edit] = {}
+    checks: dict[str, str] = {}
     warns: bool = False
     pinned: PinnedKeys | None = None
 
@@ -146,6 +147,10 @@ class Baseline(Struct):
             if before == self._salted(edits[address]) and (applied := self._recent_elsewhere(apply, checkout, now)):
                 found[address] = applied
         return found
+
+    def trusted_checks(self, stored: Mapping[str, str]) -> dict[str, str]:
+        """A result that another writer has changed says nothing about the code that was applied."""
+        return {address: now if self.checks.get(address) == now else "unknown" for address, now in stored.items()}
 
     def changed_instances(self, recorded: bytes, values: Mapping[str, bytes]) -> list[str] | None:
         if (before := self.instances.get(recorded)) is None:

@@ -138,6 +138,13 @@ def test_outputs_warnings_and_check_results_are_those_of_the_whole_stack(stack):
     whole = stack.tf("apply", "-auto-approve", "-no-color", "-var=v=2")
     assert done.stdout.partition("Outputs:")[2] == whole.stdout.partition("Outputs:")[2] != ""
     assert check_results(stack) == {"check.size": "fail"}
+    # Another checkout, in which the check passes or is missing, stores its own results.
+    for other in (failing.replace("> 5", "> 0"), ""):
+        write_files(stack.directory, {"c.tf": other})
+        stack.tf("apply", "-auto-approve", "-var=v=2")
+        write_files(stack.directory, {"c.tf": failing})
+        assert "Too small." in stack.kl("apply", "--changed", "--auto-approve", "-var=v=2").stdout
+        assert check_results(stack) == {"check.size": "fail"}
 
     write_files(stack.directory, {"c.tf": None, "terraform.tfvars": "typo = 1"})
     done = stack.kl("apply", "--changed", "--auto-approve", "-var=v=3")
