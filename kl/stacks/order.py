@@ -27,13 +27,14 @@ class Order:
     def __init__(self, stacks: Sequence[Stack]) -> None:
         self.stacks = list(stacks)
         self.links: list[Link] = []
+        self.is_from_code = False
         self._doubtful = set[Edge]()
         self._set_by_user = set[Edge]()
         self._by_place: dict[str, Stack] = {}
         self._by_folder = defaultdict[Path, dict[str, list[Stack]]](dict)
 
     def link(self, variables: Sequence[str]) -> "Order":
-        self.links = _server_links(self.stacks)
+        self.links, self.is_from_code = _server_links(self.stacks), True
         self.read_code(self.stacks, variables)
         for stack in self.stacks:
             for earlier in self._named_by_setting(stack):

@@ -108,9 +108,9 @@ class Rounds:
         for stack, error in failures.items():
             self._of[stack].fail(error)
         require_apart(self.order.stacks)
-        unclear = [each.stack for each in needy if each.status == "waiting" and not each.stack.reads_are_known]
-        if unclear:
-            self.order.read_code(unclear, variables)
+        # A module that has just been installed may read other states. A saved set keeps its order.
+        if self.order.is_from_code:
+            self.order.read_code([each.stack for each in needy if each.status == "waiting"], variables)
             self.order.sort()
             self._arrange()
 

@@ -1,6 +1,7 @@
 """plan, apply and destroy with --all."""
 
 import json
+import shutil
 import signal
 import subprocess
 import zipfile
@@ -183,6 +184,14 @@ def test_a_read_that_only_the_plan_shows_still_makes_its_stack_wait(repo):
     assert repo.statuses("plan", "--all") == {"net": "planned", "app": "waiting"}
     repo.run("apply", "--all", "-auto-approve")
     assert repo.inputs("app") == {"host": "two"}
+
+
+def test_a_read_in_a_module_that_init_has_yet_to_fetch_is_found(repo):
+    repo.stack("net", network('"one"'))
+    repo.write("source/main.tf", repo.reader("net") + data("host", read("net", "cidr")))
+    archive = shutil.make_archive(repo.root / "module", "zip", repo.root / "source")
+    repo.stack("app", f'module "m" {{\n  source = "{archive}"\n}}\n')
+    assert repo.statuses("plan", "--all") == {"net": "planned", "app": "waiting"}
 
 
 def test_a_reader_lets_go_of_an_object_before_its_upstream_removes_it(repo):
