@@ -5,7 +5,19 @@ import sys
 
 from benchmarks.measure import HEADER
 
-SUITES = ["cli", "stand_in", "plans", "server", "rules", "reservations", "scoped", "slices", "changed", "console"]
+SUITES = [
+    "cli",
+    "stand_in",
+    "plans",
+    "server",
+    "rules",
+    "reservations",
+    "scoped",
+    "slices",
+    "changed",
+    "stacks",
+    "console",
+]
 
 chosen = sys.argv[1:] or SUITES
 if unknown := set(chosen) - {*SUITES, "faults"}:

@@ -99,7 +99,7 @@ def test_actionlint_passes_the_workflows(tmp_path):
     ("system", "cloud"),
     [
         ("github", "terraform_data"),
-        pytest.param("github", "aws", marks=pytest.mark.exhaustive),
+        pytest.param("github", "aws", marks=[pytest.mark.exhaustive, pytest.mark.timeout(1200)]),
         pytest.param("gitlab", "terraform_data", marks=pytest.mark.exhaustive),
     ],
 )

@@ -85,7 +85,7 @@ def _frozen(pids):
         _send(pids, signal.SIGCONT)
 
 
-class _Apply:
+class Apply:
     def __init__(self, directory, env, flags):
         self.output = ""
         self._reading = True
@@ -133,7 +133,7 @@ class Rig:
     """A server of its own, with a wire to cut before it and, on PostgreSQL, one behind it."""
 
     def __init__(self, directory, *, postgres):
-        self._directory = Path(directory)
+        self.directory = Path(directory)
         self._stack = ExitStack()
         self._rounds = 0
         self.faults = dict(_FAULTS)
@@ -144,7 +144,7 @@ class Rig:
             url = self.postgres.new_database().replace(f":{self.postgres.port}/", f":{self.database_wire.port}/")
             options = ["--database-url", url]
             self.faults |= _DATABASE_FAULTS
-        self.server = self._stack.enter_context(Server(self._directory / "server", *options))
+        self.server = self._stack.enter_context(Server(self.directory / "server", *options))
         self.wire = self._stack.enter_context(Wire(self.server.port))
 
     def __enter__(self):
@@ -168,29 +168,27 @@ class Rig:
 
     def run(self, trial):
         """Returns figures. Raises, with all that was printed, if an object is lost."""
-        self._rounds += 1
-        directory = self._directory / f"round{self._rounds}"
-        directory.mkdir()
+        directory = self.next_round()
         (directory / "main.tf").write_text(_BACKEND + _CHAIN.replace("NAME", "a") + _CHAIN.replace("NAME", "b"))
         envs = {state: self._environment(trial, state) for state, _ in SHAPES[trial.shape]}
         run([tools.binary(trial.binary), "init"], cwd=directory, env=envs["one"])
         if not trial.first_write:
             for state in envs:
                 body = _EARLIER_STATE | {"lineage": f"earlier-{state}"}
-                self.server.http.post(self.server.address(self._name(state)), json=body).raise_for_status()
+                self.server.http.post(self.server.address(self.name(state)), json=body).raise_for_status()
         gate = (directory / "gate").open("w")
         fcntl.flock(gate, fcntl.LOCK_EX)
         self.applies = [
-            _Apply(directory, envs[state] | {"RUN": f"run{number}"}, [f"--lease={trial.lease}s", *flags])
+            Apply(directory, envs[state] | {"RUN": f"run{number}"}, [f"--lease={trial.lease}s", *flags])
             for number, (state, flags) in enumerate(SHAPES[trial.shape])
         ]
         try:
             if caused := all(apply.reaches_gate() for apply in self.applies):
-                self._cause(trial, gate.close)
+                self.cause(trial, gate.close)
             gate.close()
             silent = [apply for apply in self.applies if apply.await_end()]
             assert not silent, "kl did not say what became of the state"
-            figures = sum((self._recover(directory, state, env) for state, env in envs.items()), Counter())
+            figures = sum((self.recover(directory, state, env) for state, env in envs.items()), Counter())
         except AssertionError as error:
             printed = "\n---\n".join(apply.output[-3000:] for apply in self.applies)
             raise AssertionError(f"{trial} in {directory}: {error}\n{printed}") from error
@@ -202,14 +200,19 @@ class Rig:
             return self.run(trial._replace(lease=trial.lease * 2))
         return figures + Counter({"faults": 1, "applies": len(self.applies)})
 
-    def _name(self, state):
+    def next_round(self):
+        self._rounds += 1
+        (directory := self.directory / f"round{self._rounds}").mkdir()
+        return directory
+
+    def name(self, state):
         return f"faults/round{self._rounds}/{state}"
 
     def _environment(self, trial, state):
-        address = f"http://127.0.0.1:{self.wire.port}/v1/states/{self._name(state)}"
+        address = f"http://127.0.0.1:{self.wire.port}/v1/states/{self.name(state)}"
         return clean_env(
-            self._directory / "home",
-            TMPDIR=self._directory,
+            self.directory / "home",
+            TMPDIR=self.directory,
             STATE=state,
             KL_IAC_BIN=tools.binary(trial.binary),
             TF_HTTP_USERNAME="kl",
@@ -217,7 +220,7 @@ class Rig:
             **dict.fromkeys(["TF_HTTP_ADDRESS", "TF_HTTP_LOCK_ADDRESS", "TF_HTTP_UNLOCK_ADDRESS"], address),
         )
 
-    def _cause(self, trial, open_gate):
+    def cause(self, trial, open_gate):
         if trial.delay >= 0:
             open_gate()
             time.sleep(trial.delay)
@@ -228,15 +231,14 @@ class Rig:
             if lasts:
                 time.sleep(trial.duration)
 
-    def _recover(self, directory, state, env):
+    def recover(self, directory, state, env):
         """Do as a user would: plan, and run whichever recovery command kl names, until it names none."""
-        name, figures = self._name(state), Counter()
+        name, figures = self.name(state), Counter()
         ledger = directory / f"{state}.ledger"
         built = set(ledger.read_text().split() if ledger.exists() else [])
         wait_for(lambda: self.server.http.get("/readyz").status_code == 200, "the database", 300)
-        if not built <= self._stored(name) or list(directory.glob("errored*")):
-            request = holds.ListHolders(state_name=name)
-            while holders := self.server.api.call(holds.HOLDERS, request).holders:
+        if not built <= self.stored_ids(name) or list(directory.glob("errored*")):
+            while holders := self.locks(name):
                 assert all(holder.expires_at for holder in holders), "a lock is stranded"
                 time.sleep(1)
             while named := _NAMED_COMMAND.search(run([KL, "plan"], cwd=directory, env=env, expect=None).stderr):
@@ -246,16 +248,23 @@ class Rig:
                 run([KL, *words, "--yes"], cwd=directory, env=env)
                 figures["recovery commands"] += 1
                 assert figures["recovery commands"] < 10, "recovery does not end"
-        stored = self._stored(name)
+        stored = self.stored_ids(name)
         assert built <= stored, f"{name} has lost {len(built - stored)} of {len(built)} objects"
         for other in directory.glob("*.ledger"):
             assert other.stem == state or stored.isdisjoint(other.read_text().split()), f"{name} has another's objects"
         return figures + Counter({"objects built": len(built)})
 
-    def _stored(self, name):
+    def locks(self, prefix):
+        """A reservation may outlive a fault until it expires, but it blocks no run."""
+        holders = self.server.api.call(holds.HOLDERS, holds.ListHolders(prefix)).holders
+        return [holder for holder in holders if holder.kind != "reservation"]
+
+    def stored_ids(self, name):
         response = self.server.http.get(self.server.address(name))
         blocks = [] if response.status_code == 404 else json.loads(response.raise_for_status().content)["resources"]
-        return {instance["attributes"]["id"] for block in blocks for instance in block["instances"]}
+        return {
+            each["attributes"]["id"] for block in blocks if block["mode"] == "managed" for each in block["instances"]
+        }
 
     @property
     def kl_pids(self):
@@ -266,11 +275,11 @@ class Rig:
         return process_family(int((self.postgres.directory / "data/postmaster.pid").read_text().split()[0]))
 
 
-def during_applies(directory, seeds, *, postgres, at_once=3):
+def during_applies(directory, seeds, *, postgres, at_once=3, rig_class=Rig):
     """One fault for each seed. Most of a trial is waiting, so several rigs work side by side."""
 
     def work(number):
-        with Rig(directory / str(number), postgres=postgres) as rig:
+        with rig_class(directory / str(number), postgres=postgres) as rig:
             return sum((rig.run(rig.draw(seed)) for seed in seeds[number::at_once]), Counter())
 
     with ThreadPoolExecutor(at_once) as pool:
