@@ -6,20 +6,23 @@ change counts for both, and a copy of any known secret is masked wherever it tur
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from kl.core.state import noise, remote_state, sensitive
 from kl.core.state.model import State, bounded_depth, decode
-from kl.core.state.remote_state import PublicOutputs
+from kl.core.state.remote_state import PublicOutputs, RemoteRead
 from kl.core.state.sensitive import Path, Secrets, Values
 from kl.errors import InvalidInputError
+from kl.plan import stale_copies
 from kl.plan.reading import find_plan
 from kl.plan.values import UNKNOWN, with_unknowns
 
+NOT_SHOWN = "(not shown)"
 _WHOLE: frozenset[Path] = frozenset([()])
-_URL_PASSWORD = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
+# What looks secret in these is mostly names and settings, whose copies must stay visible.
+_MOSTLY_PUBLIC = ("helm_release", remote_state.TYPE)
 _KEY_LINE = re.compile(r"^\s*([A-Za-z0-9+/=]{32,})\s*$", re.MULTILINE)
 
 
@@ -49,17 +52,21 @@ class _Sides(NamedTuple):
 
 class MaskedPlan:
     @bounded_depth()
-    def __init__(self, shown: bytes, states: Iterable[State], public_outputs: PublicOutputs) -> None:
+    def __init__(self, shown: bytes, states: Sequence[State], public_outputs: PublicOutputs) -> None:
         """`states` are those that the plan was made from, before and after its refresh."""
         sections = find_plan(shown, "The plan", lambda _: None)
         document = {name: decode(raw) for name, raw in sections.items() if name != "planned_values"}
         self._sides = dict(_sides(document))
+        root = document.get("configuration", {}).get("root_module") or {}
+        variables = list(_variables(root, document.get("variables") or {}))
         sources = [
             *(values for sides in self._sides.values() for values in (sides.old, sides.new)),
             *_refreshed(document.get("prior_state", {}).get("values", {})),
-            *_variables(document),
+            *variables,
             *(values for state in states for values in _stored(state, public_outputs)),
         ]
+        planned = {subject.address for subject in self._sides}
+        sources += [values for state in states for values in _unplanned(state, planned)]
         marks = defaultdict[str, set[Path]](set)
         for values in sources:
             marks[values.address] |= values.marks
@@ -75,12 +82,30 @@ class MaskedPlan:
             if isinstance(value, str)
         }
         self.secrets = Secrets([*sources, Values([part for text in texts for part in _parts(text)], _WHOLE)])
+        holders = [values.address for values in sources if values.address and _holds_marked(values)]
+        secret_names = {name for values in variables if _holds_marked(values) for name in values.tree}
+        reads = (read for state in states for read in remote_state.remote_reads(state.blocks))
+        holders += [read.address for read in reads if _holds_marked(_secret_inputs(read, public_outputs))]
+        self._stale = stale_copies.StaleCopies(root, states, holders, secret_names)
 
     def sides(self, subject: Subject) -> tuple[Any, Any]:
         """The old and the new attributes. An output has one, called `value`."""
         old, new, unknown = self._sides[subject]
         hidden = {path for values in (old, new) for path in sensitive.hidden_paths(values, self.secrets)}
-        return hiding(old.tree, hidden), hiding(with_unknowns(new.tree, unknown), hidden)
+        before, after = hiding(old.tree, hidden), hiding(with_unknowns(new.tree, unknown), hidden)
+        goes = noise.without_blanks(after) is None and isinstance(before, dict)
+        if goes and self._stale.are_possible_in(subject.address):
+            before = {name: _unless_stale(name, value) for name, value in before.items()}
+        return before, after
+
+
+def _holds_marked(values: Values) -> bool:
+    return any(sensitive.holds_something(sensitive.value_at(values.tree, path)) for path in values.marks)
+
+
+def _unless_stale(name: str, value: Any) -> Any:
+    is_kept = isinstance(value, Hidden) or noise.without_blanks(value) is None or stale_copies.is_safe(name, value)
+    return value if is_kept else Hidden(value, NOT_SHOWN)
 
 
 def hiding(node: Any, paths: Iterable[Path]) -> Any:
@@ -128,7 +153,7 @@ def _parts(text: str) -> list[str]:
     """What a configuration commonly makes of a secret. If the secret had lost its mark, these have none either."""
     document = json_document(text)
     members = sensitive.hidden_paths(Values(document, frozenset()), Secrets())
-    parts = [text, *_URL_PASSWORD.findall(text), *_KEY_LINE.findall(text)]
+    parts = [text, *sensitive.URL_PASSWORD.findall(text), *_KEY_LINE.findall(text)]
     parts += [sensitive.as_text(sensitive.value_at(document, path)) for path in members]
     return [form for part in parts for form in (part, part.upper(), part.lower())]
 
@@ -176,10 +201,9 @@ def _refreshed(values: dict[str, Any]) -> Iterator[Values]:
                 yield Values.of_object(each["type"], each["address"], each.get("values"), marks)
 
 
-def _variables(document: dict[str, Any]) -> Iterator[Values]:
+def _variables(root: dict[str, Any], given: dict[str, Any]) -> Iterator[Values]:
     """What is given to a variable that is sensitive or is named like a secret, and its default."""
-    given = {name: each.get("value") for name, each in (document.get("variables") or {}).items()}
-    modules = [(document.get("configuration", {}).get("root_module") or {}, given)]
+    modules = [(root, {name: each.get("value") for name, each in given.items()})]
     for module, arguments in modules:
         for name, declared in (module.get("variables") or {}).items():
             tree = {name: [arguments.get(name), declared.get("default")]}
@@ -190,12 +214,23 @@ def _variables(document: dict[str, Any]) -> Iterator[Values]:
             modules.append((call.get("module") or {}, constants))
 
 
+def _unplanned(state: State, planned: set[str]) -> Iterator[Values]:
+    """Older releases store no marks of a schema, and a plan adds them only to its own objects. So go by the names."""
+    none_known = Secrets()
+    for block, instance in state.objects():
+        if block.mode == "managed" and block.type not in _MOSTLY_PUBLIC and block.address_of(instance) not in planned:
+            values = Values.of_instance(block, instance)
+            yield values._replace(marks=frozenset(sensitive.hidden_paths(values, none_known)))
+
+
 def _stored(state: State, public_outputs: PublicOutputs) -> Iterator[Values]:
     yield from sensitive.marked_values(state)
-    for read in remote_state.remote_reads(state.blocks):
-        if read.source:
-            yield sensitive.secret_inputs(read, public_outputs)
-        else:
-            # Another backend cannot say which outputs are sensitive. A view of a state guesses by their looks, but a
-            # comment cannot be taken back.
-            yield Values(remote_state.possible_secrets(read), _WHOLE)
+    yield from (_secret_inputs(read, public_outputs) for read in remote_state.remote_reads(state.blocks))
+
+
+def _secret_inputs(read: RemoteRead, public_outputs: PublicOutputs) -> Values:
+    if read.source:
+        return sensitive.secret_inputs(read, public_outputs)
+    # Another backend cannot say which outputs are sensitive. A view of a state guesses by their looks, but a comment
+    # cannot be taken back.
+    return Values(remote_state.possible_secrets(read), _WHOLE)

@@ -13,11 +13,10 @@ from kl.core.state import noise, sensitive
 from kl.core.state.model import canonical
 from kl.core.state.sensitive import MASK, Path, Secrets, Values, path_text
 from kl.core.text import plural, single_line
-from kl.plan.masking import Hidden, hiding, json_document
+from kl.plan.masking import NOT_SHOWN, Hidden, hiding, json_document
 from kl.plan.values import UNKNOWN
 
 KNOWN_LATER = "(known after apply)"
-_NOT_SHOWN = "(not shown)"
 _WIDTH = 200
 _MOST_LINES = 200
 _CONTEXT = 4
@@ -205,7 +204,7 @@ def _hidden_alike(old: list[Any], new: list[Any]) -> tuple[list[Any], list[Any]]
     """Any of the old elements may have become any of the new ones. So what one side hides, the other hides too."""
 
     def hidden_in(elements: list[Any], others: list[Any]) -> list[Any]:
-        texts = {_shape(path): _NOT_SHOWN for path, value in noise.scalars(others) if value is UNKNOWN}
+        texts = {_shape(path): NOT_SHOWN for path, value in noise.scalars(others) if value is UNKNOWN}
         texts |= {_shape(path): MASK for path, value in noise.scalars(others) if isinstance(value, Hidden)}
 
         def visit(node: Any, shape: Path) -> Any:

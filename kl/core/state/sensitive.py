@@ -2,7 +2,7 @@
 
 marked: the state says so, in this version or a later one.
 copy: it holds the text of a marked value, here or in another state's outputs.
-likely: its name says so. Older releases do not record what a provider's schema calls sensitive.
+likely: its name or form says so. Older releases do not record what a provider's schema calls sensitive.
 """
 
 import base64
@@ -34,9 +34,12 @@ _REMOTE_STATE = f'"{remote_state.TYPE}"'.encode()
 _SECRET_NAME = re.compile(
     r"(password|passwd|passphrase|secret|token|credentials?|connection_?string|kube_?(admin_)?config"
     r"|(private|api|access|secret|client|primary|secondary|master)_?key)"
-    r"(_(pem|pem_pkcs8|openssh|raw|base64|string|binary|data|value|hash))?\Z",
+    r"(_(pem|pem_pkcs8|openssh|raw|base64|string|binary|data|value|hash))?\Z|\Asensitive_",
     re.IGNORECASE,
 )
+# A quote ends the URL, or a port and a later mail address in one line of JSON would pass for a password.
+URL_PASSWORD = re.compile(r'://[^/@\s:"]*:([^/@\s"]+)@')
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY")
 _SECRET_ATTRIBUTES = {
     "aws_ssm_parameter": ("value",),
     "azurerm_key_vault_secret": ("value",),
@@ -255,7 +258,7 @@ def hidden_paths(values: Values, secrets: Secrets) -> dict[Path, Reason]:
             hidden[path] = "marked"
         elif secrets and _is_copy(node, secrets, is_root=not path):
             hidden[path] = "copy"
-        elif (len(path) == 1 and name in known) or (isinstance(node, str) and node and _SECRET_NAME.search(name)):
+        elif (len(path) == 1 and name in known) or (isinstance(node, str) and _looks_secret(name, node)):
             hidden[path] = "likely"
         else:
             for step, child in _children(node):
@@ -267,6 +270,10 @@ def hidden_paths(values: Values, secrets: Secrets) -> dict[Path, Reason]:
     else:
         visit(values.tree, (), "")
     return hidden
+
+
+def _looks_secret(name: str, text: str) -> bool:
+    return bool(text and (_SECRET_NAME.search(name) or URL_PASSWORD.search(text) or _PRIVATE_KEY.search(text)))
 
 
 def _name_of(parent: dict[str, Any], key: str) -> str:

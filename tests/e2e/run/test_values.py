@@ -123,9 +123,11 @@ def test_no_secret_reaches_a_summary_a_review_a_log_or_a_table(make_stack, serve
     assert all("public-zone-1" in view for view in plan())
     stack.kl("apply", "plan.out")
     plan("-destroy", "-refresh=false")
-    # Its secret is marked only on an object outside the slice. Older releases store no marks of a schema.
-    plan("-destroy", f"-target=terraform_data.copy{7 if binary in tools.LATEST else 8}")
+    # Its secret is marked only on an object outside the slice.
+    plan("-destroy", "-target=terraform_data.copy7")
     begin(2)
+    # The copies now hold secrets that have been replaced.
+    plan("-destroy")
     for view in plan():
         assert ("public-zone-1" in view, "public-zone-2" in view, "at-first" in view) == (True, True, False)
 
