@@ -1,7 +1,10 @@
 """A plan's summary in words. The terminal, Markdown and the console all lay out what these functions return."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from kl.core.api.reviews import AffectedStack, PlannedChange, PlanSummary, PossibleRename, ValueChange, ValuesStatus
 from kl.core.text import plural, single_line
@@ -35,6 +38,7 @@ WITHOUT_VALUES: dict[ValuesStatus, str] = {
 Quote = Callable[[str], str]
 
 _NAMES_LISTED = 8
+_FOLD_FROM = 5
 _VERBS = {
     "delete": "destroy",
     "replace": "replace",
@@ -76,8 +80,33 @@ def sections(changes: Sequence[PlannedChange]) -> list[Section]:
             else number
         )
         by_action.setdefault(change.action, {}).setdefault(key, []).append(change)
+    found = {action: list(groups.values()) for action, groups in by_action.items() if groups}
+    if "update" in found:
+        found["update"] = _with_repeats_folded(found["update"])
     # A change that stands alone is easier to miss, so it comes before those that repeat.
-    return [Section(action, sorted(groups.values(), key=len)) for action, groups in by_action.items() if groups]
+    return [Section(action, sorted(groups, key=len)) for action, groups in found.items()]
+
+
+def _with_repeats_folded(groups: list[list[PlannedChange]]) -> list[list[PlannedChange]]:
+    """A value that many objects change alike stays in the largest group that has it. The other groups point there."""
+    counts = Counter(value for group in groups for change in group for value in change.values if not _is_remark(value))
+    shown_at: dict[ValueChange, str] = {}
+    folded = []
+    for group in sorted(groups, key=len, reverse=True):
+        own, repeated = [], dict[str, list[str]]()
+        for value in group[0].values:
+            if value in shown_at:
+                repeated.setdefault(shown_at[value], []).append(value.path)
+            else:
+                own.append(value)
+        shown_at |= {value: group[0].address for value in own if counts[value] >= _FOLD_FROM}
+        own += [ValueChange(", ".join(paths), lines=(f"@as in {place}",)) for place, paths in repeated.items()]
+        folded.append([replace(change, values=own) for change in group] if repeated else group)
+    return folded
+
+
+def _is_remark(value: ValueChange) -> bool:
+    return len(value.lines) == 1 and value.lines[0].startswith("@as in ")
 
 
 def counted(counts: Mapping[str, int]) -> list[str]:
@@ -128,6 +157,9 @@ def value_lines(change: PlannedChange) -> list[Line]:
 
 def _value_lines(value: ValueChange, change: PlannedChange) -> Iterator[Line]:
     """The old value is above the new one, so that the two line up."""
+    if _is_remark(value):
+        yield Line("@", f"{value.path}: {value.lines[0][1:]}")
+        return
     if value.lines:
         signs = {line[:1] for line in value.lines} - {"@"}
         yield Line(signs.pop() if signs in ({"+"}, {"-"}) else "~", f"{value.path}:")

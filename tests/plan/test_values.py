@@ -59,6 +59,7 @@ COMPARISONS = {
         {},
         ["~ a:", "  {", '  "Action": [', '  "get"', '+ "*"', "  ]", '  "Effect": "Allow"', "  }"],
     ),
+    "a port is no password": ("x", '"db://h:1","a@b"', {}, ['- a = "x"', r'+ a = "\"db://h:1\",\"a@b\""']),
     "layout": ('{"k":1}', '{ "k": 1 }', {}, ["+ a = (the same JSON, laid out differently)"]),
     "long text": (
         "\n".join(NUMBERED),
@@ -109,8 +110,70 @@ def test_one_tag_on_many_objects_is_shown_once_and_an_odd_one_stands_out():
     assert (odd.address, len(alike)) == ("t.a[7]", 19)
     assert lines_of(alike[0]) == ['- tags.Owner = "ann"', '+ tags.Owner = "bob"']
     text = markdown(summary, None)
-    assert text.count('"bob"') == 2
+    assert lines_of(odd) == ["- size = 1", "+ size = 2", "@ tags.Owner: as in t.a[0]"]
+    assert text.count('"bob"') == 1
     assert all(f"`t.a[{number}]`" in text for number in range(20))
+
+
+def test_a_repeated_value_is_shown_once_though_no_two_objects_are_alike():
+    entries = [update({"tag": "ann", "size": 0}, {"tag": "bob", "size": n}, f"t.a[{n}]") for n in range(1, 21)]
+    (section,) = plan_text.sections(with_values(*entries).changes)
+    assert lines_of(section.changes[0]) == ["- size = 0", "+ size = 1", '- tag = "ann"', '+ tag = "bob"']
+    assert lines_of(section.changes[-1]) == ["- size = 0", "+ size = 20", "@ tag: as in t.a[1]"]
+    # The console lays out each page's changes again.
+    assert plan_text.sections(section.changes) == [section]
+
+
+def stored(address, attributes, needs=(), marks=()):
+    type_, name = address.split(".")
+    paths = [[{"type": "get_attr", "value": each}] for each in marks]
+    instance = {"attributes": attributes, "dependencies": needs, "sensitive_attributes": paths}
+    return {"mode": "managed", "type": type_, "name": name, "provider": "p", "instances": [instance]}
+
+
+def state_of(*blocks):
+    return State.parse(json.dumps({"version": 4, "serial": 1, "lineage": "l", "resources": blocks}).encode())
+
+
+@pytest.mark.parametrize(
+    ("needs", "references", "variable", "is_shown"),
+    [
+        (["t.secret"], [], "size", False),
+        (["t.left_the_state"], [], "size", False),
+        ([], ["var.api_token"], "api_token", False),
+        ([], ["local.settings"], "api_token", False),
+        ([], None, "api_token", False),
+        (["t.open"], ["var.zone", "t.open.id"], "api_token", True),
+        (["t.open"], ["local.settings"], "size", True),
+        ([], None, "size", True),
+    ],
+)
+def test_a_destroyed_object_that_may_hold_a_replaced_secret_shows_no_free_text(needs, references, variable, is_shown):
+    old = {"name": "web", "port": 22, "cidr": ["0.0.0.0/0"], "script": "x earlier", "map": {"earlier": 1}}
+    state = state_of(
+        stored("t.secret", {"v": "replaced"}, marks=["v"]), stored("t.open", {}), stored("t.copy", old, needs)
+    )
+    blocks = [{"address": "t.open"}]
+    if references is not None:
+        blocks.append({"address": "t.copy", "expressions": {"script": {"references": references}}})
+    (change,) = with_values(
+        entry("t.copy", "delete", before=old),
+        states=[state],
+        variables={variable: {"value": "replaced too"}},
+        configuration={"root_module": {"variables": {variable: {}}, "resources": blocks}},
+    ).changes
+    lines = lines_of(change)
+    assert {'- name = "web"', "- port = 22", '- cidr = ["0.0.0.0/0"]'} <= set(lines)
+    assert ("earlier" in str(lines), "- script = (not shown)" in lines) == (is_shown, not is_shown)
+
+
+@pytest.mark.parametrize(
+    "text", ["x by-name", "x by-prefix", "mysql://app:unmarked@db", "-----BEGIN RSA PRIVATE KEY-----\nAAAA"]
+)
+def test_a_secret_that_nothing_marks_is_known_by_its_name_outside_the_plan_or_by_its_form(text):
+    state = state_of(stored("t.outside", {"password": "by-name", "sensitive_content": "by-prefix"}))
+    (change,) = with_values(entry("t.a", "create", after={"a": text}), states=[state]).changes
+    assert lines_of(change) == ["+ a = (sensitive)"]
 
 
 def test_an_action_and_a_forgotten_object_are_called_what_they_are():
@@ -263,9 +326,7 @@ class Planter:
         self.change("was open", "is open")
         return with_values(
             *self.entries,
-            states=[
-                State.parse(json.dumps({"version": 4, "serial": 1, "lineage": "l", "resources": self.stored}).encode())
-            ],
+            states=[state_of(*self.stored)],
             public_outputs=lambda _: self.chance.choice([None, ["vpc_id"]]),
             prior_state={"values": {"root_module": {"child_modules": [{"resources": self.refreshed}]}}},
             variables=self.variables,
