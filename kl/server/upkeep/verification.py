@@ -70,7 +70,7 @@ def verify(db: Database, prefix: str = "", on_progress: OnProgress = unreported)
         with db.reading() as tx:
             if state := tx.execute(select(tables.states).filter_by(name=name)).first():
                 problems = [*_history(tx, state, verdict), *_kept_writes(tx, state, verdict), *_baseline(tx, state)]
-                problems += _unaccepted_drift(tx, state)
+                problems += [*_unaccepted_drift(tx, state), *_review_values(tx, state)]
                 if len(problems) > _PROBLEMS_PER_STATE:
                     problems[_PROBLEMS_PER_STATE:] = [f"and {len(problems) - _PROBLEMS_PER_STATE:,} more"]
                 verdict.states += state.version > 0
@@ -210,6 +210,16 @@ def _unaccepted_drift(tx: Tx, state: Any) -> Iterator[str]:
             tx.db.sealer.open(body)
         except SealError as error:
             yield f"its unaccepted outside changes cannot be read. {error.message}"
+
+
+def _review_values(tx: Tx, state: Any) -> Iterator[str]:
+    column = tables.reviews.c
+    having = select(column.id).where(column.state_id == state.id, column.changes_with_values.is_not(None))
+    for review_id in tx.execute(having).scalars().all():
+        try:
+            tx.db.sealer.open(tx.execute(select(column.changes_with_values).filter_by(id=review_id)).scalar_one())
+        except SealError as error:
+            yield f"the values of its review {review_id} cannot be read. {error.message}"
 
 
 def _baseline(tx: Tx, state: Any) -> Iterator[str]:

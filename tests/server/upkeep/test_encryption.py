@@ -6,12 +6,14 @@ from contextlib import closing
 
 import pytest
 
+from kl.core.api import reviews
 from kl.core.names import StateName
 from kl.errors import InvalidInputError
 from kl.server.auth.tokens import SERVER
 from kl.server.db import engines, keys
 from kl.server.db.database import Database
 from kl.server.db.sealing import Sealer, key_id
+from kl.server.services.reviews import show
 from kl.server.services.writes import whole_state as writes
 from kl.server.store.uploads import Upload
 from kl.server.upkeep import compaction, rotation
@@ -107,6 +109,30 @@ def test_a_write_prepared_before_a_rotation_is_stored_under_the_new_key(user, st
         rotate(user, NEW, OLD)
         writes.post(db, SERVER, name, upload, None)
     assert keys_in_use(store) == {NEW_ID}
+
+
+def test_a_reviews_values_are_rotated_backed_up_and_verified(user, store, serve):
+    secret = secrets.token_hex(16)
+    change = reviews.PlannedChange("t.a", "update", values=[reviews.ValueChange("size", "1", secret)])
+    summary = reviews.PlanSummary(has_changes=True, headline="", counts={}, changes=[change], values="shown")
+    plan = reviews.Register("acme/prod/app", plan_digest="0" * 64, base_version=3, summary=summary)
+    rotate(user, OLD)
+    with serve(KL_ENCRYPTION_KEY=OLD) as server:
+        review = reviews.OfReview(server.api.call(reviews.REGISTER, plan).id)
+    rotate(user, NEW, OLD)
+    assert keys_in_use(store) == {NEW_ID}
+    user.kl("server", "backup", "copy.klb")
+    assert not reveals([user.directory / "copy.klb"], secret)
+
+    restored = f"sqlite:///{user.directory}/restored.db"
+    user.set(KL_DATABASE_URL=restored, KL_ENCRYPTION_KEY=f"{OLD},{NEW}")
+    user.kl("server", "restore", "copy.klb")
+    user.set(KL_ENCRYPTION_KEY=OLD)
+    user.kl("server", "verify")
+    with Database(engines.parse_url(restored), sealer=sealer(OLD)) as db:
+        assert show(db, SERVER, review).summary.changes == [change]
+    sql(restored, "UPDATE reviews SET changes_with_values = substr(changes_with_values, 1, 30)")
+    assert f"values of its review {review.id} cannot be read" in user.kl("server", "verify", expect=1).stdout
 
 
 def test_rotation_under_load_fails_no_write(user, store, serve):
