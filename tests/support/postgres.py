@@ -18,6 +18,8 @@ class Postgres:
     def __init__(self):
         self.directory = Path(tempfile.mkdtemp(prefix="kl-postgres-"))
         self.port = free_port()
+        # Looked up now, because the session may end after a test that is not allowed to ask for it.
+        self._programs = tools.prefix("postgresql") / "bin"
         self._as_user = {}
         if os.geteuid() == 0:  # initdb refuses root
             nobody = pwd.getpwnam("nobody")
@@ -27,7 +29,7 @@ class Postgres:
         self.start()
 
     def _run(self, program, *args):
-        command = [tools.prefix("postgresql") / "bin" / program, "-D", self.directory / "data", *args]
+        command = [self._programs / program, "-D", self.directory / "data", *args]
         done = subprocess.run(command, cwd=self.directory, capture_output=True, text=True, **self._as_user)
         assert done.returncode == 0, done.stdout + done.stderr
 
