@@ -189,6 +189,9 @@ def test_newer_plans_that_need_nobody_do_not_hide_a_waiting_one(desk, remote, te
     ungated.plan()
     found = remote.api.call(reviews.LIST, reviews.ListReviews(tenant, limit=1, waiting=True)).reviews
     assert [each.id for each in found] == [waiting]
+    for closed_too in (False, True):
+        others = remote.api.call(reviews.LIST, reviews.ListReviews(tenant, all=closed_too, not_waiting=True)).reviews
+        assert sorted((each.status, each.required) for each in others) == [("approved", True), ("pending", False)]
 
 
 def test_a_rejection_frees_only_the_soft_lock_that_its_own_plan_took(desk, remote):

@@ -175,8 +175,8 @@ class Decide(Struct):
 class ListReviews(Struct, omit_defaults=True):
     """Newest first. Without `all`, only those that can still be applied.
 
-    With `waiting`, only those that a rule holds back until someone approves them. `after` is the id of the last
-    review of the page before.
+    With `waiting`, only those that a rule holds back until someone approves them, and with `not_waiting` only
+    the others. `after` is the id of the last review of the page before.
     """
 
     prefix: str = ""
@@ -184,6 +184,7 @@ class ListReviews(Struct, omit_defaults=True):
     all: bool = False
     limit: PageSize = 100
     waiting: bool = False
+    not_waiting: bool = False
     after: Id | None = None
 
 

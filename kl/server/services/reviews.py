@@ -121,6 +121,8 @@ def listed(db: Database, caller: Caller, request: ListReviews) -> list[Review]:
     def is_wanted(review: Review) -> bool:
         if request.waiting:
             return review.is_waiting
+        if request.not_waiting and review.is_waiting:
+            return False
         return request.all or (review.status in _OPEN and review.summary.has_changes)
 
     with db.reading() as tx:

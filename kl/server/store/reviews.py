@@ -52,11 +52,12 @@ def candidates(tx: Tx, caller: Caller, request: ListReviews, name: StateName | N
         conditions.append(
             (column.created_at < last.created_at) | ((column.created_at == last.created_at) & (column.id > last.id))
         )
-    if request.waiting:
-        conditions += [column.decision.is_(None), rules.may_require_approval()]
+    undecided = and_(column.decision.is_(None), rules.requires_approval())
     if request.waiting or not request.all:
         current = column.scope.is_not(None) | (column.base_version == tables.states.c.version)
         conditions.append(and_(UNUSED_WITH_CHANGES, column.expires_at > tx.now, current))
+        if request.waiting or request.not_waiting:
+            conditions.append(undecided if request.waiting else ~undecided)
     for offset in itertools.count(0, request.limit):
         found = _matching(tx, *conditions, limit=request.limit, offset=offset)
         yield from found

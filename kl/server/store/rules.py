@@ -39,10 +39,11 @@ def in_force(tx: Tx, name: StateName) -> list[Rule]:
     return [rule for body in bodies for rule in _parsed(body)]
 
 
-def may_require_approval() -> ColumnElement[bool]:
-    """Narrows a query on `states` by the stored text of their rules. Check what it finds with `in_force`."""
+def requires_approval() -> ColumnElement[bool]:
+    """For a query on `states`. No pattern or name can pass for the member, since JSON escapes their quotes."""
     paths = [states.c.name, states.c.tenant + "/" + states.c.environment, states.c.tenant]
-    return exists().where(rules.c.path.in_(paths), rules.c.body.contains("require_approval")).correlate(states)
+    has_rule = rules.c.body.contains('"kind":"require_approval"', autoescape=True)
+    return exists().where(rules.c.path.in_(paths), has_rule).correlate(states)
 
 
 def visible(db: Database, caller: Caller) -> list[Rule]:

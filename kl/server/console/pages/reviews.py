@@ -20,11 +20,8 @@ def listing(visit: Visit) -> Response:
     """Plans that wait for someone come first, however many newer ones there are. Each list has pages of its own."""
     request = reviews.ListReviews(prefix=visit.text("prefix"), limit=_REVIEWS_A_PAGE + 1)
     waiting = visit.ask(reviews.LIST, replace(request, waiting=True, after=visit.text("waiting") or None)).reviews
-    request = replace(request, all=bool(visit.text("all")), after=visit.text("cursor") or None)
-    others: list[Review] = []
-    while len(others) <= _REVIEWS_A_PAGE and (found := visit.ask(reviews.LIST, request).reviews):
-        others += [review for review in found if not review.is_waiting]
-        request.after = found[-1].id
+    request = replace(request, not_waiting=True, all=bool(visit.text("all")), after=visit.text("cursor") or None)
+    others = visit.ask(reviews.LIST, request).reviews
     return visit.page(
         "reviews/list.html", waiting=_page(waiting), others=_page(others), is_dangerous=review_page.is_dangerous
     )
