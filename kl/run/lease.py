@@ -115,6 +115,7 @@ class Run:
             soft_lock_id=soft_lock_id,
             scope=scope,
             commit=identity.commit(context.directory, context.environ) if operation == "apply" else "",
+            uncommitted=operation == "apply" and bool(identity.uncommitted_files(context.directory, context.environ)),
             plan_digest=plan_digest,
             override_rules=override_rules,
         )

@@ -183,7 +183,7 @@ def _origin(version: Version) -> str:
         estimated = "~" if version.encrypted else ""
         facts += [f"serial {version.serial}", estimated + plural(version.resources, "resource")]
     if version.commit:
-        facts.append(f"commit {version.commit[:12]}")
+        facts.append(f"commit {version.commit[:12]}" + (" with uncommitted edits" if version.uncommitted else ""))
     if version.review_id:
         facts.append(f"review {version.review_id}")
     if version.link:

@@ -59,6 +59,8 @@ class StartRun(OfState):
     soft_lock_id: Id | None = None
     scope: Scope | None = None
     commit: Text = ""
+    # Whether files differ from that commit.
+    uncommitted: bool = False
     # Of the saved plan that is to be applied. It finds the plan's review.
     plan_digest: Digest | None = None
     override_rules: Reason | None = None

@@ -129,6 +129,8 @@ class Version(Struct):
     changes: list[Touched]
     link: str = ""
     commit: str = ""
+    # Whether what was applied had edits that `commit` lacks.
+    uncommitted: bool = False
     review_id: str = ""
     object_counts: dict[str, int] | None = None
     growth: int | None = None

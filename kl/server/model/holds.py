@@ -13,6 +13,12 @@ from kl.server.model.quota import ALL_TYPES, Allowance, Reserved, matching
 
 PLAN_OPERATIONS = ("OperationTypePlan", "plan")
 APPLY_OPERATIONS = ("OperationTypeApply", "apply")
+# Follows a stored commit if what was applied differs from it, as in `git describe --dirty`.
+DIRTY = "-dirty"
+
+
+def commit_label(commit: str, *, uncommitted: bool) -> str:
+    return commit + DIRTY if commit and uncommitted else commit
 
 
 class Label(Struct, kw_only=True):

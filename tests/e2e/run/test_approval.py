@@ -26,7 +26,7 @@ def as_user(token):
 
 def commit_all(stack):
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
-    for words in (["init", "-q"], ["add", "main.tf"], ["commit", "-qm", "Change"]):
+    for words in (["init", "-q"], ["add", ":(glob)*.tf"], ["commit", "-qm", "Change"]):
         run([*git, *words], cwd=stack.directory, env=stack.env)
     return run(["git", "rev-parse", "HEAD"], cwd=stack.directory, env=stack.env).stdout.strip()
 

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from kl.core.api import reviews, rules
+from kl.core.api import inspect, reviews, rules
 from kl.server.db.sealing import Sealer
 from tests.support import tools
 from tests.support.access import events, new_token
@@ -179,7 +179,7 @@ def test_no_value_leaves_the_machine_under_encryption(make_stack, what):
         assert "OpenTofu encrypts this plan or its state" in text
 
 
-def test_a_review_tells_its_reason_its_soft_lock_and_what_was_not_committed(make_stack):
+def test_a_review_tells_its_reason_its_soft_lock_and_what_was_not_committed(make_stack, server):
     stack = make_stack(SIZE)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
     for words in (["init", "-q"], ["add", "main.tf", "backend.tf"], ["commit", "-qm", "Change"]):
@@ -203,6 +203,19 @@ def test_a_review_tells_its_reason_its_soft_lock_and_what_was_not_committed(make
     stack.kl("review", "reject", dirty)
     stack.tf("apply", "-auto-approve")
     assert "pr-7, no longer held" in stack.kl("review", "show", dirty).stdout
+
+    # A saved plan is what counts, whatever is checked out when it is applied.
+    stack.write("main.tf", SIZE.replace("huge", "vast"))
+    review()
+    run([*git, "checkout", "main.tf"], cwd=stack.directory, env=stack.env)
+    (stack.directory / "new.auto.tfvars").unlink()
+    stack.kl("apply", "plan.out")
+    stack.kl("apply", "-auto-approve")
+    stack.write("main.tf", SIZE.replace("huge", "tiny"))
+    stack.kl("apply", "-auto-approve")
+    versions = server.api.call(inspect.HISTORY, inspect.ListVersions(state_name=stack.state)).items
+    assert [(len(each.commit), each.uncommitted) for each in versions[:3]] == [(40, True), (40, False), (40, True)]
+    assert re.search(r"commit \w{12} with uncommitted edits", stack.kl("state", "history").stdout)
 
 
 def test_in_a_set_each_stack_keeps_its_own_setting(make_stack, tmp_path):

@@ -10,7 +10,7 @@ from kl.core.api.holds import EndRun, StartRun
 from kl.core.api.rules import Rule
 from kl.core.text import one_line
 from kl.errors import KlError, LockedError, RuleError
-from kl.server.model.holds import APPLY_OPERATIONS, Hold
+from kl.server.model.holds import APPLY_OPERATIONS, Hold, commit_label
 from kl.server.services.reviews import approval_rules, as_review
 from kl.server.store import reviews
 from kl.server.store.state_tx import StateTx
@@ -29,10 +29,11 @@ def admit_run(stx: StateTx, run: Hold, request: StartRun) -> bool:
     if row is None:
         refusal = _unapproved(stx, in_force[0]) if in_force else None
     else:
-        refusal = approval.obstacle(as_review(stx.tx, row))
+        review = as_review(stx.tx, row)
+        refusal = approval.obstacle(review)
         run.progress.review_id = row.id
         # A saved plan holds its own configuration, whatever is checked out where it is applied.
-        run.label.git_commit = row.git_commit or run.label.git_commit
+        run.label.git_commit = commit_label(review.commit, uncommitted=bool(review.uncommitted)) or run.label.git_commit
     if refusal and not overridden:
         if in_force and request.override_rules:
             refusal.hint += f"\n--override-rules needs an admin token for {in_force[0].path}."

@@ -9,7 +9,7 @@ from kl.core.text import one_line
 from kl.errors import InvalidInputError, NotFoundError
 from kl.server.caller import Caller
 from kl.server.db.database import Database
-from kl.server.model.holds import BinaryLock, Hold, Label, blockers
+from kl.server.model.holds import BinaryLock, Hold, Label, blockers, commit_label
 from kl.server.model.holds_text import lost
 from kl.server.services import slices
 from kl.server.services.locking import approval_gate, locks
@@ -37,7 +37,7 @@ def start(db: Database, caller: Caller, name: StateName, request: StartRun) -> R
                 label=Label(
                     who=one_line(request.who),
                     link=one_line(request.link, 1000),
-                    git_commit=one_line(request.commit, 80),
+                    git_commit=commit_label(one_line(request.commit, 80), uncommitted=request.uncommitted),
                 ),
                 binary=BinaryLock(ticket=request.ticket, adopt=request.adopt),
             )

@@ -15,7 +15,7 @@ from kl.core.state.diff import compare, tally
 from kl.core.state.sensitive import Secrets
 from kl.errors import InvalidInputError
 from kl.server.db.database import Database, Tx
-from kl.server.model.holds import moment
+from kl.server.model.holds import DIRTY, moment
 from kl.server.services.views import differences
 from kl.server.services.views.differences import Entries, is_near, parsed_key
 from kl.server.services.views.version_index import no_such_state, open_rows
@@ -108,7 +108,8 @@ def _version(row: Any, changes: list[Change] | None, objects: list[Change] | Non
     return Version(
         **same,
         version=row.number,
-        commit=row.git_commit,
+        commit=row.git_commit.removesuffix(DIRTY),
+        uncommitted=row.git_commit.endswith(DIRTY),
         counts=None if changes is None else tally(changes),
         changes=[Touched(c.address, c.action, c.previous_address) for c in (changes or [])[:_LISTED]],
         object_counts=None if objects is None else tally(objects),
