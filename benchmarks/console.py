@@ -16,9 +16,8 @@ from tests.support.remote import Remote, block, document
 from tests.support.server import Server
 
 MAIN = "t0/prod/main"
-# These do work in proportion to the estate: a preview has the server judge the whole document that it would store, and
-# the large server has 50 times as many stacks that read the main state.
-_UNBOUNDED = ("Search", "Rollback preview", "What a resource affects")
+# Their answers grow with the estate: the large server has 50 times as many stacks that read the main state.
+_UNBOUNDED = ("Search", "What a resource affects")
 # States, and the instances of the main state. The small server fills about one page of each list.
 SMALL, LARGE = (40, 1_000), (2_000, 100_000)
 

@@ -38,6 +38,16 @@ class Upload:
         upload._prepared = state.version, upload._against(stored)
         return upload
 
+    @classmethod
+    def of_part(cls, db: Database, state: StoredState, data: bytes, replaced: Mapping[str, Entry]) -> "Upload":
+        """For a dry run only: `data` holds just what takes the place of some rows of the newest version."""
+        upload = cls(db, data)
+        new = upload._against(replaced)
+        new.resources += state.resources - sum(entry.resources for entry in replaced.values())
+        new.size = state.size + sum(row.size for row in new.added) - sum(entry.size for entry in new.removed)
+        upload._prepared = state.version, new
+        return upload
+
     def as_version(self, tx: Tx, state: StoredState, lock: Hold | None = None) -> NewVersion:
         if self._prepared is None or self._prepared[0] != state.version:
             self._prepared = state.version, self._against(rows.entries(tx, state.id, state.version))

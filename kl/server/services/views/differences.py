@@ -31,7 +31,7 @@ def difference(db: Database, caller: Caller, name: StateName, request: Compare) 
         secrets = masking.secrets(tx, caller, state, min(filter(None, (request.before, request.after)), default=0))
 
         def work_out() -> tuple[list[Change], dict[str, int]]:
-            gone, come = _not_in(old.entries, new.entries), _not_in(new.entries, old.entries)
+            gone, come = not_in(old.entries, new.entries), not_in(new.entries, old.entries)
             changes = of_rows(
                 tx, state.id, request.after, gone, come, addresses=addresses, secrets=secrets, full=request.full
             )
@@ -44,7 +44,7 @@ def difference(db: Database, caller: Caller, name: StateName, request: Compare) 
     return Difference(changes[start:end], str(end) if end < len(changes) else None, counts=counts)
 
 
-def _not_in(mine: Entries, theirs: Entries) -> Entries:
+def not_in(mine: Entries, theirs: Entries) -> Entries:
     return {key: entry for key, entry in mine.items() if key not in theirs or theirs[key].digest != entry.digest}
 
 
@@ -65,16 +65,18 @@ def of_rows(
         types = {type_of(key) for key in old | new if is_near(key, addresses)}
         old, new = ({key: entry for key, entry in side.items() if type_of(key) in types} for side in (old, new))
 
-    def dependents() -> list[ResourceBlock]:
-        found = related_rows.depending_on(tx, state_id, version, {without_keys(key) for key in new})
-        types = {type_of(key) for key in new}
-        return open_rows(
-            tx, (entry for entry in found if entry.key not in new and types != {type_of(entry.key)})
-        ).blocks
-
     before, after = open_rows(tx, old.values()), open_rows(tx, new.values())
-    changes = compare(before, after, full=full, secrets=secrets, dependents=dependents)
+    changes = compare(
+        before, after, full=full, secrets=secrets, dependents=lambda: dependents(tx, state_id, version, new)
+    )
     return [change for change in changes if not addresses or any(map(change.concerns, addresses))]
+
+
+def dependents(tx: Tx, state_id: int, version: int, keys: Collection[str]) -> list[ResourceBlock]:
+    """The other blocks that depend on these rows, and so may explain a change in them."""
+    found = related_rows.depending_on(tx, state_id, version, {without_keys(key) for key in keys})
+    types = {type_of(key) for key in keys}
+    return open_rows(tx, (entry for entry in found if entry.key not in keys and types != {type_of(entry.key)})).blocks
 
 
 def is_near(key: str, addresses: Collection[Address]) -> bool:
