@@ -43,9 +43,9 @@ TIMING_THE_BASELINE = """
 import sys, time
 from kl.changed import recording, selector
 def timed(step):
-    def run(*args):
+    def run(*args, **options):
         start = time.perf_counter()
-        result = step(*args)
+        result = step(*args, **options)
         print("baseline step", time.perf_counter() - start, file=sys.stderr)
         return result
     return run
