@@ -14,6 +14,7 @@ SUITES = [
     "reservations",
     "scoped",
     "slices",
+    "fast_start",
     "changed",
     "stacks",
     "console",
