@@ -15,10 +15,12 @@ from benchmarks.measure import Ratio
 from benchmarks.timed_runs import both, median, timed_kl, timed_plain
 from tests.support.baselines import with_baseline
 from tests.support.hcl_text import block, call, variable, write_files
-from tests.support.moto import Moto
+from tests.support.moto import PROVIDER_SETTINGS, Moto
 from tests.support.providers import mirror_env
 from tests.support.stack import Stack
 
+# With no default tags: moto drops those of a new bucket, which every plan would then add.
+_PROVIDER = f'provider "aws" {{{PROVIDER_SETTINGS}}}\n'
 _BOTH_WAYS = ("--changed", "--no-changed")
 _TEN_RESOURCES = """
 variable "name" {}
@@ -92,7 +94,7 @@ def thousand(bench):
         numbers = range(bench.resources // 10)
         return {"main.tf": "".join(call(f"s{n}", name_=f'"s-{n}"', revision=int(n == edited)) for n in numbers)}
 
-    files = calls(None) | {"m/main.tf": _TEN_RESOURCES, "provider.tf": aws_services.provider()}
+    files = calls(None) | {"m/main.tf": _TEN_RESOURCES, "provider.tf": _PROVIDER}
     with _stacks(bench, "thousand", files) as stacks:
         for stack in stacks:
             edits = {"one edit": (calls(1), "0 to add, 1 to change")}
@@ -105,7 +107,7 @@ def one_key(bench):
         return {"u.auto.tfvars.json": json.dumps({"users": revisions})}
 
     users = block('resource "aws_iam_user" "all"', for_each="var.users", name="each.key", tags="{ r = each.value }")
-    files = values(None) | {"main.tf": variable("users", "{}") + users, "provider.tf": aws_services.provider()}
+    files = values(None) | {"main.tf": variable("users", "{}") + users, "provider.tf": _PROVIDER}
     with _stacks(bench, "key", files) as stacks:
         for stack in stacks:
             edits = {"one key": (values(1), "0 to add, 1 to change")}
