@@ -35,6 +35,7 @@ from tests.support.stack import Stack
 
 _ROUNDS_PER_SEED = 20
 _ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_NO_VERDICT = ("unknown", None)
 _WAYS = {"Nothing has changed": "nothing", "Planning everything": "everything"}
 # Go's collector and its idle threads take a third of the time of such short runs.
 _CHEAPER = {"GOGC": "800", "GOMAXPROCS": "1"}
@@ -152,6 +153,10 @@ def _content(state):
 
 def _differences(expected, found):
     names = sorted(name for name in expected.keys() | found.keys() if expected.get(name) != found.get(name))
+    # OpenTofu's apply skips a module's output that nothing in its graph reads, and stores no verdict on it.
+    names = [
+        each for each in names if not (".output." in each and _NO_VERDICT in (expected.get(each), found.get(each)))
+    ]
     return [f"{name}: {found.get(name)} and not {expected.get(name)}" for name in names[:4]]
 
 
