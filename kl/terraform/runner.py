@@ -8,6 +8,7 @@ With a person at a terminal, the child stays in kl's process group, so that prog
 Otherwise it gets a session of its own, where it outlives a kill of kl's whole group and can still save.
 """
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -34,6 +35,7 @@ _WATCHER = streams.IGNORE_SIGNALS + 'read who && { read done || { kill -s INT --
 # kl cannot see which signals the binary gets. So this idle process runs beside it. If a signal kills it, that signal
 # went to the whole group or job, and the binary has had it too.
 _WITNESS = "read line"
+_set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(("PyOS_setsig", ctypes.pythonapi))
 
 
 class Completed(NamedTuple):
@@ -255,7 +257,7 @@ def run(
         stdin, detached = placement(env, output)
         child = _Child(stack, cancellation, detached=detached)
         try:
-            with _hangup_ignored(), descriptors.inherited():
+            with starting():
                 process = subprocess.Popen(
                     argv,
                     cwd=cwd,
@@ -299,13 +301,13 @@ def _has_terminal() -> bool:
 
 
 @contextmanager
-def _hangup_ignored() -> Iterator[None]:
-    """A child that is started meanwhile ignores SIGHUP, which would kill the binary with its state unsaved."""
-    if not (_POSIX and _on_main_thread()):
+def starting() -> Iterator[None]:
+    """Around the start of a program that must outlive SIGHUP, which would kill the binary with its state unsaved.
+
+    A program inherits that a signal is ignored. Only the main thread may call `signal.signal`, hence Python's C API.
+    """
+    with descriptors.inherited(), ExitStack() as stack:
+        if _POSIX:
+            handler = _set_handler(signal.SIGHUP, int(signal.SIG_IGN))
+            stack.callback(_set_handler, signal.SIGHUP, handler)
         yield
-        return
-    handler = signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGHUP, handler)

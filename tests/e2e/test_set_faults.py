@@ -10,6 +10,7 @@ from tests.support.set_faults import MoveRig, SetRig
     ("fault", "shape"),
     [
         ("SIGTERM to every process", "first round"),
+        ("SIGHUP to every process", "first round"),
         pytest.param("kl killed", "second round", marks=pytest.mark.exhaustive),
         pytest.param("server killed", "first round", marks=pytest.mark.exhaustive),
     ],
