@@ -46,7 +46,8 @@ resource "terraform_data" "NAME" {
 """.replace("RECORD", _RECORD).replace("GATE", _GATE)
 _BACKEND = 'terraform {\n  backend "http" {}\n}\n'
 _EARLIER_STATE = {"version": 4, "terraform_version": "1.5.7", "serial": 1, "lineage": "earlier", "resources": []}
-_NAMED_COMMAND = re.compile(r"`kl (state recover[^`]*)`")
+# Not the warning of an unfinished apply, which names the command too. That one stays for objects that were never built.
+_NAMED_COMMAND = re.compile(r"with `kl (state recover[^`]*)`")
 _ACCOUNT = re.compile(r"kl has stored in|is stored in|kl state recover|Apply complete")
 
 # The applies that share one directory, as (state, flags).
