@@ -48,9 +48,22 @@ def _is_part_of(change: Change, intended: Change) -> bool:
         return False
     if change.kind == "replace" and intended.kind == "create" and change.action_reason != "replace_because_tainted":
         return False
+    if not _starts_from_the_same(change, intended):
+        return False
     if change.kind == "delete":
         return intended.kind == "delete" or change.deposed is not None
     return _agrees(change.change.new(), intended.change.new())
+
+
+def _starts_from_the_same(change: Change, intended: Change) -> bool:
+    """Someone may have built or changed the object since. To undo that is more than was agreed to."""
+    if change.kind == "create" or change.action_reason == "replace_because_tainted":
+        return True
+    now, then = change.change.old(), intended.change.old()
+    if change.kind != "update":
+        return bool(now["id"] == then.get("id") if "id" in now else now == then)
+    new = change.change.new()
+    return all(_agrees(value, new.get(name)) or value == then.get(name) for name, value in now.items())
 
 
 def _agrees(value: Any, intended: Any) -> bool:

@@ -14,6 +14,7 @@ def with_unknown_id(change):
 
 CREATE = with_unknown_id(entry(A, "create", after=NEW))
 UPDATE = entry(A, "update", before=OLD, after=NEW)
+DELETE = entry(A, "delete", before={"id": "i-1", "uptime": 1})
 REPLACE = entry(A, "create", "delete", before=OLD, after=NEW)
 
 
@@ -29,6 +30,10 @@ REPLACE = entry(A, "create", "delete", before=OLD, after=NEW)
         (CREATE, entry(A, "delete", before=NEW), False),
         (UPDATE, UPDATE, True),
         (UPDATE, REPLACE, False),
+        (UPDATE, entry(A, "update", before={"size": "set by a later apply"}, after=NEW), False),
+        (DELETE, entry(A, "delete", before={"id": "i-1", "uptime": 2}), True),
+        (DELETE, entry(A, "delete", before={"id": "built again by a later apply", "uptime": 1}), False),
+        (REPLACE, entry(A, "create", "delete", before={"size": "set by a later apply"}, after=NEW), False),
         (REPLACE, entry(A, "create", after=NEW), True),
         (REPLACE, entry(A, "delete", before=OLD, deposed="0a1b"), True),
         (REPLACE, entry(A, "delete", before=OLD), False),
