@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from kl.migrate.model import Migration, Stack, Status
 from kl.migrate.readers import Reader
 from kl.run import migration_journal as journal
 from kl.stacks.folders import folders_below, root_modules
-from kl.terraform import runner
+from kl.stacks.scheduling import side_by_side
 from kl.terraform.cli_config import hostname_of
 
 
@@ -138,15 +137,12 @@ class Estate:
 
     def _each(self, chosen: list[Stack], work: Callable[[Stack], None], failure: Status = "failed") -> None:
         def guarded(stack: Stack) -> None:
-            runner.check_interrupt()
             with stack.catching_failure(failure), journal.exclusive(stack.context.directory):
                 work(stack)
             if stack.status == "put_back" and journal.is_open(stack.context.data_dir):
                 stack.status = "failed"
 
-        with runner.signals(), runner.shielded(), ThreadPoolExecutor(self._migration.jobs) as pool:
-            list(pool.map(guarded, chosen))
-            runner.check_interrupt()
+        side_by_side(chosen, guarded, self._migration.jobs)
 
     def _find_readers(self, edits_readers: bool) -> None:
         blocks: list[readers.ReaderSettings] = []

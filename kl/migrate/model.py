@@ -1,7 +1,7 @@
 """The stacks of a migration, and what has become of each."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -9,6 +9,7 @@ from typing import Literal
 from kl.client.context import Context
 from kl.errors import InterruptedRunError, KlError
 from kl.migrate.stored_reads import StoredRead
+from kl.stacks.scheduling import DEFAULT_JOBS, failure_to
 from kl.terraform.variables import Variables
 
 # ready: it will move. staying: it keeps its backend, and only its `terraform_remote_state` blocks may be edited.
@@ -33,7 +34,7 @@ class Workspace:
     reads: list[StoredRead] = field(default_factory=list)
 
 
-@dataclass
+@dataclass(eq=False)
 class Stack:
     """`target` is a state's name, or a template with `{workspace}` if the stack keeps its workspaces.
 
@@ -52,19 +53,15 @@ class Stack:
     notes: list[str] = field(default_factory=list)
     error: KlError | None = None
 
-    @contextmanager
-    def catching_failure(self, status: Status = "failed") -> Iterator[None]:
+    def catching_failure(self, status: Status = "failed") -> AbstractContextManager[None]:
         """One stack's failure does not stop the others. Only an interrupt does."""
-        try:
-            yield
-        except InterruptedRunError:
-            raise
-        except KlError as error:
+
+        def record(error: KlError) -> None:
+            if isinstance(error, InterruptedRunError):
+                raise error
             self.status, self.error = status, error
-        except OSError as error:
-            place = error.filename or self.directory
-            self.status = status
-            self.error = KlError(f"{place}: {error.strerror}.", "Check the path, its permissions and the free space.")
+
+        return failure_to(record, self)
 
 
 @dataclass(frozen=True)
@@ -79,4 +76,4 @@ class Migration:
     default_as: str | None = None
     proves: bool = True
     checks_locks: bool = True
-    jobs: int = 4
+    jobs: int = DEFAULT_JOBS

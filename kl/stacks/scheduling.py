@@ -4,20 +4,29 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol, TypeVar
 
 from kl.errors import KlError
-from kl.stacks.model import Stack
 from kl.terraform import runner
 
 DEFAULT_JOBS = 4
 
 
+class InDirectory(Protocol):
+    @property
+    def directory(self) -> str | Path: ...
+
+
+StackT = TypeVar("StackT", bound=InDirectory)
+
+
 def side_by_side(
-    stacks: Sequence[Stack],
-    work: Callable[[Stack], None],
+    stacks: Sequence[StackT],
+    work: Callable[[StackT], None],
     jobs: int,
-    on_done: Callable[[Stack], None] = lambda _: None,
-    waits_for: Callable[[Stack], Iterable[Stack]] = lambda _: (),
+    on_done: Callable[[StackT], None] = lambda _: None,
+    waits_for: Callable[[StackT], Iterable[StackT]] = lambda _: (),
 ) -> None:
     """Call `work` in up to `jobs` threads, and `on_done` in this one. A stack waits only for those listed before it.
 
@@ -27,7 +36,7 @@ def side_by_side(
     position = {stack: number for number, stack in enumerate(stacks)}
     followers: list[list[int]] = [[] for _ in stacks]
     unfinished = []
-    last_in: dict[str, int] = {}
+    last_in: dict[str | Path, int] = {}
     for number, stack in enumerate(stacks):
         earlier = {position.get(each, number) for each in waits_for(stack)} | {last_in.get(stack.directory, number)}
         earlier = {each for each in earlier if each < number}
@@ -54,7 +63,7 @@ def side_by_side(
 
 
 @contextmanager
-def failure_to(record: Callable[[KlError], None], stack: Stack) -> Iterator[None]:
+def failure_to(record: Callable[[KlError], None], stack: InDirectory) -> Iterator[None]:
     """One stack's failure must not end the work on the others."""
     try:
         yield
