@@ -20,7 +20,7 @@ from kl.run import review, saving
 from kl.run.job import Request
 from kl.stacks import saved_sets, set_file
 from kl.stacks.finding import Finder
-from kl.stacks.guards import Guards, server_of
+from kl.stacks.guards import Guards, require_one_token, server_of
 from kl.stacks.members import Logs, Member, Steps
 from kl.stacks.model import Result, SetResult, Stack
 from kl.stacks.order import Order
@@ -89,6 +89,7 @@ def apply_saved(asked: SetRequest, reporter: SetReporter, source: Path) -> SetRe
         flags = {**saved_sets.switches_of(planning), **asked.flags}
         steps = Steps(request, flags, reporter, folder, missing, given.arguments.variables)
         order = Order([member.stack for member in members])
+        require_one_token([member.stack for member in members if member.status in ("planned", "waiting")])
         reporter.found(order.stacks)
         run = _Run(Rounds(order, members, steps, asked.jobs), steps, reporter, asked, manifest.id, planning)
         return run.ending(lambda run: run.apply(asks_first=False))
@@ -98,6 +99,7 @@ def _start(asked: SetRequest, reporter: SetReporter, folder: Path | None) -> "_R
     variables = asked.request.arguments.variables
     stacks = asked.finder.find(asked.directories, asked.workspace)
     require_declared(variables, stacks)
+    require_one_token(stacks)
     order = Order(stacks).link(variables)
     reporter.found(order.stacks)
     steps = Steps(asked.request, asked.flags, reporter, folder)

@@ -9,11 +9,13 @@ import msgspec
 
 from kl.client.context import Context
 from kl.core import urls
-from kl.core.api import holds, quota, reviews
+from kl.core.api import holds, platform, quota, reviews
+from kl.core.api.endpoint import Empty, Role
+from kl.core.api.grants import describe
 from kl.core.api.quota import QuotaReply
 from kl.core.api.reviews import Review
 from kl.core.rules import require_admitted
-from kl.errors import ConflictError, KlError, QuotaExceededError, RuleError, StalePlanError
+from kl.errors import ConflictError, ForbiddenError, KlError, QuotaExceededError, RuleError, StalePlanError
 from kl.plan.review_summary import within_limits
 from kl.run import holding, inputs, lease, review
 from kl.run.job import Job
@@ -29,7 +31,7 @@ _VALUE_BYTES = 8 * 2**20
 
 
 class Guards:
-    """All of a set's states must be on one server, and the token of its first stack must reach them all."""
+    """All of a set's states must be on one server, and the token of each stack must reach them all."""
 
     def __init__(self, members: Sequence[Member], steps: Steps, jobs: int) -> None:
         self._members, self._steps, self._jobs = members, steps, jobs
@@ -143,6 +145,23 @@ class Guards:
             self._steps.run(by_stack[stack], "describing", partial(work, by_stack[stack]))
 
         side_by_side(list(by_stack), run, self._jobs, self._steps.logs.finished)
+
+
+def require_one_token(stacks: Sequence[Stack]) -> None:
+    """Refuse before anything is planned. A CI job can get another token for each environment, so each is asked."""
+    ours = {stack.state_name: stack for stack in stacks if stack.state_name}
+    by_environment = {tuple(name.split("/")[:2]): stack for name, stack in ours.items()}
+    for stack in by_environment.values() if len(ours) > 1 else ():
+        with closing(stack.context) as context:
+            token = context.api.call(platform.WHOAMI, Empty())
+        for name, other in ours.items():
+            is_reached = any(grant.allows(Role.PLAN, name) for grant in token.grants)
+            if not is_reached and urls.same_server(other.context.server_url, context.server_url):
+                raise ForbiddenError(
+                    f"A set is judged as a whole, so one token must be able to plan all of its states. "
+                    f"The token {token.name} has {describe(token.grants)}, which is not enough for {name}.",
+                    "Give one token or trust rule all of them, or run a part at a time, with --workspace or folders.",
+                )
 
 
 def server_of(members: Iterable[Member]) -> Context:

@@ -60,7 +60,7 @@ class Member(Result):
     is_cleared: bool = False
     # The plan of an apply that failed in an earlier run, and its `inputs`.
     unfinished: tuple[Path, bytes | None] | None = None
-    places_read: list[str] = field(default_factory=list)
+    places_read: dict[str, str] = field(default_factory=dict)
     # Nothing is left to do, in this stack or in those that it follows.
     is_done: bool = False
 
@@ -152,7 +152,7 @@ class Steps:
             # A digest would let someone test guesses at what an encrypted plan hides.
             member.inputs = None if outcome.encrypted else digest
             if not isinstance(outcome.selection, Nothing):
-                member.places_read = [] if member.stack.reads_are_known else _places_read(job, outcome)
+                member.places_read = {} if member.stack.reads_are_known else _places_read(job, outcome)
                 member.has_consent = not outcome.has_changes or _only_finishes(job, member, outcome)
                 if path and (outcome.has_changes or not job.arguments.destroy):
                     if self.request.arguments.out:
@@ -203,9 +203,9 @@ def _altered(outcome: Outcome) -> Outputs:
     return frozenset(name for name, actions in outcome.plan.output_changes.items() if actions != ("no-op",))
 
 
-def _places_read(job: Job, outcome: Outcome) -> list[str]:
+def _places_read(job: Job, outcome: Outcome) -> dict[str, str]:
     found = (each for each in reading.data_sources(job, outcome) if each.type == remote_state.TYPE)
-    return [reads.place_read(each.attributes, job.context) for each in found]
+    return {each.address: reads.place_read(each.attributes, job.context) for each in found}
 
 
 def _only_finishes(job: Job, member: Member, outcome: Outcome) -> bool:

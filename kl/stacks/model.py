@@ -9,6 +9,7 @@ from kl.client.context import Context
 from kl.core.api.quota import QuotaReply
 from kl.core.api.reviews import Review
 from kl.core.names import DEFAULT
+from kl.core.slicing.units import Unit
 from kl.core.workspaces import ENVIRONMENT_SEPARATOR
 from kl.errors import InterruptedRunError, KlError
 from kl.run.results import Outcome
@@ -35,6 +36,8 @@ class Stack:
     reads_elsewhere: list[str] = field(default_factory=list)
     # False if the code alone does not tell which states it reads.
     reads_are_known: bool = True
+    # The `terraform_remote_state` blocks that `reads` accounts for. Any other may use every output.
+    known_blocks: set[Unit] = field(default_factory=set, repr=False)
 
     @cached_property
     def context(self) -> Context:

@@ -2,13 +2,14 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
 
 from kl.core.api import links
 from kl.core.api.links import Link
+from kl.core.slicing.units import Unit
 from kl.core.text import one_line
 from kl.errors import InvalidInputError
 from kl.stacks import reads
@@ -41,35 +42,40 @@ class Order:
                 self._add(stack, earlier, certain=True)
                 self._set_by_user.add((stack, earlier))
         for link in self.links:
-            if reader := self._by_place.get(link.reader):
-                source = self._by_place.get(link.source)
-                if not (reader.reads_are_known or source in reader.reads):
-                    self._add_read(reader, link.source, None, certain=False)
-                elif source:
-                    self._add(reader, source, certain=False)
+            reader, source = self._by_place.get(link.reader), self._by_place.get(link.source)
+            if reader and source and reader is not source:
+                self._add(reader, source, certain=False)
         self.sort()
         return self
 
     def read_code(self, stacks: Iterable[Stack], variables: Sequence[str]) -> None:
         """Once `init` has installed a stack's modules, this tells more. Call `sort` afterwards."""
         self._index()
+        links_of = defaultdict[str | None, list[Link]](list)
+        for link in self.links:
+            links_of[link.reader].append(link)
         for stack in stacks:
             found = reads.in_code(stack.context, variables)
-            stack.reads_are_known = found.are_complete
+            stack.reads_are_known, stack.known_blocks = found.are_complete, found.known_blocks
             for source in map(self._by_place.get, found.certain.keys() | found.possible.keys()):
                 if source:
                     stack.reads.pop(source, None)
             for places, certain in ((found.certain, True), (found.possible, False)):
                 for place, used in places.items():
                     self._add_read(stack, place, used, certain=certain)
+            for link in () if found.are_complete else links_of[stack.state_name]:
+                if Unit.of(link.address) not in found.known_blocks:
+                    self._add_read(stack, link.source, None, certain=False)
 
-    def add_seen(self, stack: Stack, places: Iterable[str]) -> None:
-        """The states that a plan of the stack has read. Call `sort` afterwards."""
+    def add_seen(self, stack: Stack, places: Mapping[str, str]) -> None:
+        """The states that a plan of the stack has read, by the data source's address. Call `sort` afterwards."""
         if not self._by_place:
             self._index()
-        for place in places:
+        for address, place in places.items():
             source = self._by_place.get(place)
-            self._add_read(stack, place, stack.reads.get(source) if source else None, certain=True)
+            used = stack.reads.get(source) if source and Unit.of(address) in stack.known_blocks else None
+            # A saved set may have this pair turned round already, and then that order stands.
+            self._add_read(stack, place, used, certain=self.is_from_code)
 
     def turn_round(self, reader: Stack, source: Stack) -> None:
         """Have the reader applied first, unless a setting or another stack between the two forbids it."""

@@ -42,6 +42,7 @@ class Reads:
     certain: dict[str, Outputs] = field(default_factory=dict)
     possible: dict[str, Outputs] = field(default_factory=dict)
     are_complete: bool = True
+    known_blocks: set[Unit] = field(default_factory=set)
 
 
 def place_of(stack: Stack) -> str:
@@ -79,6 +80,8 @@ def in_code(context: Context, variables: Sequence[str]) -> Reads:
             reads.are_complete &= is_certain
             for place in known:
                 add(reads.certain if is_certain else reads.possible, place, _used(tree, unit))
+            if known == places:
+                reads.known_blocks.add(unit)
     except (InvalidInputError, OSError):
         reads.are_complete = False
     return reads

@@ -42,7 +42,7 @@ class Rounds:
         if seen := [each for each in self.members if each.places_read]:
             for member in seen:
                 self.order.add_seen(member.stack, member.places_read)
-                member.places_read = []
+                member.places_read = {}
             self.order.sort()
             self._arrange()
         for member in self.members:

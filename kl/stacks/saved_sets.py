@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from kl.config.encryption import configures_encryption
 from kl.config.variables import declared_variables
 from kl.core.api import reviews
 from kl.core.names import DEFAULT
@@ -33,7 +34,8 @@ def planning_of(request: Request, flags: Mapping[str, Any], members: Sequence[Me
         context = member.stack.context
         in_environment = {name.removeprefix("TF_VAR_") for name in context.environ if name.startswith("TF_VAR_")}
         if given or in_environment:
-            is_encrypted = member.outcome is not None and member.outcome.encrypted
+            # The code must tell, since a stack that waits or is unchanged has no plan to show it.
+            is_encrypted = configures_encryption(context.directory, context.environ)
             for name, variable in declared_variables(context.directory, tofu=True).items():
                 if (variable.is_secret or is_encrypted) if name in given else name in in_environment:
                     withheld.add(name)
@@ -94,6 +96,7 @@ def _entry(member: Member, numbers: Mapping[Stack, int]) -> Entry:
         state_name=stack.state_name,
         status="waiting",
         reads={numbers[source]: used for source, used in stack.reads.items()},
+        reads_are_known=stack.reads_are_known,
         after=[numbers[each] for each in stack.after],
     )
     if member.status in ("unchanged", "planned", "applied"):
@@ -128,7 +131,7 @@ def members_of(manifest: Manifest, plans: Mapping[int, Path], finder: Finder, so
     members: list[Member] = []
     for number, entry in enumerate(manifest.entries):
         stack = finder.stack(entry.directory, entry.workspace, selects=entry.selects_workspace, release=entry.binary)
-        stack.state_name = entry.state_name
+        stack.state_name, stack.reads_are_known = entry.state_name, entry.reads_are_known
         stack.reads = {members[earlier].stack: used for earlier, used in entry.reads.items()}
         stack.after = [members[earlier].stack for earlier in entry.after]
         member = Member(stack, entry.status, plan_file=plans.get(number), has_consent=entry.has_consent)

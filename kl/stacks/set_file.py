@@ -26,6 +26,7 @@ class Entry(Struct, kw_only=True, omit_defaults=True):
     state_name: str | None
     status: Literal["unchanged", "planned", "waiting", "applied"]
     reads: dict[int, frozenset[str] | None] = {}
+    reads_are_known: bool = True
     after: list[int] = []
     binary: tuple[Literal["terraform", "tofu"], str] | None = None
     has_plan: bool = False

@@ -5,12 +5,19 @@ import shutil
 import signal
 import subprocess
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
+from kl.core.api import reviews
+from kl.errors import ForbiddenError
 from kl.terraform.planfile import SET_MANIFEST
+from tests.support import tools
+from tests.support.access import new_token
 from tests.support.processes import KL, wait_for
 from tests.support.repository import data, output, read, running
+from tests.support.runs import encryption
 
 
 def network(cidr, note="a"):
@@ -180,10 +187,24 @@ def test_a_read_that_only_the_plan_shows_still_makes_its_stack_wait(repo):
     repo.run("apply", "--all", "-auto-approve")
     repo.stack("net", network('"two"'))
     hidden = repo.reader("net").replace('/net"', '/${lower("NET")}"')
-    repo.stack("app", hidden + data("host", read("net", "cidr")))
+    # Another block reads the same state in plain sight, for an output that stays as it is.
+    seen = repo.reader("net").replace('"net"', '"seen"') + data("note", read("seen", "note"))
+    repo.stack("app", hidden + seen + data("host", read("net", "cidr")))
     assert repo.statuses("plan", "--all") == {"net": "planned", "app": "waiting"}
     repo.run("apply", "--all", "-auto-approve")
-    assert repo.inputs("app") == {"host": "two"}
+    assert repo.inputs("app") == {"host": "two", "note": "a"}
+
+
+def test_a_saved_set_heeds_a_read_that_only_a_later_plan_shows(repo):
+    repo.stack("base", network('"one"'))
+    repo.stack("net", network(read("base", "cidr")), reads=["base"])
+    repo.run("apply", "--all", "-auto-approve")
+    repo.stack("base", network('"two"'))
+    hidden = repo.reader("net").replace('/net"', '/${lower("NET")}"')
+    repo.stack("app", hidden + data("a", read("base", "cidr")) + data("b", read("net", "cidr")), reads=["base"])
+    repo.run("plan", "--all", "--out", "set.plan")
+    repo.run("apply", "set.plan", "-auto-approve")
+    assert repo.inputs("app") == {"a": "two", "b": "two"}
 
 
 def test_a_read_in_a_module_that_init_has_yet_to_fetch_is_found(repo):
@@ -192,6 +213,62 @@ def test_a_read_in_a_module_that_init_has_yet_to_fetch_is_found(repo):
     archive = shutil.make_archive(repo.root / "module", "zip", repo.root / "source")
     repo.stack("app", f'module "m" {{\n  source = "{archive}"\n}}\n')
     assert repo.statuses("plan", "--all") == {"net": "planned", "app": "waiting"}
+
+
+def test_a_pinned_module_needs_no_init_and_what_it_reads_makes_its_stack_wait(repo, tmp_path):
+    source = tmp_path / "module"
+    source.mkdir()
+    (source / "main.tf").write_text(repo.reader("net") + data("host", read("net", "cidr")))
+    for words in ("init -q", "add .", "-c user.name=t -c user.email=t@example.com commit -qm one", "tag v1.0.0"):
+        subprocess.run(["git", *words.split()], cwd=source, env=repo.env, check=True)
+    repo.stack("net", network('"one"'))
+    call = f'module "m" {{\n  source = "git::file://{source}?ref=v1.0.0"\n}}\n'
+    repo.stack("app", call + data("note", read("net", "note")), reads=["net"])
+    repo.run("apply", "--all", "--changed", "-auto-approve")
+    repo.check_out_afresh()
+    assert set(repo.statuses("plan", "--all", "--changed").values()) == {"unchanged"}
+    assert not list(repo.root.glob("*/.terraform"))
+
+    repo.stack("net", network('"two"'))
+    assert repo.statuses("apply", "--all", "--changed", "-auto-approve") == {"net": "applied", "app": "applied"}
+    assert repo.inputs("app") == {"host": "two", "note": "a"}
+
+
+def test_encrypted_plans_are_approved_while_kl_waits_and_no_key_is_saved(repo):
+    repo.env["KL_IAC_BIN"] = str(tools.binary(tools.TOFU))
+
+    def encrypted(name):
+        settings = encryption("plan", passphrase=f"var.{name}")
+        return f'variable "{name}" {{}}\nterraform {{\n encryption {{{settings}}}\n}}\n'
+
+    repo.stack("net", encrypted("first") + network('"one"'))
+    repo.stack("app", encrypted("second") + data("host", read("net", "cidr")), reads=["net"])
+    repo.rule(require_approval=True)
+    keys = ["-var=first=the passphrase of one", "-var=second=the passphrase of another"]
+    assert repo.statuses("plan", "--all", "--out", "set.plan", *keys) == {"net": "planned", "app": "waiting"}
+    with zipfile.ZipFile(repo.root / "set.plan") as archive:
+        assert not any(b"the passphrase of" in archive.read(name) for name in archive.namelist())
+
+    with ThreadPoolExecutor() as pool:
+        applying = pool.submit(repo.statuses, "apply", "set.plan", "--wait-for-approval=2m", *keys)
+        waiting = partial(repo.server.api.call, reviews.LIST, reviews.ListReviews(repo.tenant, waiting=True))
+        for name in ("net", "app"):
+            wait_for(lambda: applying.done() or waiting().reviews, "a review", 120)
+            assert not applying.done(), applying.result()
+            assert repo.inputs(name) is None
+            repo.approve(waiting().reviews[0].id)
+        assert applying.result() == {"net": "applied", "app": "applied"}
+    assert repo.inputs("app") == {"host": "one"}
+
+
+def test_a_token_for_one_environment_is_refused_before_anything_is_planned(two_workspaces):
+    repo = two_workspaces
+    repo.stack("net", network('"one"'))
+    env = {"KL_TOKEN": new_token(repo.server, "apply", f"{repo.tenant}/dev")}
+    refused = repo.run("plan", "--all", env=env, expect=ForbiddenError.exit_code).stderr
+    assert repo.state("net", "prod") in refused
+    assert "--workspace" in refused
+    assert not list(repo.root.glob("*/.terraform"))
 
 
 def test_a_reader_lets_go_of_an_object_before_its_upstream_removes_it(repo):
