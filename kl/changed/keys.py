@@ -31,6 +31,7 @@ from kl.errors import InvalidInputError
 # Raise this when keys are worked out in another way, so that no older key can match by chance.
 _FORMAT = b"3"
 _NOT_ABOUT_RESOURCES = ("backend", "cloud", "required_version", "required_providers")
+_JUDGES_EPHEMERAL = "it has a condition on an ephemeral value"
 
 
 def keys_of(inputs: PlanInputs, release: str) -> Keys:
@@ -77,8 +78,9 @@ class _Builder:
             else:
                 self.values.update(dict.fromkeys(group, value))
                 groups.append(group)
-        for group in filter(self.read.isdisjoint, groups):
-            self._add_unread(group)
+        for group in groups:
+            if self.read.isdisjoint(group) or self._may_fail_with_no_edit(group):
+                self._add_unread(group)
         self._add_root_variables()
         return self.keys
 
@@ -263,7 +265,7 @@ class _Builder:
             attributes = {WHOLE}
         elif block.name.startswith("data."):
             attributes = {providers.lasting_attribute(block.name.split(".")[1], each) for each in attributes}
-        value.reads_live_data |= self.reader.of(block).is_live_data
+        value.reads_outside |= self.reader.of(block).reads_outside
         address = self.blocks[block]
         value.parts.append(_name_hash(address))
         value.sources |= {self._number(Source(address, attribute)) for attribute in sorted(attributes)}
@@ -346,8 +348,10 @@ class _Builder:
             keys.expiring.add(address)
         if code.kind == "check":
             keys.checks.append(address)
-        if code.has_conditions and (code.kind == "data" or value.reads_live_data):
+        if code.has_conditions and (code.kind == "data" or value.reads_outside):
             keys.guards.add(address)
+        if code.has_conditions and value.ephemeral:
+            (keys.if_stored if code.type else keys.always).setdefault(address, _JUDGES_EPHEMERAL)
         if code.is_live_data and address not in keys.always and not reason:
             keys.live_data.add(address)
         if unit.is_managed:
@@ -362,6 +366,13 @@ class _Builder:
         if code.creates_first:
             self.keys.creates_first.add(address)
 
+    def _may_fail_with_no_edit(self, group: list[Unit]) -> bool:
+        """Whether a variable or an output has a condition on something that no key shows."""
+        passed, codes = self.values[group[0]], [self.code_and_reads[unit][0] for unit in group]
+        return any(each.has_conditions for each in codes) and (
+            passed.reads_outside or passed.ephemeral or any(each.dependencies.unrepeatable for each in codes)
+        )
+
     def _add_unread(self, group: list[Unit]) -> None:
         unit, passed = min(group), self.values[group[0]]
         code = self.code_and_reads[unit][0]
@@ -370,9 +381,11 @@ class _Builder:
         value = UnitKey([])
         value.take(passed)
         self.keys.unread.setdefault(address, []).extend(group)
-        if value.why_incomplete:
-            self.keys.always[address] = value.why_incomplete
-        elif (value.reads_live_data or value.ephemeral) and code.has_conditions:
+        # The only use of a local that nothing reads is to fail, as `tobool("Wrong account")` does.
+        asserts = code.kind == "local" or self._may_fail_with_no_edit(group)
+        if value.why_incomplete or (asserts and value.ephemeral):
+            self.keys.always[address] = value.why_incomplete or _JUDGES_EPHEMERAL
+        elif asserts and value.reads_outside:
             self.keys.guards.add(address)
         self._add_key(unit, address, value)
 

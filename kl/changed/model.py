@@ -41,8 +41,8 @@ class Keys:
 
     blocks: dict[str, BlockKey] = field(default_factory=dict)
     sources: list[Source] = field(default_factory=list)
-    # Those of `blocks` that are variables, locals, module outputs and other code that nothing reads, each with the
-    # units that a cut needs in order to evaluate it. They change nothing, but can stop a run.
+    # Those of `blocks` that are variables, locals, module outputs and other code that nothing reads, or whose condition
+    # may fail with no edit. Each has the units that a cut needs to evaluate it. They can only stop a run.
     unread: dict[str, list[Unit]] = field(default_factory=dict)
     # The blocks whose key may miss a change, with the reason. Those in `if_stored` count only if they have an instance.
     always: dict[str, str] = field(default_factory=dict)

@@ -7,6 +7,7 @@ from kl.changed.dependencies import Dependencies, dependencies_of
 from kl.changed.inputs import PlanInputs
 from kl.config import providers
 from kl.config.declarations import SETTINGS
+from kl.config.listing import is_override
 from kl.config.modules import Tree
 from kl.config.syntax import Node
 from kl.core.digests import digest
@@ -33,6 +34,7 @@ class UnitCode:
     has_conditions: bool = False
     type: str = ""
     is_live_data: bool = False
+    reads_outside: bool = False
     has_provisioner: bool = False
     creates_first: bool = False
     has_path_argument: bool = False
@@ -100,17 +102,20 @@ class UnitCodeReader:
         type_ = unit.name.split(".")[-2] if unit.is_resource else ""
         can_be_narrowed = kind == "module" or (bool(type_) and kind != "ephemeral")
         can_be_narrowed = can_be_narrowed and module.is_exact(unit.name)
+        # The same bodies are an error under a misspelt type, or where an override has no block to override.
+        forms = [f"{each.type} {is_override(each.file.name)}".encode() for each in module.declared.get(unit.name, ())]
         return UnitCode(
             kind=kind,
             dependencies=dependencies,
             # A notice is named by its file and line, which mean nothing.
-            hash=digest((kind if kind in NOTICES else unit.name).encode(), dependencies.code),
+            hash=digest((kind if kind in NOTICES else unit.name).encode(), dependencies.code, *forms),
             also_reads=also_reads,
             is_repeated=module.is_repeated(unit.name),
             has_for_each=bool(for_each) and can_be_narrowed,
             has_conditions=has_conditions(self._tree, unit),
             type=type_,
             is_live_data=kind == "data" and providers.may_read_what_is_applied(type_),
+            reads_outside=kind == "data" and providers.may_change_outside(type_),
             has_provisioner=bool(type_) and any(body.blocks("provisioner") for body in bodies),
             creates_first=bool(type_) and module.creates_first(unit.name),
             has_path_argument=any(providers.may_be_a_path(name) for name, _ in dependencies.arguments),

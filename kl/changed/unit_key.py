@@ -19,7 +19,8 @@ class UnitKey:
     why_incomplete: str = ""
     names_path: bool = False
     ephemeral: bool = False
-    reads_live_data: bool = False
+    # Made from a data source whose result may change with no edit.
+    reads_outside: bool = False
     # Made from a sensitive variable's value or file, of which only a slow hash may be stored.
     secret: bool = False
     # Made only of variables, locals and files, so that the binary can work it out with no provider.
@@ -39,5 +40,5 @@ class UnitKey:
         self.why_incomplete = self.why_incomplete or other.why_incomplete
         self.names_path |= other.names_path
         self.ephemeral |= other.ephemeral
-        self.reads_live_data |= other.reads_live_data
+        self.reads_outside |= other.reads_outside
         self.secret |= other.secret

@@ -54,6 +54,8 @@ def _declarations(file: ConfigFile) -> Iterator[Declaration]:
     for block in file.body.blocks():
         type_ = block.text
         if type_ == "locals":
+            if block.labels or block.blocks():
+                raise ConfigSyntaxError(file.name, file.line_of(block), "`locals` takes only `name = value` lines")
             yield from (Declaration(type_, (f"local.{name}",), file, each) for name, each in block.arguments().items())
         elif type_ in TOP_LEVEL and (arguments := TOP_LEVEL[type_].addresses):
             line, position = line + file.text.count("\n", position, block.start), block.start

@@ -132,6 +132,11 @@ def may_read_what_is_applied(type_: str) -> bool:
     return not (type_ in _READ_NAMED_PATHS or type_ in _CREDENTIALS or _UNAFFECTED_BY_APPLIES.fullmatch(type_))
 
 
+def may_change_outside(type_: str) -> bool:
+    """Whether a data source may get another result with no edit. Who is calling changes with the credentials."""
+    return may_read_what_is_applied(type_) or type_.endswith(("_caller_identity", "_session_context", "_client_config"))
+
+
 def may_open_a_tunnel(type_: str) -> bool:
     """Whether a data source may start something that has to last through the apply."""
     return type_ == "external" or type_.startswith("shell_") or "tunnel" in type_ or "port_forward" in type_

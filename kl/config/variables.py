@@ -136,6 +136,8 @@ def _flag_values(directory: Path, flag: str, read: Read) -> Mapping[str, Node | 
 
 def _file_values(path: Path, read: Read) -> dict[str, Node]:
     body = ConfigFile(path.name, read(path), VALUES).checked().body
+    if body.blocks():
+        raise ConfigSyntaxError(path.name, cause="a variable file takes only `name = value` lines")
     return {name: each.value for name, each in body.arguments().items()}
 
 

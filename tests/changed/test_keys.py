@@ -34,6 +34,46 @@ def differing(before, after):
     return " ".join(sorted(changed)).replace("terraform_data.", "@")
 
 
+def test_a_condition_on_what_no_key_shows_is_evaluated_wherever_it_stands(tmp_path):
+    def judged(kind, test):
+        return block(kind, condition=test, error_message='"No."')
+
+    module = block('variable "p"', judged("validation", 'var.p == "open"')) + r("a", "var.p")
+    module += block('variable "q"', judged("validation", "var.q < plantimestamp()")) + r("off", "var.q", count=0)
+    module += block('data "http" "in"') + block('output "o"', judged("precondition", "data.http.in.id"), value=1)
+    root = block('data "http" "window"') + block('data "aws_caller_identity" "me"') + block('data "aws_partition" "p"')
+    root += call("m", p="data.http.window.response_body", q=1) + output("o", "module.m.o")
+    root += r("account", 1, block("lifecycle", judged("precondition", "data.aws_caller_identity.me.id == 1")))
+    root += r("steady", 1, block("lifecycle", judged("precondition", "data.aws_partition.p.id == 1")))
+    root += local(asserted="tobool(data.http.window.response_body)")
+    root += block('variable "token"', judged("validation", "var.token != 2"), ephemeral="true", default=1)
+    root += block('provider "aws"', token="var.token") + block('check "c"', judged("assert", "var.token != 3"))
+    found = keys(tmp_path, {"main.tf": root, "m/main.tf": module})
+    assert found.guards == {"module.m.var.p", "module.m.output.o", expand("@account"), "local.asserted"}
+    assert found.always.keys() == {"module.m.var.q", "var.token", "check.c"}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"a.tf": r("a")}, {"a.tf": None, "a_override.tf": r("a")}),
+        ({"a.tf": r("a"), "b_override.tf": r("a", 2)}, {"b_override.tf": None, "b-override.tf": r("a", 2)}),
+        ({"a.tf": block("terraform")}, {"a.tf": block("teraform")}),
+    ],
+)
+def test_the_same_code_in_a_form_that_terraform_refuses_has_another_key(tmp_path, before, after):
+    assert keys(tmp_path, {"main.tf": ""} | before).blocks != keys(tmp_path, after).blocks
+
+
+@pytest.mark.parametrize(
+    "files",
+    [{"a.tf": block("locals", block("tags"))}, {"a.tf": block('locals "x"')}, {"terraform.tfvars": block("v", a=1)}],
+)
+def test_a_block_in_place_of_a_value_is_not_passed_over(tmp_path, files):
+    with pytest.raises(InvalidInputError, match="takes only `name = value`"):
+        keys(tmp_path, {"main.tf": variable("v")} | files)
+
+
 def aws(type_, **arguments):
     return block(f'resource "aws_{type_}" "x"', **arguments)
 

@@ -88,6 +88,15 @@ def test_a_program_brings_in_its_readers_only_when_its_result_is_new(stack):
     assert "A freeze is on" in changed(stack, "apply", "-var=v=2", expect=1).output
 
 
+def test_a_validation_stops_a_run_although_no_key_shows_its_value(stack):
+    valid = condition("validation", 'var.token != "old"', "Expired.")
+    token = block('variable "token"', valid, ephemeral="true", default='"new"')
+    files = {"main.tf": token + call("m", token="var.token") + r("a")}
+    applied(stack, files | {"m/main.tf": block('variable "token"', ephemeral="true")})
+    assert not changed(stack, "plan").json["has_changes"]
+    assert "Expired." in changed(stack, "plan", "-var=token=old", expect=1).output
+
+
 def test_a_neighbour_that_only_passes_on_an_order_is_neither_refreshed_nor_locked(stack):
     files = {
         "main.tf": r("vpc") + "".join(variable(n) + call(n, vpc="@vpc.id", v=f"var.{n}") for n in ("web", "db")),
