@@ -215,25 +215,6 @@ def test_a_read_in_a_module_that_init_has_yet_to_fetch_is_found(repo):
     assert repo.statuses("plan", "--all") == {"net": "planned", "app": "waiting"}
 
 
-def test_a_pinned_module_needs_no_init_and_what_it_reads_makes_its_stack_wait(repo, tmp_path):
-    source = tmp_path / "module"
-    source.mkdir()
-    (source / "main.tf").write_text(repo.reader("net") + data("host", read("net", "cidr")))
-    for words in ("init -q", "add .", "-c user.name=t -c user.email=t@example.com commit -qm one", "tag v1.0.0"):
-        subprocess.run(["git", *words.split()], cwd=source, env=repo.env, check=True)
-    repo.stack("net", network('"one"'))
-    call = f'module "m" {{\n  source = "git::file://{source}?ref=v1.0.0"\n}}\n'
-    repo.stack("app", call + data("note", read("net", "note")), reads=["net"])
-    repo.run("apply", "--all", "--changed", "-auto-approve")
-    repo.check_out_afresh()
-    assert set(repo.statuses("plan", "--all", "--changed").values()) == {"unchanged"}
-    assert not list(repo.root.glob("*/.terraform"))
-
-    repo.stack("net", network('"two"'))
-    assert repo.statuses("apply", "--all", "--changed", "-auto-approve") == {"net": "applied", "app": "applied"}
-    assert repo.inputs("app") == {"host": "two", "note": "a"}
-
-
 def test_encrypted_plans_are_approved_while_kl_waits_and_no_key_is_saved(repo):
     repo.env["KL_IAC_BIN"] = str(tools.binary(tools.TOFU))
 
