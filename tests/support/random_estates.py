@@ -26,7 +26,7 @@ MISTAKES = [
     'locals { unread = file("missing.txt") }',
     "locals {\n one = local.two\n two = local.one\n}",
     'resource "terraform_data" "off" {\n count = 0\n misspelt = 1\n}',
-    'terraform { required_version = "< 1" }',
+    "terraform { misspelt = 1 }",
     "moved {\n from = terraform_data.x\n to = module.y\n}",
     "locals {",
 ]
