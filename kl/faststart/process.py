@@ -15,7 +15,7 @@ from kl.faststart import grpc
 from kl.faststart.interface import UnfitError
 from kl.faststart.packages import Package
 from kl.faststart.schemas import Replies
-from kl.terraform.runner import Placement
+from kl.terraform.runner import Placement, starting
 
 SCHEMA_CALLS = {5: "/tfplugin5.Provider/GetSchema", 6: "/tfplugin6.Provider/GetProviderSchema"}
 IDENTITY_CALLS = {protocol: f"/tfplugin{protocol}.Provider/GetResourceIdentitySchemas" for protocol in SCHEMA_CALLS}
@@ -56,18 +56,19 @@ class Process:
         self._panic = b""
         self._address: tuple[int, str] | None = None
         directory, env, placement = surroundings
-        self._process = subprocess.Popen(
-            [package.program],
-            cwd=directory,
-            env={name: value for name, value in env.items() if name != _CERTIFICATE}
-            | _PLUGIN_VARIABLES
-            | {"PLUGIN_UNIX_SOCKET_DIR": str(folder)},
-            stdin=placement.stdin,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=placement.detached,
-            close_fds=False,
-        )
+        with starting():
+            self._process = subprocess.Popen(
+                [package.program],
+                cwd=directory,
+                env={name: value for name, value in env.items() if name != _CERTIFICATE}
+                | _PLUGIN_VARIABLES
+                | {"PLUGIN_UNIX_SOCKET_DIR": str(folder)},
+                stdin=placement.stdin,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=placement.detached,
+                close_fds=False,
+            )
         # What `kill` takes to end it, with the programs that it has started where that is possible.
         self.kill_target = -self._process.pid if placement.detached else self._process.pid
         self._reader = threading.Thread(target=self._read_output, daemon=True)

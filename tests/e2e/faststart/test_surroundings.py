@@ -82,7 +82,11 @@ def test_init_warms_the_cache_and_a_damaged_one_is_rebuilt_by_runs_at_once(large
 
 @both_families
 def test_a_providers_program_inherits_what_it_would(large_stack, binary):
-    stack = large_stack(ID + program("{ env -0; echo $(pwd -P; umask); } >seen; echo {}"), "random", binary=binary)
+    stack = large_stack(
+        ID + program("{ env -0; echo $(pwd -P; umask; grep SigIgn /proc/self/status); } >seen; echo {}"),
+        "random",
+        binary=binary,
+    )
 
     def seen(*words, **env):
         stack.kl("--chdir", stack.directory, "plan", *words, env=env)
