@@ -145,7 +145,8 @@ class _Choice:
             return not is_in(cut, keys, address) or str(keys.repeated_by.get(address)) in chosen.instances
 
         surprises = {each for each in changed_blocks(trial.plan) if not chosen.has_readers_of(each)}
-        readers = trial.readers_of_new_results(graph)
+        refreshed = trial.readers_of_refreshed(graph, graph.upstream(self._found.to_refresh))
+        readers = trial.readers_of_new_results(graph) | refreshed
         readers = {reader: data for reader, data in readers.items() if not chosen.has_readers_of(data)}
         affected = graph.downstream([*surprises, *readers])
         if not any(map(is_left_out, [*affected, *readers])):

@@ -1,10 +1,11 @@
 """Which blocks an apply may leave in need of another, and a slice that shows whether it did.
 
 A provider may store another value than it was given. Replacing a role detaches the policies of its unchanged readers.
-A data source may find what the apply has built.
+Attaching an address changes its instance. A data source may find what the apply has built.
 """
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from kl.changed.cutting import cut_for, instance_key
 from kl.changed.keyed_configuration import KeyedConfiguration
@@ -20,7 +21,7 @@ _MOST_KEYS = 50
 
 
 def unsettled_by(keyed: KeyedConfiguration, plan: Plan, report: Report | None, *, refreshed: bool) -> list[str]:
-    """`report` is None for a whole apply. What that creates counts as settled, or a new stack is planned twice."""
+    """`report` is None for a whole apply. A stack that it builds anew counts as settled, or is planned twice."""
     keys = keyed.keys
     by_kind = defaultdict[str, set[str]](set)
     for change in plan.changes:
@@ -34,8 +35,12 @@ def unsettled_by(keyed: KeyedConfiguration, plan: Plan, report: Report | None, *
     found = by_kind["update"] | (by_kind["no-op"] & keyed.graph.downstream(with_effects("replace", "delete")).keys())
     if not refreshed:
         found |= by_kind["no-op"].intersection(report.chosen.addresses if report else keys.blocks)
-    if report:
+    if report or by_kind["no-op"]:
         found |= by_kind["create"] | by_kind["replace"]
+    deleted = with_effects("delete")
+    # Only the state knows what a block that is gone depended on. A slice holds little else.
+    is_any_gone = report and not deleted <= keys.blocks.keys()
+    found |= by_kind["no-op"] if is_any_gone else by_kind["no-op"] & keyed.graph.upstream(deleted)
     found &= keys.real
     if with_effects("create", "update", "replace", "delete"):
         found |= report.live_data | keys.live_data.intersection(report.chosen.addresses) if report else keys.live_data
@@ -66,11 +71,22 @@ def _is_same_code(applied: BlockKey, here: BlockKey) -> bool:
     return applied.for_each == here.for_each and (applied.key == here.key or differing == ["files"])
 
 
-def still_changing(keyed: KeyedConfiguration, converged: Converged, trial: Trial) -> tuple[set[str], set[str]]:
-    """From the plan of that cut: the blocks that need another apply, and the data sources that have a new result."""
+class Left(NamedTuple):
+    """The blocks that need another apply, those that may, and the blocks with the new values that either kind reads."""
+
+    changing: set[str]
+    doubtful: set[str]
+    sources: set[str]
+
+
+def still_changing(keyed: KeyedConfiguration, converged: Converged, trial: Trial) -> Left:
+    """From the plan of that cut."""
     # A plan always lists the data source inside a check as still to be read.
     reads = {without_keys(change.address) for change in trial.plan.changes if change.mode == "data"}
     # The cut also has what the data sources depend on, where another checkout's apply may be at work.
     changed = (changed_blocks(trial.plan) - reads) & {block.address for block in converged.blocks}
     readers = trial.readers_of_new_results(keyed.graph, keyed.keys.live_data)
-    return changed | (readers.keys() - keyed.keys.unread.keys()), set(readers.values())
+    planned, unread = keyed.graph.upstream(converged.unsettled), keyed.keys.unread
+    refreshed = trial.readers_of_refreshed(keyed.graph, planned)
+    doubtful = {reader: read for reader, read in refreshed.items() if reader not in planned and reader not in unread}
+    return Left(changed | (readers.keys() - unread.keys()), set(doubtful), {*readers.values(), *doubtful.values()})

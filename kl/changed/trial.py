@@ -11,6 +11,7 @@ from kl.changed.report import changed_blocks
 from kl.changed.selection import ReadGraph
 from kl.core.addresses import Key, block_address, without_keys
 from kl.core.state.model import same_json
+from kl.core.state.noise import same
 from kl.plan.model import Plan
 from kl.terraform.planfile import PlanFile
 
@@ -55,6 +56,21 @@ class Trial:
             if among is None or address in among
             for reader in _readers_of_difference(graph, address, self.stored, self.read)
         }
+
+    def readers_of_refreshed(self, graph: ReadGraph, among: Collection[str]) -> dict[str, str]:
+        """The blocks that read an attribute which the refresh has changed, each with the resource."""
+        found: dict[str, str] = {}
+        for change in self.plan.drift:
+            if (
+                change.mode == "managed"
+                and change.kind == "update"
+                and (block := without_keys(change.address)) in among
+            ):
+                old, new = change.change.old(), change.change.new()
+                unchanged = {name for name in new if same(old.get(name), new[name])}
+                if unchanged != new.keys():
+                    found |= dict.fromkeys(graph.readers_of(block, unchanged), block)
+        return found
 
     def first_difference(self, whole: "Trial", graph: ReadGraph, ignored: set[str], unsteady: set[str]) -> str | None:
         """An object for which this plan of a slice differs from the `whole` plan, which refreshed nothing.

@@ -29,17 +29,17 @@ def settle(job: Job, applied: Plan, pending: Pending) -> Pending:
     with recording.never_failing(job.context), suppress(NoKeysError, LockedError, StalePlanError):
         found = _plan_again(job, applied, pending) if converged.refreshed and not converged.whole else None
     if found is None:
-        listed = some(converged.unsettled, most=_NAMED)
-        job.reporter.note(f"Another apply may be needed for {listed}. The next --changed run will tell.")
-        return pending
-    blocks, data_sources = found
-    if blocks:
+        found = settling.Left(set(), set(converged.unsettled), set(converged.unsettled))
+    if blocks := found.changing:
         job.context.warn(f"Another apply is needed for {some(blocks, most=_NAMED)}: this one has left changes to plan.")
-    unsettled = sorted(blocks | data_sources)
+    if doubtful := found.doubtful - blocks:
+        listed = some(doubtful, most=_NAMED)
+        job.reporter.note(f"Another apply may be needed for {listed}. The next --changed run will tell.")
+    unsettled = sorted(blocks | found.sources)
     return msgspec.structs.replace(pending, converged=msgspec.structs.replace(converged, unsettled=unsettled))
 
 
-def _plan_again(job: Job, applied: Plan, pending: Pending) -> tuple[set[str], set[str]] | None:
+def _plan_again(job: Job, applied: Plan, pending: Pending) -> settling.Left | None:
     own = for_own_use(job, [])
     keyed = compute_keys(job.context, job.arguments)
     if (cut := settling.cut_to_settle(job.context, keyed, pending.converged, applied)) is None:

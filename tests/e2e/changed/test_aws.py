@@ -5,6 +5,10 @@ import pytest
 from tests.support import changed_aws
 from tests.support.aws import with_aws_stack
 from tests.support.changed_rounds import full_plan
+from tests.support.changed_runs import applied, changed
+from tests.support.hcl_text import block, output, r
+from tests.support.moto import PROVIDER_SETTINGS
+from tests.support.providers import mirror_env
 
 
 @pytest.mark.timeout(900)
@@ -18,8 +22,8 @@ def test_realistic_edits_with_the_aws_provider(make_stack, moto):
     for edit in (changed_aws.change_the_functions_code, changed_aws.rename_a_module, changed_aws.add_an_output):
         edit(stack)
     stack.write("ports.auto.tfvars", "web_ports = { http = 80, https = 443, admin = 8443 }\n")
-    done, changed = changed_aws.apply_changed(stack)
-    assert {address for address in changed if not address.startswith("module.archive.")} == {
+    done, addresses = changed_aws.apply_changed(stack)
+    assert {address for address in addresses if not address.startswith("module.archive.")} == {
         'module.web_firewall.aws_vpc_security_group_ingress_rule.this["admin"]',
         "module.worker.aws_lambda_function.this",
     }
@@ -28,3 +32,25 @@ def test_realistic_edits_with_the_aws_provider(make_stack, moto):
     assert full_plan(stack) == set()
     # The apply refreshed the VPC and the role, which AWS now describes more fully. That is no change to their readers.
     assert stack.kl("plan", "--changed", "--json").json["changed"]["planned"] == {}
+
+
+@pytest.mark.exhaustive
+def test_what_reads_an_object_that_an_attachment_changed_is_planned_next(make_stack, moto):
+    stack = make_stack()
+    stack.env |= moto.env | mirror_env(stack.env["HOME"], "aws")
+    policy = 'jsonencode({ Version = "2012-10-17", Statement = [{ Effect = "Deny", Action = "*", Resource = "*" }] })'
+    trust = policy.replace('"*", Resource = "*"', '"sts:AssumeRole", Principal = { AWS = "*" }')
+    config = (
+        block('provider "aws"', PROVIDER_SETTINGS)
+        + block('resource "aws_iam_role" "r"', assume_role_policy=trust)
+        + r("other")
+    )
+    config += output("policies", "aws_iam_role.r.inline_policy[*].name")
+    applied(stack, config)
+    stack.write(
+        "a.tf", block('resource "aws_iam_role_policy" "p"', name='"deny"', role="aws_iam_role.r.id", policy=policy)
+    )
+    assert "Another apply may be needed for output.policies" in changed(stack, "apply").stderr
+    changed(stack, "apply")
+    assert stack.stored()["outputs"]["policies"]["value"] == ["deny"]
+    assert "Nothing has changed" in changed(stack, "plan").stderr
