@@ -8,11 +8,13 @@ from kl.changed.report import Report
 from kl.changed.selection import reason_for
 from kl.changed.unit_code import has_conditions
 from kl.client.context import Context
+from kl.config.declarations import SETTINGS
 from kl.config.modules import Tree
 from kl.core.api import baselines
 from kl.core.api.baselines import Comparison, Difference
 from kl.core.slicing.units import Unit
 from kl.errors import ForbiddenError, TooLargeError
+from kl.terraform.backend import may_be_edited
 
 
 class NoComparisonError(Exception):
@@ -43,6 +45,11 @@ def compare(context: Context, keyed: KeyedConfiguration) -> Differences:
     """It takes one request. Raises NoComparisonError."""
     keys, found = keyed.keys, _ask(context, keyed)
     differing, to_evaluate, to_refresh = {}, dict(keys.always), {}
+    backend, tree = context.backend, keyed.inputs.tree
+    if backend and backend.initialized and may_be_edited(backend, tree.directory, tofu=tree.tofu_files):
+        if SETTINGS not in keys.blocks:
+            raise NoComparisonError("the backend block is gone")
+        to_evaluate[SETTINGS] = "its backend block differs from what `init` recorded"
     for each in found.differences:
         address = each.address
         if each.cause == "unsettled":

@@ -390,8 +390,13 @@ class _Builder:
         self._add_key(unit, address, value)
 
     def _add_root_variables(self) -> None:
-        """Terraform also judges a default that is not used, and warns of a value for an undeclared variable."""
+        """Terraform also judges unused defaults and ephemeral values' types, and warns of undeclared variables."""
         for name, variable in self.tree.root.variables.items():
+            if variable.ephemeral and variable.type and variable.type.text not in ("string", "any"):
+                unit = Unit((), f"var.{name}")
+                self.keys.unread[f"{unit}.type"] = [unit]
+                self.keys.always[f"{unit}.type"] = "its ephemeral value must fit its type"
+                self._add_key(unit, f"{unit}.type", UnitKey([]))
             if variable.default:
                 unit, hashed = Unit((), f"var.{name}"), variable.default.digest()
                 self.keys.unread[f"{unit}.default"] = [unit]

@@ -145,6 +145,19 @@ def declared(directory: Path, environ: Mapping[str, str]) -> Backend | None:
     return describe(block.type, block.config, data_directory(directory, environ), environ, computed=block.computed)
 
 
+def may_be_edited(backend: Backend, directory: Path, *, tofu: bool) -> bool:
+    """Whether the block says something else than `init` recorded. So it does where -backend-config overrode it."""
+    block = backend_block(directory, tofu=tofu)
+    return not (block and block.type == backend.type and _is_recorded(block.config, backend.config))
+
+
+def _is_recorded(written: Any, stored: Any) -> bool:
+    if isinstance(written, dict):
+        return isinstance(stored, dict) and all(_is_recorded(each, stored.get(name)) for name, each in written.items())
+    # A computed setting is empty. The binary converts between text, numbers and booleans, and sorts sets.
+    return written == "" or isinstance(written, list) or str(written).lower() == str(stored).lower()
+
+
 def describe(
     kind: str,
     config: dict[str, Any],

@@ -48,9 +48,10 @@ def test_a_condition_on_what_no_key_shows_is_evaluated_wherever_it_stands(tmp_pa
     root += local(asserted="tobool(data.http.window.response_body)")
     root += block('variable "token"', judged("validation", "var.token != 2"), ephemeral="true", default=1)
     root += block('provider "aws"', token="var.token") + block('check "c"', judged("assert", "var.token != 3"))
+    root += block('variable "pin"', ephemeral="true", type="number", default=1)
     found = keys(tmp_path, {"main.tf": root, "m/main.tf": module})
     assert found.guards == {"module.m.var.p", "module.m.output.o", expand("@account"), "local.asserted"}
-    assert found.always.keys() == {"module.m.var.q", "var.token", "check.c"}
+    assert found.always.keys() == {"module.m.var.q", "var.token", "var.pin.type", "check.c"}
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,14 @@ def test_a_validation_stops_a_run_although_no_key_shows_its_value(stack):
     assert "Expired." in changed(stack, "plan", "-var=token=old", expect=1).output
 
 
+def test_an_edited_backend_block_stops_a_run_until_init(stack):
+    backend = applied(stack, r("a")).directory / "backend.tf"
+    assert "Nothing has changed" in changed(stack, "plan").stderr
+    for text in (backend.read_text().replace("/states/", "/states/x"), None):
+        write_files(stack.directory, {backend.name: text})
+        assert "Backend initialization required" in changed(stack, "plan", expect=1).output
+
+
 def test_a_neighbour_that_only_passes_on_an_order_is_neither_refreshed_nor_locked(stack):
     files = {
         "main.tf": r("vpc") + "".join(variable(n) + call(n, vpc="@vpc.id", v=f"var.{n}") for n in ("web", "db")),
