@@ -151,13 +151,19 @@ def _content(state):
     return found
 
 
-def _differences(expected, found):
+def _differences(expected, found, creating_first):
+    """`creating_first` has the names of the resources that set `create_before_destroy` themselves."""
+
+    def is_excused(name):
+        # OpenTofu's apply skips a module's output that nothing in its graph reads, and stores no verdict on it.
+        if ".output." in name:
+            return _NO_VERDICT in (expected.get(name), found.get(name))
+        # The plain binary may store an inherited flag only in the apply after the one that created the object.
+        block = re.search(r"(\w+)(?:\[[^.]*\])? create_before_destroy\Z", name)
+        return block and block[1] not in creating_first and name not in found
+
     names = sorted(name for name in expected.keys() | found.keys() if expected.get(name) != found.get(name))
-    # OpenTofu's apply skips a module's output that nothing in its graph reads, and stores no verdict on it.
-    names = [
-        each for each in names if not (".output." in each and _NO_VERDICT in (expected.get(each), found.get(each)))
-    ]
-    return [f"{name}: {found.get(name)} and not {expected.get(name)}" for name in names[:4]]
+    return [f"{name}: {found.get(name)} and not {expected.get(name)}" for name in names if not is_excused(name)][:4]
 
 
 class Rounds:
@@ -212,18 +218,22 @@ class Rounds:
         saved = self.random.random() < 0.15
         expected = self.plain.apply(self.flags, self.env, saved=saved)
         state, faults = self.plain.read(), []
+        creating_first = {
+            item.name for each in self.estate.modules.values() for item in each if "first" in item.options
+        }
         for side in self.ours:
             found = side.apply(self.flags, self.env, saved=saved)
             way = next((way for text, way in _WAYS.items() if text in found.messages), "some blocks")
             self.seen[f"{side.name}: planned {way}"] += not expected.code
             wrong = _mistakes(expected, found)
-            stored = _differences(_content(state), _content(side.read(like=state)))
+            content = _content(side.read(like=state))
+            stored = _differences(_content(state), content, creating_first)
             # How far a failing apply gets is a matter of timing.
             if stored and not (expected.code and expected.has_applied):
                 wrong += [f"the state has {each}" for each in stored]
             if wrong:
                 faults.append("\n  ".join([f"{side.name}, planning {way}:", *wrong, found.messages[:900]]))
-            if stored:
+            if content != _content(state):
                 side.write(state)
         self.log.append(f"compared: exit {expected.code}{', with a saved plan' * saved}")
         self.seen.update({"with a warning": bool(expected.warnings), "with an error": bool(expected.code)})
