@@ -132,13 +132,15 @@ def check(
     reply, details = _ask(api, request), projection.details
     if projection.resources_after is not None and not reply.unverified:
         start = projection.resources_after - projection.delta
+        # What the plan does not know of would count as removed, and make room for what it adds.
+        by_net_change = start < reply.state.current and bool(projection.counts.create or projection.counts.imports)
         if start != reply.state.current:
             context.warn(
                 f"The plan starts from {plural(start, 'resource')}, but {state_name} holds {reply.state.current:,}. "
-                "It may be stale, scoped or for another state, so it is judged by whichever count ends higher."
+                "Unless objects were deleted outside, the plan is stale, scoped or for another state. "
+                + ("It is judged by its net change." if by_net_change else "The count after it may be wrong.")
             )
-        if start < reply.state.current:
-            # What the plan does not know of would count as removed, and make room that does not exist.
+        if by_net_change:
             details = details and replace(details, projected_types=None)
             request.projected_resources, request.details = None, request.details and details
             reply = _ask(api, request)
