@@ -68,7 +68,7 @@ RULES = {
     "POST /v1/api/states/move": (
         "apply",
         "state",
-        {"address": "terraform_data.r", "to_state": STATE, "to_address": "terraform_data.s"},
+        {"address": "terraform_data.r", "to_state": f"{STATE}-other", "to_address": "terraform_data.s"},
     ),
     "POST /v1/api/states/query": ("read", "prefix", {"state": STATE, "show": ["*"]}),
     "POST /v1/api/states/secrets": ("read", "prefix", {"state": STATE}),
@@ -160,7 +160,7 @@ CONTENT = document(2, block("r", 2), outputs={"o": "text"})
 
 
 def fields_of(key, state):
-    fields = json.loads(json.dumps(RULES[key][2]).replace(json.dumps(STATE), json.dumps(state)))
+    fields = json.loads(json.dumps(RULES[key][2]).replace(STATE, json.dumps(state)[1:-1]))
     return fields | ({"state_name": state} if RULES[key][1] == "state" and ROUTES[key].endpoint else {})
 
 

@@ -6,7 +6,7 @@ from kl.cli.run import flags
 from kl.client.run_options import OPTIONS, RunOptions
 from kl.errors import UsageError
 
-SAMPLES = {"": "true", "DURATION": "90s", "auto|show": "show"}
+SAMPLES = {"DURATION": "90s", "auto|show": "show", "SIZE": "7"}
 
 
 def chosen(user, *words, stand_in=False):
@@ -17,18 +17,21 @@ def chosen(user, *words, stand_in=False):
 @pytest.mark.parametrize("stand_in", [False, True])
 @pytest.mark.parametrize("name", OPTIONS)
 def test_every_spelling_gives_one_value(user, name, stand_in):
-    option, text = OPTIONS[name], SAMPLES.get(OPTIONS[name].metavar, "text")
+    option, default = OPTIONS[name], getattr(RunOptions(), name)
+    text = SAMPLES.get(option.metavar, "text") if option.metavar else str(not default).lower()
+    flag = f"no-{option.flag}" if text == "false" else option.flag
     apart = [text] if option.metavar else []
-    spellings = [[f"{dashes}{option.flag}", *apart] for dashes in ("-", "--")] + [[f"-{option.flag}={text}"]]
+    spellings = [[f"{dashes}{flag}", *apart] for dashes in ("-", "--")] + [[f"-{option.flag}={text}"]]
     values = [getattr(chosen(user, *words, stand_in=stand_in), name) for words in spellings]
     if option.variable:
         user.set(**{option.variable: text})
         values.append(getattr(chosen(user, stand_in=stand_in), name))
         user.set(**{option.variable: None})
     if option.in_file:
-        user.write(".kl.toml", f"[run]\n{name} = {repr(text) if option.metavar else text}")
+        table, key = ("run", name) if option.in_file is True else option.in_file
+        user.write(".kl.toml", f"[{table}]\n{key} = {repr(text) if option.metavar else text}")
         values.append(getattr(chosen(user, stand_in=stand_in), name))
-    assert set(values) == {values[0]} != {getattr(RunOptions(), name)}
+    assert set(values) == {values[0]} != {default}
 
 
 @pytest.mark.parametrize("stand_in", [False, True])
