@@ -140,7 +140,7 @@ def test_the_clear_copies_beside_an_encrypted_state_are_dropped(make_stack, serv
     assert not any(reveals([*files, *log, server.log], text) for text in [secret, *spellings])
 
 
-@pytest.mark.parametrize("binary", tools.LATEST)
+@pytest.mark.parametrize("binary", [tools.TERRAFORM, pytest.param(tools.TOFU, marks=pytest.mark.exhaustive)])
 def test_the_first_apply_saves_snapshots(make_stack, binary):
     """Without the server's header these two save nothing until the end. The binary's own pace is one in 20 s."""
     stack = use_cloud(make_stack(binary=binary), NAMED)

@@ -44,7 +44,8 @@ def install(root, source, python):
 
 
 @pytest.mark.parametrize(
-    ("source", "release", "python"), [("wheel", tools.TERRAFORM, "python-3.13"), ("git", tools.TOFU, None)]
+    ("source", "release", "python"),
+    [("wheel", tools.TERRAFORM, "python-3.13"), pytest.param("git", tools.TOFU, None, marks=pytest.mark.exhaustive)],
 )
 def test_an_installed_kl_serves_applies_and_completes(tmp_path, monkeypatch, source, release, python):
     installed = install(tmp_path, source, tools.binary(python) if python else sys.executable)

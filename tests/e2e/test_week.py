@@ -39,7 +39,7 @@ def old_stack(make_stack, release, environment, bucket):
     return stack
 
 
-@pytest.mark.parametrize("release", tools.LATEST)
+@pytest.mark.parametrize("release", [tools.TERRAFORM, pytest.param(tools.TOFU, marks=pytest.mark.exhaustive)])
 def test_the_week(release, make_stack, tenant, tmp_path):
     bucket, seen = tmp_path / "bucket", []
     dev, prod = (old_stack(make_stack, release, environment, bucket) for environment in ("dev", "prod"))

@@ -11,6 +11,7 @@ from tests.support.moto import PROVIDER_SETTINGS
 from tests.support.providers import mirror_env
 
 
+@pytest.mark.exhaustive
 @pytest.mark.timeout(900)
 def test_realistic_edits_with_the_aws_provider(make_stack, moto):
     stack = with_aws_stack(make_stack(), moto).init()

@@ -111,6 +111,7 @@ def test_a_plain_apply_keeps_scoped_ones_out_until_it_ends(make_stack):
     assert addresses(stack) == ["a", "b"]
 
 
+@pytest.mark.exhaustive
 def test_kill_9_in_mid_apply_keeps_the_merged_snapshot_and_frees_the_scope_with_the_lease(make_stack):
     """A binary posts its first snapshot after 20 s, so both families share the wait."""
     slow = r("slow", "@early.id", block('provisioner "local-exec"', command='"sleep 21"'))

@@ -99,7 +99,7 @@ def test_the_live_repositorys_settings_count_and_a_modules_never(tmp_path, serve
     assert len(list(tmp_path.rglob("network/.kl.toml"))) == 2
 
 
-@pytest.mark.parametrize("passed_as", ["input", "generated file"])
+@pytest.mark.parametrize("passed_as", ["input", pytest.param("generated file", marks=pytest.mark.exhaustive)])
 def test_a_plan_with_a_mock_output_is_never_applied(tmp_path, server, tenant, passed_as):
     tree, service = Tree(tmp_path, server, tenant, tools.TERRAFORM), Remote(server, f"{tenant}/prod/service")
     if passed_as == "generated file":
