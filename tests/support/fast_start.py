@@ -2,14 +2,13 @@
 
 import json
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 
 from kl.faststart.packages import LARGE_BYTES
 from tests.support import tools
 from tests.support.providers import mirror_env
-from tests.support.stand_in import stand_in
+from tests.support.stand_in import stand_in, without_timing
 
 USED = "Fast start: used."
 
@@ -49,7 +48,7 @@ def is_running(pid):
 
 def comparable_lines(text):
     """Resources are refreshed in any order, and take any time."""
-    return sorted(re.sub(r"after \d+s", "", text).splitlines())
+    return sorted(without_timing(text).splitlines())
 
 
 def comparable_plan(text):

@@ -1,5 +1,6 @@
 """Running a stack through kl-terraform or kl-tofu."""
 
+import re
 from pathlib import Path
 
 from tests.support.processes import KL, run
@@ -11,3 +12,9 @@ def program(release):
 
 def stand_in(stack, *args, env=None, cwd=None, **options):
     return run([program(stack.release), *args], cwd=cwd or stack.directory, env=stack.env | (env or {}), **options)
+
+
+def without_timing(text):
+    """The binary's output, less what depends on the machine's speed."""
+    lines = r".*((Acquiring|Releasing) state lock|: Still \w+\.\.\. ).*\n"
+    return re.sub(rf'{lines}|after \d+s|"@timestamp":"[^"]*"|"elapsed_seconds":\d+', "", text)

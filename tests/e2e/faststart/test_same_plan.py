@@ -9,7 +9,7 @@ import pytest
 from tests.support import tools
 from tests.support.aws import edit, with_aws_stack
 from tests.support.fast_start import USED, actions, add_large, assert_same_plan, real_program, starts
-from tests.support.stand_in import stand_in
+from tests.support.stand_in import stand_in, without_timing
 
 every_binary = pytest.mark.parametrize("binary", tools.MATRIX)
 ID = 'resource "random_id" "a" {\n  byte_length = 2\n}\n'
@@ -159,7 +159,7 @@ def test_mistakes_read_as_they_do_without_it(large_stack, binary):
         stack.write("main.tf", config)
         assert words in " ".join(assert_same_plan(stack, expect=1, verdict=verdict).stderr.split())
         fast, plain = stand_in(stack, "validate", "-no-color", expect=1), stack.tf("validate", expect=1)
-        assert (fast.stdout, fast.stderr) == (plain.stdout, plain.stderr)
+        assert (without_timing(fast.stdout), fast.stderr) == (without_timing(plain.stdout), plain.stderr)
 
 
 def test_a_schema_that_depends_on_a_variable_is_kept_for_each_setting(large_stack):

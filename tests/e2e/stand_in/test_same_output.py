@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import tools
 from tests.support.processes import run
-from tests.support.stand_in import stand_in
+from tests.support.stand_in import stand_in, without_timing
 
 CONFIG = """
 variable "n" {
@@ -26,8 +26,6 @@ output "n" {
 }
 """
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-# These depend on the machine's speed.
-SLOW = re.compile(r'.*(Acquiring|Releasing) state lock.*\n|after \d+s|"@timestamp":"[^"]*"|"elapsed_seconds":\d+')
 EVERY_RELEASE = [
     ("init", ""),
     ("plan -detailed-exitcode", ""),
@@ -58,7 +56,7 @@ LATEST_RELEASES = [
 
 
 def comparable(result):
-    text = SLOW.sub("", UUID.sub("ID", result.stdout))
+    text = without_timing(UUID.sub("ID", result.stdout))
     return [*text.split("\n"), result.returncode]
 
 
