@@ -7,6 +7,7 @@ Attaching an address changes its instance. A data source may find what the apply
 from collections import defaultdict
 from typing import NamedTuple
 
+from kl.changed import first_apply
 from kl.changed.cutting import cut_for, instance_key
 from kl.changed.keyed_configuration import KeyedConfiguration
 from kl.changed.report import Report, changed_blocks
@@ -21,7 +22,7 @@ _MOST_KEYS = 50
 
 
 def unsettled_by(keyed: KeyedConfiguration, plan: Plan, report: Report | None, *, refreshed: bool) -> list[str]:
-    """`report` is None for a whole apply. A stack that it builds anew counts as settled, or is planned twice."""
+    """`report` is None for a whole apply."""
     keys = keyed.keys
     by_kind = defaultdict[str, set[str]](set)
     for change in plan.changes:
@@ -35,16 +36,22 @@ def unsettled_by(keyed: KeyedConfiguration, plan: Plan, report: Report | None, *
     found = by_kind["update"] | (by_kind["no-op"] & keyed.graph.downstream(with_effects("replace", "delete")).keys())
     if not refreshed:
         found |= by_kind["no-op"].intersection(report.chosen.addresses if report else keys.blocks)
-    if report or by_kind["no-op"]:
+    if report or not first_apply.builds_everything(plan):
         found |= by_kind["create"] | by_kind["replace"]
+    else:
+        found |= first_apply.changed_by_attachments(keyed, plan)
     deleted = with_effects("delete")
-    # Only the state knows what a block that is gone depended on. A slice holds little else.
-    is_any_gone = report and not deleted <= keys.blocks.keys()
-    found |= by_kind["no-op"] if is_any_gone else by_kind["no-op"] & keyed.graph.upstream(deleted)
+    found |= by_kind["no-op"] & (keyed.graph.upstream(deleted) | _stored_dependencies(plan, deleted))
     found &= keys.real
     if with_effects("create", "update", "replace", "delete"):
         found |= report.live_data | keys.live_data.intersection(report.chosen.addresses) if report else keys.live_data
     return sorted(found)
+
+
+def _stored_dependencies(plan: Plan, blocks: set[str]) -> set[str]:
+    """Only the state knows what a block depended on before it was edited or removed."""
+    objects = plan.refreshed_objects() if blocks else ()
+    return {block for each in objects if without_keys(each.address) in blocks for block in each.dependencies}
 
 
 def cut_to_settle(context: Context, keyed: KeyedConfiguration, converged: Converged, applied: Plan) -> Cut | None:

@@ -60,6 +60,28 @@ _CREDENTIALS = {
     "aws_ecrpublic_authorization_token": ("authorization_token", "password", "expires_at"),
     "google_client_config": ("access_token",),
 }
+# The attributes that a separate resource can set too, such as a group's rules or an instance's address.
+_SET_BY_ATTACHMENTS = {
+    "aws_autoscaling_group": ("load_balancers", "target_group_arns", "tag"),
+    "aws_eip": ("association_id", "instance", "network_interface", "private_ip"),
+    "aws_iam_role": ("inline_policy", "managed_policy_arns"),
+    "aws_instance": ("ebs_block_device", "public_dns", "public_ip", "vpc_security_group_ids"),
+    "aws_network_acl": ("egress", "ingress", "subnet_ids"),
+    "aws_route_table": ("propagating_vgws", "route"),
+    "aws_s3_bucket": ("cors_rule", "lifecycle_rule", "logging", "policy", "versioning", "website_endpoint"),
+    "aws_security_group": ("egress", "ingress"),
+    "aws_vpc": ("dhcp_options_id", "main_route_table_id"),
+    **dict.fromkeys(("aws_kms_key", "aws_sns_topic", "aws_sqs_queue"), ("policy", "redrive_policy")),
+    "azurerm_key_vault": ("access_policy",),
+    "azurerm_network_security_group": ("security_rule",),
+    "azurerm_route_table": ("route", "subnets"),
+    "azurerm_virtual_network": ("dns_servers", "subnet"),
+    "google_compute_instance": ("attached_disk",),
+}
+_ATTACHMENT = re.compile(
+    r"\w+_(?:association|attached_disk|attachment|dns_servers|eip|policy|propagation|route|rule|tag)"
+    r"|aws_s3_bucket_\w+|azurerm_subnet"
+)
 
 
 def why_never_settled(type_: str, *, is_data: bool) -> str:
@@ -118,6 +140,14 @@ def lasting_attribute(type_: str, attribute: str) -> str:
 def exists_only_in_state(type_: str) -> bool:
     """Whether a resource has no real object, so that it affects nothing else and a refresh finds nothing."""
     return type_ == "terraform_data" or type_.partition("_")[0] in ("null", "random", "time", "tls")
+
+
+def set_by_attachments(type_: str) -> tuple[str, ...]:
+    return _SET_BY_ATTACHMENTS.get(type_, ())
+
+
+def may_be_an_attachment(type_: str) -> bool:
+    return _ATTACHMENT.fullmatch(type_) is not None
 
 
 _UNAFFECTED_BY_APPLIES = re.compile(

@@ -4,10 +4,11 @@ from contextlib import ExitStack, suppress
 
 import msgspec
 
-from kl.changed import recording, settling
+from kl.changed import first_apply, recording, settling
 from kl.changed.keyed_configuration import NoKeysError, compute_keys
 from kl.changed.report import some
 from kl.changed.trial import Trial
+from kl.core.state.mirrors import stored_objects
 from kl.errors import LockedError, StalePlanError
 from kl.plan.model import Plan
 from kl.plan.pending_baseline import Pending
@@ -15,6 +16,7 @@ from kl.run import holding
 from kl.run.job import Job
 from kl.run.planner import Planner, for_own_use
 from kl.scoped.slice_plan import plan_slice
+from kl.state.stored import read_state
 from kl.terraform import planfile
 
 _NAMED = 10
@@ -22,6 +24,8 @@ _NAMED = 10
 
 def settle(job: Job, applied: Plan, pending: Pending) -> Pending:
     """What to record, in which only what a plan has not shown to be settled is left unsettled."""
+    if pending.converged.whole and first_apply.builds_everything(applied):
+        pending = _leaving(pending, {*pending.converged.unsettled, *_stored_otherwise(job, applied)})
     converged = pending.converged
     if not converged.unsettled or (converged.whole and not job.request.changed):
         return pending
@@ -35,8 +39,22 @@ def settle(job: Job, applied: Plan, pending: Pending) -> Pending:
     if doubtful := found.doubtful - blocks:
         listed = some(doubtful, most=_NAMED)
         job.reporter.note(f"Another apply may be needed for {listed}. The next --changed run will tell.")
-    unsettled = sorted(blocks | found.sources)
-    return msgspec.structs.replace(pending, converged=msgspec.structs.replace(converged, unsettled=unsettled))
+    return _leaving(pending, blocks | found.sources)
+
+
+def _leaving(pending: Pending, unsettled: set[str]) -> Pending:
+    converged = msgspec.structs.replace(pending.converged, unsettled=sorted(unsettled))
+    return msgspec.structs.replace(pending, converged=converged)
+
+
+def _stored_otherwise(job: Job, applied: Plan) -> set[str]:
+    """All that was created, if the state cannot be read."""
+    creates, stored = first_apply.real_creates(applied), []
+    with recording.never_failing(job.context):
+        if creates:
+            head = holding.read_head(job)
+            stored = list(stored_objects(read_state(job.context.api, head.state_name, head.version).blocks))
+    return first_apply.stored_otherwise(creates, stored)
 
 
 def _plan_again(job: Job, applied: Plan, pending: Pending) -> settling.Left | None:

@@ -5,7 +5,7 @@ import pytest
 from tests.support import changed_aws
 from tests.support.aws import with_aws_stack
 from tests.support.changed_rounds import full_plan
-from tests.support.changed_runs import applied, changed
+from tests.support.changed_runs import addresses, applied, changed
 from tests.support.hcl_text import block, output, r
 from tests.support.moto import PROVIDER_SETTINGS
 from tests.support.providers import mirror_env
@@ -35,23 +35,51 @@ def test_realistic_edits_with_the_aws_provider(make_stack, moto):
     assert stack.kl("plan", "--changed", "--json").json["changed"]["planned"] == {}
 
 
-@pytest.mark.exhaustive
-def test_what_reads_an_object_that_an_attachment_changed_is_planned_next(make_stack, moto):
+POLICY = 'jsonencode({ Version = "2012-10-17", Statement = [{ Effect = "Deny", Action = "*", Resource = "*" }] })'
+TRUST = POLICY.replace('"*", Resource = "*"', '"sts:AssumeRole", Principal = { AWS = "*" }')
+ROLE = (
+    block('resource "aws_iam_role" "r"', assume_role_policy=TRUST)
+    + output("policies", "aws_iam_role.r.inline_policy[*].name")
+    + r("other")
+)
+ATTACHMENT = block('resource "aws_iam_role_policy" "p"', name='"deny"', role="aws_iam_role.r.id", policy=POLICY)
+
+
+@pytest.fixture
+def stack(make_stack, moto):
     stack = make_stack()
     stack.env |= moto.env | mirror_env(stack.env["HOME"], "aws")
-    policy = 'jsonencode({ Version = "2012-10-17", Statement = [{ Effect = "Deny", Action = "*", Resource = "*" }] })'
-    trust = policy.replace('"*", Resource = "*"', '"sts:AssumeRole", Principal = { AWS = "*" }')
-    config = (
-        block('provider "aws"', PROVIDER_SETTINGS)
-        + block('resource "aws_iam_role" "r"', assume_role_policy=trust)
-        + r("other")
-    )
-    config += output("policies", "aws_iam_role.r.inline_policy[*].name")
-    applied(stack, config)
-    stack.write(
-        "a.tf", block('resource "aws_iam_role_policy" "p"', name='"deny"', role="aws_iam_role.r.id", policy=policy)
-    )
+    stack.write("provider.tf", block('provider "aws"', PROVIDER_SETTINGS))
+    return stack
+
+
+def policies(stack):
+    return stack.stored()["outputs"]["policies"]["value"]
+
+
+@pytest.mark.exhaustive
+def test_what_reads_an_object_that_an_attachment_changed_is_planned_next(stack):
+    applied(stack, ROLE)
+    stack.write("a.tf", ATTACHMENT)
     assert "Another apply may be needed for output.policies" in changed(stack, "apply").stderr
     changed(stack, "apply")
-    assert stack.stored()["outputs"]["policies"]["value"] == ["deny"]
+    assert policies(stack) == ["deny"]
     assert "Nothing has changed" in changed(stack, "plan").stderr
+
+
+@pytest.mark.exhaustive
+def test_what_a_first_apply_or_a_whole_apply_of_a_delete_leaves_unsettled_is_planned_next(stack):
+    # moto does not keep the default tags of a new bucket.
+    tagged = block('provider "aws"', PROVIDER_SETTINGS, "default_tags { tags = { a = 1 } }", alias='"tagged"')
+    tagged += block('resource "aws_s3_bucket" "b"', provider="aws.tagged")
+    tagged += block('resource "aws_iam_policy" "as_given"', provider="aws.tagged", policy=POLICY)
+    applied(stack, {"main.tf": ROLE + tagged, "a.tf": ATTACHMENT})
+    done = changed(stack, "apply")
+    assert (addresses(done), policies(stack)) == ("aws_s3_bucket.b", ["deny"])
+    assert "aws_iam_policy.as_given" not in done.json["changed"]["planned"]
+
+    stack.write("a.tf", "")
+    stack.kl("apply", "--auto-approve")
+    assert policies(stack) == ["deny"]
+    changed(stack, "apply")
+    assert policies(stack) == []
