@@ -186,7 +186,7 @@ class _Builder:
         value.code += _checksum(code.hash)
         value.names_path |= dependencies.names_path
         if dependencies.unrepeatable:
-            value.why_incomplete = f"it depends on {dependencies.unrepeatable}()"
+            value.why_incomplete, value.unrepeatable = f"it depends on {dependencies.unrepeatable}()", True
         if dependencies.file_calls:
             self._add_files(value, written_in, self.paths.read_by_functions(written_in, dependencies, secret=secret))
         if dependencies.places:
@@ -344,6 +344,8 @@ class _Builder:
             reason = "it reads an ephemeral value"
         if reason:
             keys.if_stored[address] = reason
+        if value.unrepeatable:
+            keys.unrepeatable.add(address)
         if code.never_settled and unit.is_managed:
             keys.expiring.add(address)
         if code.kind == "check":

@@ -49,6 +49,8 @@ class Keys:
     if_stored: dict[str, str] = field(default_factory=dict)
     # Those of `if_stored` whose change may show only in a refresh.
     expiring: set[str] = field(default_factory=set)
+    # Those of either that rest on a function such as `timestamp`, and so are likely to change in every plan.
+    unrepeatable: set[str] = field(default_factory=set)
     # The `check` blocks. They only warn, where any other condition that fails stops the apply.
     checks: list[str] = field(default_factory=list)
     # The blocks with a condition on what a data source reads.

@@ -1,51 +1,35 @@
-"""What a `--changed` run plans: nothing, a slice that Terraform plans in full, or everything.
+"""The selectors of runs that use the baseline: one with `--changed`, and a whole one that only records it."""
 
-It never selects with -target, which would prune the validations and checks that are meant to stop a run. Where that is
-cheap, Terraform first plans the whole configuration with no refresh. That verifies the choice: what kl's reading of the
-code has missed is added to it.
-"""
-
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
 from kl.changed import edits, recording
-from kl.changed.comparing import Differences, NoComparisonError, changed_keys, compare
-from kl.changed.cutting import cut_for, instance_key, is_in, narrowed_in
+from kl.changed.choice import Choice, Verifier
+from kl.changed.comparing import NoComparisonError, compare
 from kl.changed.keyed_configuration import KeyedConfiguration, NoKeysError, compute_keys
-from kl.changed.report import Report, changed_blocks
-from kl.changed.selection import ChosenBlocks, select
+from kl.changed.report import Report
 from kl.changed.trial import Trial
 from kl.client.context import Context
 from kl.client.run_options import RunOptions
 from kl.core.addresses import without_keys
-from kl.core.slicing.units import Unit
 from kl.plan.model import Plan
 from kl.plan.pending_baseline import Pending
 from kl.scoped.cut import Cut
-from kl.scoped.selection import Everything, Nothing, Obstacle, Selection
+from kl.scoped.selection import Everything, Obstacle, Selection
 from kl.terraform.arguments import Arguments
 from kl.terraform.planfile import PlanFile
-
-# Plans the whole configuration with no refresh. None if that fails.
-Verify = Callable[[], Trial | None]
-
-_MUST_CHANGE = "Terraform found that it must change"
-_GUARD = "it has a condition on what a data source reads"
-# A small stack of which this much is chosen is planned sooner once and whole.
-_NEARLY_ALL = 0.9
 
 
 class ChangedSelector:
     """`report` explains the latest selection. A slice is widened once, and after that comes everything."""
 
-    def __init__(self, context: Context, arguments: Arguments, options: RunOptions, verify: Verify) -> None:
+    def __init__(self, context: Context, arguments: Arguments, options: RunOptions, verifier: Verifier) -> None:
         self._context = context
         self._arguments = arguments
         self._options = options
-        self._verify = verify
+        self._verifier = verifier
         self._keyed: KeyedConfiguration | None = None
-        self._choice: _Choice | None = None
+        self._choice: Choice | None = None
         self._report = Report()
 
     @property
@@ -61,11 +45,11 @@ class ChangedSelector:
             replaced = {without_keys(address): "-replace names it" for address in self._arguments.replace}
             if unknown := replaced.keys() - keyed.keys.blocks.keys():
                 raise NoComparisonError(f"{min(unknown)} is not in the configuration")
-            self._choice = _Choice(context, keyed, compare(context, keyed), replaced, self._options)
+            self._choice = Choice(context, keyed, compare(context, keyed), replaced, self._options, self._verifier)
         except (NoKeysError, NoComparisonError) as error:
             self._report = Report(str(error))
             return Everything()
-        return self._choice.first(self._verify)
+        return self._choice.first()
 
     def widen(self, cut: Cut, obstacle: Obstacle) -> Selection:
         assert self._choice
@@ -86,166 +70,6 @@ class ChangedSelector:
         if self._keyed is None:
             return None
         return recording.pending(self._context, self._keyed, plan, self.report, refreshed=self._arguments.refresh)
-
-
-class _Choice:
-    """The selections that follow from one comparison. `forced` has the blocks to plan although they match."""
-
-    def __init__(
-        self,
-        context: Context,
-        keyed: KeyedConfiguration,
-        found: Differences,
-        forced: dict[str, str],
-        options: RunOptions,
-    ) -> None:
-        self._context = context
-        self._keyed = keyed
-        self._found = found
-        self._forced = forced
-        self._no_slice = options.no_slice
-        self._changed_keys = changed_keys(context, keyed, found.for_each)
-        size, limit = found.report.blocks + found.resources, options.verify_up_to
-        self._is_small = 0 < limit >= size
-        # What was edited needs verifying. What is only refreshed is planned in the slice either way.
-        self._verifies = self._is_small and bool(found.differing or forced or found.to_evaluate or found.warns)
-        self._verified: Trial | None = None
-        # What other applies changed while Terraform verified. Planning it would undo their work.
-        self._overtaken: set[str] = set()
-        self._has_widened = False
-        too_large = f"the stack has {size:,} blocks and resources, and verify_up_to is {limit:,}"
-        self.report = replace(found.report, live_data=found.live_data, unverified="" if self._is_small else too_large)
-
-    def first(self, verify: Verify) -> Selection:
-        selection = self._select()
-        if not self._verifies or isinstance(selection, Everything):
-            return selection
-        trial = self._verified = verify()
-        if trial is None:
-            return self.everything("a plan with no refresh failed")
-        self.report = replace(self.report, verified=True)
-        if isinstance(selection, Nothing) and not trial.plan.has_changes:
-            return selection
-        missed = self._changes_left_out(trial.plan)
-        if missed:
-            self._note_other_applies()
-        missed -= self._overtaken
-        self._forced |= dict.fromkeys(missed, _MUST_CHANGE)
-        if self._add_readers_of_new_results(trial) or missed:
-            selection = self._select()
-        if isinstance(selection, Nothing) and not self._overtaken:
-            return self.everything("Terraform found a change that kl cannot place")
-        return selection
-
-    def widen_for(self, cut: Cut, trial: Trial) -> Selection | None:
-        """A block that was only refreshed or evaluated may turn out to change. Its readers must then be planned too."""
-        keys, graph, chosen = self._keyed.keys, self._keyed.graph, self.report.chosen
-
-        def is_left_out(address: str) -> bool:
-            return not is_in(cut, keys, address) or str(keys.repeated_by.get(address)) in chosen.instances
-
-        surprises = {each for each in changed_blocks(trial.plan) if not chosen.has_readers_of(each)}
-        refreshed = trial.readers_of_refreshed(graph, graph.upstream(self._found.to_refresh))
-        readers = trial.readers_of_new_results(graph) | refreshed
-        readers = {reader: data for reader, data in readers.items() if not chosen.has_readers_of(data)}
-        affected = graph.downstream([*surprises, *readers])
-        if not any(map(is_left_out, [*affected, *readers])):
-            return self._doubt(cut, trial)
-        finding = f"{min(readers.values())} has a new result" if readers else f"{min(surprises)} must change too"
-        if self._has_widened:
-            return self.everything(f"{finding}, and other blocks read it")
-        self._has_widened = True
-        self._forced |= dict.fromkeys(surprises, _MUST_CHANGE) | _with_reasons(readers)
-        selection = self._select()
-        self.report = replace(self.report, replanned=f"{finding}, and other blocks read it. Planning again.")
-        return selection
-
-    def everything(self, reason: str) -> Everything:
-        self.report = replace(self.report, everything=reason, replanned="")
-        self._narrow_to(())
-        return Everything()
-
-    def _chosen(self) -> ChosenBlocks:
-        found, keys = self._found, self._keyed.keys
-        evaluated = found.to_refresh | ({} if self._verifies else found.to_evaluate)
-        in_some_instances = {each: listed for each, listed in self._changed_keys.items() if each not in self._forced}
-        if evaluated or self._forced or any(in_some_instances.get(each, True) for each in found.differing):
-            evaluated = dict.fromkeys(sorted(keys.guards), _GUARD) | evaluated
-        owners = {address: str(unit) for address, unit in keys.repeated_by.items()}
-        return select(self._keyed.graph, self._forced | found.differing, evaluated, in_some_instances, owners)
-
-    def _select(self) -> Selection:
-        found, chosen = self._found, self._chosen()
-        self.report = replace(self.report, chosen=chosen, evaluated_apart=found.to_evaluate if self._verifies else {})
-        if not chosen.addresses and found.dropped_checks:
-            return self.everything(f"the state has a check result for {found.dropped_checks[0]}, which is gone")
-        if not chosen.addresses:
-            return Nothing()
-        if self._has_nearly_all(chosen):
-            return self.everything("every block has changed, or is affected by one that has")
-        if self._no_slice:
-            return self.everything("something may have changed, and --no-slice allows no slice")
-        cut = cut_for(self._context, self._keyed, chosen.addresses, chosen.instances, found.dropped_checks)
-        if not isinstance(cut, Cut):
-            return self.everything(cut.reason)
-        self._narrow_to(narrowed_in(cut))
-        return cut
-
-    def _has_nearly_all(self, chosen: ChosenBlocks) -> bool:
-        keys = self._keyed.keys
-        managed = [each for each in keys.blocks if each not in keys.unread and Unit.of(each).is_managed]
-        in_full = sum(chosen.has_readers_of(each) for each in managed)
-        return not chosen.instances and 0 < in_full >= len(managed) * (_NEARLY_ALL if self._verifies else 1)
-
-    def _narrow_to(self, owners: Iterable[str]) -> None:
-        """Only these are planned in some of their instances. All else is planned in full."""
-        chosen = self.report.chosen
-        instances = {owner: chosen.instances[owner] for owner in sorted(owners) if owner in chosen.instances}
-        self.report = replace(self.report, chosen=replace(chosen, instances=instances))
-
-    def _changes_left_out(self, plan: Plan) -> set[str]:
-        chosen, owners = self.report.chosen, self._keyed.keys.repeated_by
-        found = {each for each in changed_blocks(plan) if not chosen.has_readers_of(each)}
-        for change in plan.changes if chosen.instances else ():
-            owner = owners.get(block := without_keys(change.address))
-            listed = chosen.instances.get(str(owner))
-            if owner and listed and change.is_change and instance_key(owner, change.address) not in listed:
-                found.add(block)
-        return found
-
-    def _note_other_applies(self) -> None:
-        with suppress(NoComparisonError):
-            newer = compare(self._context, self._keyed).differing.keys() - self._found.differing.keys()
-            self._overtaken = newer | self._keyed.graph.downstream(newer).keys()
-
-    def _add_readers_of_new_results(self, trial: Trial) -> bool:
-        """The slice will read these data sources again, and store what they give."""
-        graph, before = self._keyed.graph, len(self._forced)
-        while True:
-            chosen = self._chosen()
-            among = {each for each in graph.upstream(chosen.addresses) if not chosen.has_readers_of(each)}
-            readers = _with_reasons(trial.readers_of_new_results(graph, among))
-            if readers.keys() <= self._forced.keys():
-                return len(self._forced) > before
-            self._forced = readers | self._forced
-
-    def _doubt(self, cut: Cut, trial: Trial) -> Everything | None:
-        """Whether the cut itself may have changed the plan."""
-        plan, keys = trial.plan, self._keyed.keys
-        outputs = {each for each in self.report.chosen.addresses if each.startswith("output.")} - self.report.gone
-        if missed := outputs - {f"output.{name}" for name in plan.output_changes}:
-            return self.everything(f"the plan of a slice left out {min(missed)}")
-        if self._verified is None:
-            reason = cut.may_have_read_the_cut(plan)
-            return self.everything(reason) if reason else None
-        unsteady = set() if cut.analysis.exposure.unsure else {*keys.always, *keys.if_stored}
-        if address := trial.first_difference(self._verified, self._keyed.graph, self._overtaken, unsteady):
-            return self.everything(f"the slice and the whole configuration give different plans for {address}")
-        return None
-
-
-def _with_reasons(readers: dict[str, str]) -> dict[str, str]:
-    return {reader: f"it reads {data}, which has a new result" for reader, data in readers.items()}
 
 
 class WholeSelector:

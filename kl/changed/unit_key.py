@@ -17,6 +17,7 @@ class UnitKey:
     file_sets: frozenset[int] = frozenset()
     # Why the key may miss a change, as when the code calls timestamp(). Empty if it cannot.
     why_incomplete: str = ""
+    unrepeatable: bool = False
     names_path: bool = False
     ephemeral: bool = False
     # Made from a data source whose result may change with no edit.
@@ -38,6 +39,7 @@ class UnitKey:
         if other.file_sets:
             self.file_sets |= other.file_sets
         self.why_incomplete = self.why_incomplete or other.why_incomplete
+        self.unrepeatable |= other.unrepeatable
         self.names_path |= other.names_path
         self.ephemeral |= other.ephemeral
         self.reads_outside |= other.reads_outside

@@ -95,6 +95,13 @@ def why_never_settled(type_: str, *, is_data: bool) -> str:
     return "it may read this machine or run a program"
 
 
+def acts_while_planned(kind: str, type_: str) -> bool:
+    """Whether planning a block may run a program, write a file or open a tunnel, so that two plans could clash."""
+    if kind == "data":
+        return f"data.{type_}" in WRITTEN_PATHS or bool(why_never_settled(type_, is_data=True))
+    return kind == "ephemeral"
+
+
 def has_pure_functions(provider: str) -> bool:
     return provider in _PURE_FUNCTIONS
 

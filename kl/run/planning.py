@@ -2,7 +2,7 @@
 
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -30,13 +30,14 @@ def make_plan(job: Job, held: ExitStack, *, applying: bool, protect: bool = Fals
     """
     path = held.enter_context(planfile.temporary())
     verifier = Verifier(job)
-    selector = selector_for(job, verifier.plan, may_be_applied=applying or job.arguments.out is not None)
-    selection = selector.choose()
+    selector = selector_for(job, verifier, may_be_applied=applying or job.arguments.out is not None)
+    selection: Selection | None = None
     stale_plans = 0
     while True:
-        job.reporter.selected(selection, selector.report)
         try:
-            with ExitStack() as locks:
+            with ExitStack() as locks, closing(verifier):
+                selection = selection or selector.choose()
+                job.reporter.selected(selection, selector.report)
                 result = _Attempt(job, selector, verifier, path, locks, applying).plan(selection)
                 if isinstance(result, Planned):
                     plan_checks.require_fits(job.context, result)
@@ -49,7 +50,7 @@ def make_plan(job: Job, held: ExitStack, *, applying: bool, protect: bool = Fals
             if stale_plans >= _PLANS_WITHOUT_WAITING and job.lock_wait.left() <= 0:
                 raise
             job.reporter.note(f"{error.message} Planning again.")
-            selection = selector.choose()
+            selection = None
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 from typing import Protocol
 
+from kl.changed.choice import Verifier
 from kl.changed.report import Report
-from kl.changed.selector import ChangedSelector, Verify, WholeSelector
+from kl.changed.selector import ChangedSelector, WholeSelector
 from kl.errors import UsageError
 from kl.plan.model import Plan
 from kl.plan.pending_baseline import Pending
@@ -37,12 +38,12 @@ class Selector(Protocol):
         """What applying this plan of the latest selection will record for --changed."""
 
 
-def selector_for(job: Job, verify: Verify, *, may_be_applied: bool) -> Selector:
+def selector_for(job: Job, verifier: Verifier, *, may_be_applied: bool) -> Selector:
     """The setting `changed` gives way to a flag that says what to plan. The flag --changed does not."""
     context, request, arguments = job.context, job.request, job.arguments
     flag = _narrowing_flag(job)
     if request.changed and flag is None:
-        return ChangedSelector(context, arguments, request, verify)
+        return ChangedSelector(context, arguments, request, verifier)
     if request.changed and "changed" in request.from_flags:
         raise UsageError(f"--changed cannot be combined with {flag}.", "Leave one of the two out.")
     if arguments.targets or request.files:

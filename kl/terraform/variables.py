@@ -7,7 +7,7 @@ pipe held in memory, and serves it through a named pipe as often as it is read. 
 
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -59,6 +59,15 @@ def is_read_once(flag: str, directory: Path) -> bool:
     return flag.startswith(_VAR_FILE) and (is_descriptor or not os.path.isfile(path))
 
 
+def come_through_pipes(flags: Iterable[str], directory: Path) -> bool:
+    """If so, only one program at a time may read the variables."""
+    return any(is_read_once(flag, directory) for flag in flags) or bool(_automatic_pipes(directory))
+
+
+def _automatic_pipes(directory: Path) -> list[Path]:
+    return [path.resolve() for path in automatic_variable_files(directory) if path.is_fifo()]
+
+
 @contextmanager
 def automatic_pipes_repeatable(directory: Path) -> Iterator[None]:
     """The same for a `terraform.tfvars` or `*.auto.tfvars` that is a named pipe, as secret managers mount them.
@@ -66,7 +75,7 @@ def automatic_pipes_repeatable(directory: Path) -> Iterator[None]:
     Terraform finds these by name, so kl's own pipe stands in for each, and the user's is put back afterwards.
     """
     with ExitStack() as stack:
-        for path in [path.resolve() for path in automatic_variable_files(directory) if path.is_fifo()]:
+        for path in _automatic_pipes(directory):
             aside = path.with_name(f".{path.name}.kl-aside")
             try:
                 os.link(path, aside)

@@ -27,14 +27,14 @@ def show_choice(report: Report, cut: Cut | None, *, explain: bool) -> None:
         for address, why in cut.pulled_in.items() if cut else ():
             if address not in reasons:
                 _line(address, f"only refreshed; {why}")
-        if verification := report.verification():
-            output.note(verification)
     elif len(reasons) > len(shown) and cut:
         output.note(f"  and {plural(len(reasons) - len(shown), 'more block')}; --explain lists them all", "dim")
 
 
-def show_limits(report: Report, plan: Plan) -> None:
+def show_limits(report: Report, plan: Plan, *, explain: bool) -> None:
     """Last, so that it stands next to the question whether to apply."""
+    if explain and (verification := report.verification()):
+        output.note(verification)
     if footer := report.footer():
         output.note(footer)
     for warning in report.warnings(plan):

@@ -74,7 +74,7 @@ class Terminal:
         if outcome.quota:
             show_verdict(outcome.quota)
         if outcome.changed:
-            changed_view.show_limits(outcome.changed, outcome.plan)
+            changed_view.show_limits(outcome.changed, outcome.plan, explain=self._explain)
         self.summary.judged(outcome)
 
     def registered(self, review: Review, page: str) -> None:

@@ -26,7 +26,7 @@ def stack(request, make_stack):
     is_verified = request.param == "verified"
     stack = make_stack(binary=tools.LATEST[0 if is_verified else 1])
     stack.env |= {} if is_verified else {"KL_VERIFY_UP_TO": "0"}
-    stack.is_verified, stack.binary_name = is_verified, tools.LATEST[0 if is_verified else 1]
+    stack.binary_name = tools.LATEST[0 if is_verified else 1]
     return stack
 
 
@@ -77,7 +77,7 @@ def test_a_program_brings_in_its_readers_only_when_its_result_is_new(stack):
     commands = recording_binary(stack)
     done = changed(stack, "plan")
     assert (commands(), done.json["has_changes"], "app: Refreshing" in done.output) == (["plan"], False, False)
-    assert ("Nothing has changed" in done.stderr) == stack.is_verified
+    assert "Nothing has changed" in done.stderr
 
     write_files(stack.directory, {"build.json": '{"v": "2"}'})
     done = changed(stack, "apply")
