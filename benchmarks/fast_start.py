@@ -33,7 +33,7 @@ from tests.support.providers import mirror_env
 from tests.support.server import Server
 from tests.support.stack import Stack
 
-ROWS = ["ordinary", "cold", "apply", "one", "thousand", "aliases", "google", "azurerm"]
+ROWS = ["ordinary", "unpaused", "cold", "apply", "one", "thousand", "aliases", "google", "azurerm"]
 ALIASES = 20
 _AWS = f'provider "aws" {{{PROVIDER_SETTINGS}}}\n'
 _ONE_RESOURCE = {
@@ -72,6 +72,16 @@ class _Bench:
     def ordinary(self, binary):
         costs = self._compare(self._ordinary(binary), _PLAN, "No changes")
         yield from _faster(f"`plan`, {RESOURCES} AWS resources, {binary}", *costs, 3)
+
+    def unpaused(self, binary):
+        """The AWS provider waits for over a second whenever it reads a bucket's versioning, and both sides pay that."""
+        stack = with_aws_stack(self._new("unpaused", binary), self._moto)
+        stack.write("terraform.tfvars", 'name = "unpaused"\n')
+        stack.write("modules/bucket/override.tf", 'resource "aws_s3_bucket_versioning" "this" { count = 0 }\n')
+        stack.kl("init")
+        stack.kl("apply", "-auto-approve", "-parallelism=50")
+        costs = self._compare(stack, _PLAN, "No changes")
+        yield from _faster(f"`plan`, the {stack.count()} of those with no bucket versioning, {binary}", *costs, 3)
 
     def cold(self, binary):
         stack = self._ordinary(binary)

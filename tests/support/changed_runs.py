@@ -18,10 +18,10 @@ def addresses(done):
     return " ".join(each["address"] for each in done.json["changes"]).replace("terraform_data.", "@")
 
 
-def recording_binary(stack):
-    """Returns a function that gives the binary's commands since it was last called."""
+def recording_binary(stack, before=""):
+    """Returns a function that gives the binary's commands since it was last called. `before` is shell code."""
     log, wrapper = stack.directory.with_suffix(".log"), stack.directory.with_suffix(".bin") / stack.binary.name
-    script = f'#!/bin/sh\ncase $1 in -chdir=*) echo "$2" ;; *) echo "$1" ;; esac >> {log}\n'
+    script = f'#!/bin/sh\ncase $1 in -chdir=*) echo "$2" ;; *) echo "$1" ;; esac >> {log}\n{before}\n'
     write_files(wrapper.parent, {wrapper.name: script})
     wrapper.write_text(wrapper.read_text() + f'exec {stack.binary} "$@"\n')
     wrapper.chmod(0o755)

@@ -169,6 +169,37 @@ def test_outputs_warnings_and_check_results_are_those_of_the_whole_stack(stack):
     assert stack.kl("plan", "--changed", "-var=v=3").stdout.count("Warning: Value for undeclared variable") == 1
 
 
+def test_a_slice_with_a_provider_is_planned_while_terraform_verifies_it(stack):
+    def config(text):
+        real = block('resource "local_file" "real"', filename='"real.txt"', content=f'"{text} ${{var.v}}"')
+        return real + variable("v") + program("build", "build.json") + r("app", "data.external.build.result") + r("b")
+
+    applied(with_providers(stack, "external", "local"), {"main.tf": config(1), "build.json": '{"v": "1"}'})
+    changed(stack, "apply")
+    write_files(stack.directory, config(2))
+    # Neither plan starts before the other has, so this passes only if they run at once.
+    meeting = stack.directory.with_suffix(".met")
+    wait = (
+        f'case " $* " in *" plan "*) echo >> {meeting}; until [ $(wc -l < {meeting}) -ge 2 ]; do sleep 0.1; done; esac'
+    )
+    commands = recording_binary(stack, before=wait)
+    done = changed(stack, "plan")
+    assert (commands(), addresses(done)) == (["plan", "plan"], "local_file.real")
+
+    write_files(stack.directory, {"build.json": '{"v": "2"}'})
+    done = changed(stack, "plan")
+    assert (addresses(done), "found more. Planning again" in done.stderr) == ("local_file.real @app", True)
+    assert done.stderr.count("Plan: ") == 1
+    # A pipe serves one reader at a time.
+    commands()
+    done = changed(stack, "plan", "-var-file=/dev/stdin", input='v = "piped"\n')
+    assert (commands(), addresses(done)) == (["plan", "plan"], "local_file.real @app")
+
+    write_files(stack.directory, {"build.json": "not JSON"})
+    assert "Unexpected External Program Results" in changed(stack, "apply", expect=1).output
+    assert (stack.directory / "real.txt").read_text().startswith("1 ")
+
+
 def test_an_apply_names_what_it_leaves_unsettled(stack):
     removal = block('provisioner "local-exec"', when="destroy", command='"rm -f policy.txt"')
     config = variable("v") + r("role", None, removal, triggers_replace="var.v") + r("other")
