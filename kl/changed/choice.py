@@ -73,7 +73,11 @@ class Choice:
         too_large = f"the stack has {size:,} blocks and resources, and verify_up_to is {limit:,}"
         unverified = "" if is_small else too_large
         self.report = replace(
-            found.report, live_data=found.live_data, unverified=unverified, evaluated_apart=found.to_evaluate
+            found.report,
+            live_data=found.live_data,
+            unverified=unverified,
+            warned_before=found.warns,
+            evaluated_apart=found.to_evaluate,
         )
 
     def first(self) -> Selection:

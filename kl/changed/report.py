@@ -40,6 +40,7 @@ class Report:
     replanned: str = ""
     verified: bool = False
     unverified: str = ""
+    warned_before: bool = False
     evaluated_apart: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -77,6 +78,11 @@ class Report:
         if self.verified:
             return "Terraform has verified this choice, in a plan of the whole configuration with no refresh."
         return f"Terraform has not verified this choice, because {self.unverified}."
+
+    def unrepeated_warnings(self) -> str:
+        if self.everything or not (self.unverified and self.warned_before):
+            return ""
+        return "The last plan of the whole stack gave warnings, which this one may lack. `--no-changed` shows them all."
 
     def reasons(self) -> dict[str, str]:
         chosen = self.chosen

@@ -35,6 +35,8 @@ def show_limits(report: Report, plan: Plan, *, explain: bool) -> None:
     """Last, so that it stands next to the question whether to apply."""
     if explain and (verification := report.verification()):
         output.note(verification)
+    if unrepeated := report.unrepeated_warnings():
+        output.note(unrepeated)
     if footer := report.footer():
         output.note(footer)
     for warning in report.warnings(plan):

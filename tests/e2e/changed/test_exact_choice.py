@@ -218,6 +218,8 @@ def test_terraform_finds_what_no_key_shows_and_repeats_a_standing_warning(make_s
     stack = applied(with_providers(make_stack(), "null"), variable("v") + r("a", "var.v") + r("b", 1) + r("c") + old)
     done = stack.kl("plan", "--changed")
     assert ("Nothing has changed" in done.stderr, done.stdout.count("Warning: Deprecated")) == (True, 1)
+    assert "gave warnings" not in done.stderr
+    assert "gave warnings, which this one may lack" in stack.kl("plan", "--changed", "--verify-up-to=3").stderr
 
     write_files(stack.directory, variable("v") + r("a", "var.v") + r("b", 2) + r("c") + old)
     with_baseline(stack)
