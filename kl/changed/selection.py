@@ -13,7 +13,7 @@ _CAUSES = {
     "reads": "something that it reads has changed in the state",
     "gone": "it is no longer in the configuration",
     "drift": "the last drift check found it",
-    "unsettled": "the last apply may have left it in need of another",
+    "unsettled": "an earlier apply may have left it in need of another",
     "upstream": "the state that it reads has other outputs now, or cannot be checked",
 }
 _INGREDIENTS = {

@@ -45,7 +45,7 @@ def _by_pinned_keys(context: Context, arguments: Arguments) -> Report | None:
         request.files_key = pinned.files_hash(files, reply.files)
         reply = context.api.call(baselines.COMPARE_PINNED, request)
     found = reply.comparison
-    if found is None or found.last is None or found.differences:
+    if found is None or found.last is None or found.differences or found.rewritten_checks:
         return None
     if any(found.checks.get(each) != "pass" for each in reply.checks):
         return None

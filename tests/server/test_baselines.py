@@ -52,7 +52,8 @@ def test_a_block_differs_by_its_key_its_rows_or_the_attributes_that_it_reads(rem
 
     for serial, (rows, expected) in enumerate(
         [
-            ([with_instance(a, dependencies=[C], sensitive_attributes=[], identity_schema_version=0), b, c], {}),
+            ([with_instance(a, sensitive_attributes=[], identity_schema_version=0), b, c], {}),
+            ([with_instance(a, dependencies=[C]), b, c], {A: "unsettled"}),
             ([with_instance(a, attributes={"id": "other", "input": ""}), b, c], {A: "rows"}),
             ([block("a", value="other"), b, c], {A: "rows", B: "reads"}),
             ([with_instance(a, sensitive_attributes=[["input"]]), b, c], {A: "rows", B: "reads"}),

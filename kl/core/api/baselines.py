@@ -90,8 +90,8 @@ class Difference(Struct, omit_defaults=True):
 class Comparison(Struct):
     """`last` is None when the state has no baseline. `resources` counts those of the whole state.
 
-    `checks` has the stored status of everything that has a condition. `warns` says that Terraform warned of the whole
-    configuration when it was last applied.
+    `checks` has the stored status of everything that has a condition, and `rewritten_checks` names the results that
+    another writer has changed. `warns` says that Terraform warned of the whole configuration when it was last applied.
     """
 
     version: int
@@ -100,6 +100,7 @@ class Comparison(Struct):
     last: Applied | None = None
     differences: list[Difference] = []
     checks: dict[str, str] = {}
+    rewritten_checks: list[str] = []
     warns: bool = False
 
 

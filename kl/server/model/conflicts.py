@@ -8,8 +8,9 @@ from msgspec import Raw
 
 from kl.core.addresses import Address
 from kl.core.api.slices import Scope, Slice
+from kl.core.digests import digest
 from kl.core.slicing.units import AddressSet, Unit
-from kl.core.state.model import decode
+from kl.core.state.model import canonical, decode
 
 # The binaries rewrite these on rows that a plan leaves alone.
 _BOOKKEEPING = frozenset({"dependencies", "create_before_destroy", "identity_schema_version"})
@@ -72,6 +73,15 @@ def plan_relevant_content(raw: bytes | None) -> object:
 
 def check_statuses(stored: bytes | None) -> dict[str, str]:
     return {address: str(check.get("status")) for address, check in _checks(stored or b"[]").items()}
+
+
+def check_hashes(stored: bytes | None) -> dict[str, str]:
+    """Of each check's status and its objects'. Their messages may hold values, and are left out."""
+    hashes = {}
+    for address, check in _checks(stored or b"[]").items():
+        statuses = {name: each.get("status") for name, each in _objects(check).items()}
+        hashes[address] = digest(canonical([check.get("status"), statuses])).hex()
+    return hashes
 
 
 def merge_checks(stored: bytes | None, incoming: bytes, slice_: Slice) -> bytes | None:

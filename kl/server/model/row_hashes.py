@@ -18,6 +18,8 @@ from kl.errors import InvalidInputError
 from kl.server.model.conflicts import without_bookkeeping
 
 NOTHING = b""
+# In place of an attribute: the blocks that a row's objects are stored as depending on.
+DEPENDENCIES = " dependencies"
 
 
 class StoredRow(NamedTuple):
@@ -51,7 +53,7 @@ class StoredContent:
 
     def read(self, blocks: Iterable[str], sources: Iterable[Source]) -> None:
         """Work out the hashes that `of_block` and `of_sources` will need, opening each row at most once."""
-        wanted = {address: {WHOLE} for address in blocks}
+        wanted = {address: {WHOLE, DEPENDENCIES} for address in blocks}
         for source in sources:
             wanted.setdefault(source.address, set()).add(source.attribute)
         lacking = {
@@ -92,8 +94,10 @@ def _hash_row(key: str, content: bytes, attributes: Collection[str], salt: bytes
         return dict.fromkeys(attributes, NOTHING)
     objects.sort(key=lambda each: (str(each.get("index_key")), str(each.get("deposed"))))
     hashes = {}
+    dependencies = sorted({str(on) for instance in row["instances"] for on in instance.get("dependencies") or ()})
+    of_row = {WHOLE: [row.get("provider"), objects], DEPENDENCIES: dependencies}
     for name in attributes:
-        seen = [row.get("provider"), objects] if name == WHOLE else [_attribute(each, name) for each in objects]
+        seen = of_row[name] if name in of_row else [_attribute(each, name) for each in objects]
         hashes[name] = digest(salt, key.encode(), canonical(seen))
     return hashes
 

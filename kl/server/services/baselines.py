@@ -25,7 +25,7 @@ from kl.errors import InvalidInputError
 from kl.server.caller import Caller
 from kl.server.db.database import Database, Tx
 from kl.server.model.admission import MAY_OVERWRITE
-from kl.server.model.conflicts import check_statuses
+from kl.server.model.conflicts import check_hashes, check_statuses
 from kl.server.model.holds import Hold
 from kl.server.model.holds_text import lost
 from kl.server.model.row_hashes import RowHashes, StoredContent, StoredRow
@@ -59,9 +59,16 @@ def compare(db: Database, caller: Caller, name: StateName, request: Compare) -> 
                 bodies = [body for _, body in rows.bodies(tx, [row.id for row in stored])]
                 if not all(upstream_outputs.are_current(tx, caller, request.server_url, body) for body in bodies):
                     found[address] = Difference(address, "upstream")
-        checks = baseline.trusted_checks(_check_statuses(tx, state))
-        differences = list(found.values())
-        return Comparison(state.version, state.resources, False, baseline.last, differences, checks, baseline.warns)
+        checks = _check_results(tx, state)
+        return Comparison(
+            state.version,
+            state.resources,
+            last=baseline.last,
+            differences=list(found.values()),
+            checks=check_statuses(checks),
+            rewritten_checks=baseline.rewritten_checks(check_hashes(checks)),
+            warns=baseline.warns,
+        )
 
 
 def compare_pinned(db: Database, caller: Caller, name: StateName, request: ComparePinned) -> PinnedComparison:
@@ -106,7 +113,7 @@ def record(db: Database, caller: Caller, name: StateName, request: Record) -> Re
         missing = first.entries.keys() - set(addresses) if converged.whole else converged.gone
         content.read(missing, ())
         gone = [address for address in missing if not content.of_block(address)]
-        restored, version, checks = _restored(tx, state, first), state.version, _check_statuses(tx, state)
+        restored, version, checks = _restored(tx, state, first), state.version, check_hashes(_check_results(tx, state))
     with db.writing() as tx:
         state = states.claim(tx, name)
         baseline = baselines.load(tx, state) or first
@@ -132,8 +139,8 @@ def record_failure(db: Database, caller: Caller, name: StateName, request: Faile
             baselines.save(tx, state, baseline)
 
 
-def _check_statuses(tx: Tx, state: StoredState) -> dict[str, str]:
-    return check_statuses(rows.content(tx, rows.entries(tx, state.id, state.version, [CHECKS]).get(CHECKS)))
+def _check_results(tx: Tx, state: StoredState) -> bytes | None:
+    return rows.content(tx, rows.entries(tx, state.id, state.version, [CHECKS]).get(CHECKS))
 
 
 def _applying_run(tx: Tx, caller: Caller, state: StoredState, run_id: str, *, whole: bool) -> Hold:

@@ -17,7 +17,7 @@ from kl.core.addresses import without_keys
 from kl.core.api.baselines import INGREDIENTS, Applied, BlockKey, Compare, Converged, Difference, PinnedKeys, Source
 from kl.core.digests import digest
 from kl.errors import InvalidInputError
-from kl.server.model.row_hashes import NOTHING, RowHashes, StoredContent
+from kl.server.model.row_hashes import DEPENDENCIES, NOTHING, RowHashes, StoredContent
 
 EVERY_BLOCK = "*"
 _EARLIER_KEYS = 4
@@ -41,6 +41,7 @@ class Entry(Struct, array_like=True, gc=False):
     apply: int
     added: bool = False
     earlier: tuple[bytes, ...] = ()
+    dependencies: bytes = NOTHING
 
 
 class Edit(Struct, array_like=True, gc=False):
@@ -56,10 +57,11 @@ class Author(Struct, array_like=True):
 
 
 class Stored(NamedTuple):
-    """The hashes of a block's own rows, and of those that it reads."""
+    """The hashes of a block's own rows, of those that it reads, and of its stored dependencies."""
 
     rows: bytes
     reads: bytes
+    dependencies: bytes
 
 
 def stored_for(blocks: Sequence[BlockKey], sources: Sequence[Source], content: StoredContent) -> list[Stored]:
@@ -68,7 +70,11 @@ def stored_for(blocks: Sequence[BlockKey], sources: Sequence[Source], content: S
     content.read((block.address for block in blocks), sources)
     read = content.of_sources(sources)
     return [
-        Stored(content.of_block(block.address), NOTHING if block.reads is None else read[block.reads])
+        Stored(
+            content.of_block(block.address),
+            NOTHING if block.reads is None else read[block.reads],
+            content.of_block(block.address, DEPENDENCIES),
+        )
         for block in blocks
     ]
 
@@ -78,7 +84,7 @@ class Baseline(Struct):
 
     `drift` has the blocks that the last drift check found, which was at `drift_at`. `version` is the state's
     version when an apply was last recorded. `unsettled` has the blocks that an apply may have left in need of another,
-    each with the time of that apply. `checks` has the status of each check result, as the last apply left it.
+    each with the time of that apply. `checks` has a hash of each check result, as the last apply left it.
     """
 
     salt: bytes = field(default_factory=lambda: os.urandom(16))
@@ -118,7 +124,8 @@ class Baseline(Struct):
         key, for_each = self._salted(block.key), self._salted(block.for_each)
         same_rows = entry.rows == stored.rows and entry.reads == stored.reads
         drifted = address in self.drift or EVERY_BLOCK in self.drift
-        unsettled = bool(stored.rows) and address in self.unsettled
+        # Another checkout's apply may have stored other dependencies, which decide the order of a later destroy.
+        unsettled = bool(stored.rows) and (address in self.unsettled or entry.dependencies != stored.dependencies)
         if entry.key != key or entry.for_each != for_each:
             undoes = self.applies[entry.apply].applied if digest(key, for_each) in entry.earlier else None
             if not entry.key:
@@ -148,9 +155,9 @@ class Baseline(Struct):
                 found[address] = applied
         return found
 
-    def trusted_checks(self, stored: Mapping[str, str]) -> dict[str, str]:
-        """A result that another writer has changed says nothing about the code that was applied."""
-        return {address: now if self.checks.get(address) == now else "unknown" for address, now in stored.items()}
+    def rewritten_checks(self, stored: Mapping[str, str]) -> list[str]:
+        """A result that another writer has changed or dropped says nothing about the code that was applied."""
+        return sorted(each for each in stored.keys() | self.checks.keys() if stored.get(each) != self.checks.get(each))
 
     def changed_instances(self, recorded: bytes, values: Mapping[str, bytes]) -> list[str] | None:
         if (before := self.instances.get(recorded)) is None:
@@ -167,8 +174,10 @@ class Baseline(Struct):
         for block in converged.blocks:
             if block.address in stored:
                 key, for_each = self._salted(block.key), self._salted(block.for_each)
-                entry = Entry(key, for_each, _salted_hints(self.salt, block.hints), *stored[block.address], number)
-                self._replace(block.address, entry)
+                hints, (rows, reads, dependencies) = _salted_hints(self.salt, block.hints), stored[block.address]
+                self._replace(
+                    block.address, Entry(key, for_each, hints, rows, reads, number, dependencies=dependencies)
+                )
         for address in gone:
             if address in self.entries:
                 self._replace(address, Entry(b"", b"", (), NOTHING, NOTHING, number))
