@@ -44,7 +44,9 @@ class Differences:
 def compare(context: Context, keyed: KeyedConfiguration) -> Differences:
     """It takes one request. Raises NoComparisonError."""
     keys, found = keyed.keys, _ask(context, keyed)
-    differing, to_evaluate, to_refresh = {}, dict(keys.always), {}
+    differing, to_evaluate, to_refresh = {}, dict[str, str](), dict[str, str]()
+    for address, reason in keys.always.items():
+        (to_refresh if address in keys.needs_slice else to_evaluate)[address] = reason
     backend, tree = context.backend, keyed.inputs.tree
     if backend and backend.initialized and may_be_edited(backend, tree.directory, tofu=tree.tofu_files):
         if SETTINGS not in keys.blocks:
@@ -57,8 +59,11 @@ def compare(context: Context, keyed: KeyedConfiguration) -> Differences:
         elif each.cause != "stored":
             differing[address] = reason_for(each)
         if address in keys.if_stored and (each.cause == "stored" or address in differing):
-            (to_refresh if address in keys.expiring else to_evaluate)[address] = keys.if_stored[address]
+            (to_refresh if address in keys.needs_slice else to_evaluate)[address] = keys.if_stored[address]
     to_refresh |= {each: "it is not known to pass" for each in keys.checks if found.checks.get(each) != "pass"}
+    for address in found.rewritten_checks:
+        if _has_conditions(tree, Unit.of(address)):
+            to_refresh[address] = "another run has changed its check result"
     return Differences(
         differing=differing,
         to_evaluate=to_evaluate,

@@ -10,6 +10,7 @@ from typing import Any
 from kl.changed.keyed_configuration import KeyedConfiguration
 from kl.config import providers
 from kl.core.addresses import without_keys
+from kl.core.slicing.units import Unit
 from kl.core.state.mirrors import StoredObject
 from kl.core.state.noise import comparable, scalars, with_canonical_rule
 from kl.plan.model import Change, Plan
@@ -34,8 +35,9 @@ def changed_by_attachments(keyed: KeyedConfiguration, plan: Plan) -> set[str]:
         block, names = without_keys(change.address), set(providers.set_by_attachments(change.type))
         if not names or block in found:
             continue
-        new = change.change.new()
-        is_set = any(_settings(new.get(name)) for name in names)
+        new, body = change.change.new(), keyed.inputs.tree.body(Unit.of(block))
+        # A plan shows `ingress = []` as unknown, just as if it were not set.
+        is_set = any(body.argument(name) or _settings(new.get(name)) for name in names)
         if is_set or block not in seen:
             seen.add(block)
             # Whatever reads the whole object is a reader of every attribute.

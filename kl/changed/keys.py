@@ -119,6 +119,8 @@ class _Builder:
             if len(group) > 1:
                 # Otherwise two calls of one module could swap their arguments and leave the shared key as it was.
                 value.parts[first:] = [digest(str(unit).encode(), *sorted(value.parts[first:]))]
+        if value.unrepeatable:
+            value.judged_in_apply |= any(self.code_and_reads[unit][0].has_conditions for unit in group)
         if self.code_and_reads[group[0]][0].kind == "provider":
             value.provider += value.code + value.variables + value.files
             value.code = value.variables = value.files = 0
@@ -333,6 +335,8 @@ class _Builder:
             named = self.paths.named_to_provider(unit, code.dependencies, any_argument=value.names_path)
             self._add_files(value, unit, named)
             reason = reason or named.why_incomplete
+            if named.why_incomplete and unit.is_managed:
+                keys.needs_slice.add(address)
             if not named.why_incomplete and self._archives_modes(unit, code):
                 modes = [
                     digest(os.fsencode(path), self.inputs.files.modes(path))
@@ -346,8 +350,8 @@ class _Builder:
             keys.if_stored[address] = reason
         if value.unrepeatable:
             keys.unrepeatable.add(address)
-        if code.never_settled and unit.is_managed:
-            keys.expiring.add(address)
+        if value.judged_in_apply or code.kind == "check" or (code.never_settled and unit.is_managed):
+            keys.needs_slice.add(address)
         if code.kind == "check":
             keys.checks.append(address)
         if code.has_conditions and (code.kind == "data" or value.reads_outside):
@@ -370,10 +374,8 @@ class _Builder:
 
     def _may_fail_with_no_edit(self, group: list[Unit]) -> bool:
         """Whether a variable or an output has a condition on something that no key shows."""
-        passed, codes = self.values[group[0]], [self.code_and_reads[unit][0] for unit in group]
-        return any(each.has_conditions for each in codes) and (
-            passed.reads_outside or passed.ephemeral or any(each.dependencies.unrepeatable for each in codes)
-        )
+        passed, has_conditions = self.values[group[0]], any(self.code_and_reads[u][0].has_conditions for u in group)
+        return has_conditions and (passed.reads_outside or passed.ephemeral or passed.unrepeatable)
 
     def _add_unread(self, group: list[Unit]) -> None:
         unit, passed = min(group), self.values[group[0]]
@@ -389,6 +391,8 @@ class _Builder:
             self.keys.always[address] = value.why_incomplete or _JUDGES_EPHEMERAL
         elif asserts and value.reads_outside:
             self.keys.guards.add(address)
+        if asserts and value.unrepeatable:
+            self.keys.needs_slice.add(address)
         self._add_key(unit, address, value)
 
     def _add_root_variables(self) -> None:

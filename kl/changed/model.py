@@ -47,8 +47,8 @@ class Keys:
     # The blocks whose key may miss a change, with the reason. Those in `if_stored` count only if they have an instance.
     always: dict[str, str] = field(default_factory=dict)
     if_stored: dict[str, str] = field(default_factory=dict)
-    # Those of `if_stored` whose change may show only in a refresh.
-    expiring: set[str] = field(default_factory=set)
+    # Those of either that only a slice can judge: their change shows in a refresh, or their verdict in the apply.
+    needs_slice: set[str] = field(default_factory=set)
     # Those of either that rest on a function such as `timestamp`, and so are likely to change in every plan.
     unrepeatable: set[str] = field(default_factory=set)
     # The `check` blocks. They only warn, where any other condition that fails stops the apply.

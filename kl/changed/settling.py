@@ -41,7 +41,9 @@ def unsettled_by(keyed: KeyedConfiguration, plan: Plan, report: Report | None, *
     else:
         found |= first_apply.changed_by_attachments(keyed, plan)
     deleted = with_effects("delete")
-    found |= by_kind["no-op"] & (keyed.graph.upstream(deleted) | _stored_dependencies(plan, deleted))
+    edited = with_effects("update", "replace")
+    left_behind = _stored_dependencies(plan, deleted | edited) - keyed.graph.upstream(edited)
+    found |= by_kind["no-op"] & (keyed.graph.upstream(deleted) | left_behind)
     found &= keys.real
     if with_effects("create", "update", "replace", "delete"):
         found |= report.live_data | keys.live_data.intersection(report.chosen.addresses) if report else keys.live_data

@@ -17,7 +17,10 @@ class UnitKey:
     file_sets: frozenset[int] = frozenset()
     # Why the key may miss a change, as when the code calls timestamp(). Empty if it cannot.
     why_incomplete: str = ""
+    # Made from timestamp() or its like.
     unrepeatable: bool = False
+    # Behind a condition on such a value, which a plan leaves unknown. OpenTofu judges an output's only for a reader.
+    judged_in_apply: bool = False
     names_path: bool = False
     ephemeral: bool = False
     # Made from a data source whose result may change with no edit.
@@ -40,6 +43,7 @@ class UnitKey:
             self.file_sets |= other.file_sets
         self.why_incomplete = self.why_incomplete or other.why_incomplete
         self.unrepeatable |= other.unrepeatable
+        self.judged_in_apply |= other.judged_in_apply
         self.names_path |= other.names_path
         self.ephemeral |= other.ephemeral
         self.reads_outside |= other.reads_outside

@@ -66,6 +66,7 @@ class Job:
         self.plan_digest: str | None = None  # Of the saved plan that is being applied.
         self.lock_wait = LockWait(self.arguments.lock_timeout, reporter.waiting)
         self.fast_start = NOT_PLANNED  # Of the last plan.
+        self.cancellation: runner.Cancellation | None = None  # For a step that has no run to stop it.
         self._warned: set[str] = set()
 
     def check_backend(self) -> None:
@@ -168,7 +169,9 @@ class Job:
         start = replace(terraform, wrapper=fast_start).plan if step == "plan" else terraform.apply
         output = Output(request.quiet, request.stdout_to_stderr, sink or request.sink, on_warning)
         try:
-            start(path, flags, hidden=hidden, output=output, cancellation=run.cancellation if run else None)
+            start(
+                path, flags, hidden=hidden, output=output, cancellation=run.cancellation if run else self.cancellation
+            )
         except BinaryFailedError:
             if run:
                 run.confirm_held()

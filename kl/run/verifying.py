@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from kl.changed.trial import Trial
 from kl.errors import BinaryFailedError, ForbiddenError, LockedError
@@ -53,19 +53,25 @@ class Verifier:
                 return None
             return Trial.of(planned, planfile.PlanFile(path))
 
-        if in_background and not variables.come_through_pipes(job.arguments.variables, job.context.directory):
+        # In the background, a credential helper or another program could not ask at the terminal.
+        is_piped = variables.come_through_pipes(job.arguments.variables, job.context.directory)
+        if in_background and not is_piped and not runner.is_attended(job.context.environ):
+            job.cancellation = access.run.cancellation if access.run else runner.Cancellation()
             self._trial = self._held.enter_context(ThreadPoolExecutor(1)).submit(plan)
+            self._held.callback(job.cancellation.request)
             return True
         self._trial.set_result(plan())
         return False
 
     def result(self) -> Trial | None:
         """None if Terraform fails. The plan of everything that follows then gives the error, if a refresh leaves it."""
-        self.close()
-        return self._trial.result()
+        with closing(self):
+            trial = self._trial.result()
+        runner.check_interrupt()
+        return trial
 
     def close(self) -> None:
-        """Wait for the plan, and release what it held."""
+        """Stop the plan if it is still going on, and release what it held."""
         with runner.shielded():
             self._held.close()
 

@@ -232,8 +232,7 @@ def placement(env: Mapping[str, str], output: streams.Output) -> Placement:
     """For a program that this thread starts."""
     # Of several programs that run side by side, none may read what is typed, or die with the terminal.
     in_background = output.sink is not None and not _on_main_thread()
-    # A CI runner may give a job a terminal, but nobody types there, and it signals the whole group twice.
-    attended = not (env.get("CI") or in_background) and _has_terminal()
+    attended = not in_background and is_attended(env)
     return Placement(subprocess.DEVNULL if output.capture or in_background else None, _POSIX and not attended)
 
 
@@ -292,12 +291,14 @@ def run(
         return Completed(code if code >= 0 else 128 - code, out or b"", err or b"")
 
 
-def _has_terminal() -> bool:
+def is_attended(env: Mapping[str, str]) -> bool:
+    """Whether a program can ask someone at a terminal."""
     try:
         os.close(os.open("/dev/tty", os.O_RDONLY))
     except OSError:
         return False
-    return True
+    # A CI runner may give a job a terminal, but nobody types there, and it signals the whole group twice.
+    return not env.get("CI")
 
 
 @contextmanager

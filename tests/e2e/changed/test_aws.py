@@ -68,18 +68,26 @@ def test_what_reads_an_object_that_an_attachment_changed_is_planned_next(stack):
 
 
 @pytest.mark.exhaustive
-def test_what_a_first_apply_or_a_whole_apply_of_a_delete_leaves_unsettled_is_planned_next(stack):
+@pytest.mark.timeout(900)
+def test_what_a_first_apply_or_a_whole_apply_leaves_unsettled_is_planned_next(stack):
     # moto does not keep the default tags of a new bucket.
     tagged = block('provider "aws"', PROVIDER_SETTINGS, "default_tags { tags = { a = 1 } }", alias='"tagged"')
     tagged += block('resource "aws_s3_bucket" "b"', provider="aws.tagged")
     tagged += block('resource "aws_iam_policy" "as_given"', provider="aws.tagged", policy=POLICY)
-    applied(stack, {"main.tf": ROLE + tagged, "a.tf": ATTACHMENT})
+    bare = block('resource "aws_iam_role" "bare"', assume_role_policy=TRUST, managed_policy_arns="[]")
+    link = {"role": "aws_iam_role.bare.id", "policy_arn": "aws_iam_policy.as_given.arn"}
+    bare += block('resource "aws_iam_role_policy_attachment" "a"', **link)
+    applied(stack, {"main.tf": ROLE + tagged + bare, "a.tf": ATTACHMENT})
     done = changed(stack, "apply")
-    assert (addresses(done), policies(stack)) == ("aws_s3_bucket.b", ["deny"])
+    assert (addresses(done), policies(stack)) == ("aws_iam_role.bare aws_s3_bucket.b", ["deny"])
     assert "aws_iam_policy.as_given" not in done.json["changed"]["planned"]
 
-    stack.write("a.tf", "")
-    stack.kl("apply", "--auto-approve")
-    assert policies(stack) == ["deny"]
-    changed(stack, "apply")
-    assert policies(stack) == []
+    for edited in (ATTACHMENT.replace("role.r.", "role.bare."), ""):
+        stack.write("a.tf", ATTACHMENT)
+        stack.kl("apply", "--auto-approve")
+        changed(stack, "apply")
+        stack.write("a.tf", edited)
+        stack.kl("apply", "--auto-approve")
+        assert policies(stack) == ["deny"]
+        changed(stack, "apply")
+        assert policies(stack) == []

@@ -1,6 +1,7 @@
 """What `--changed` must not pass over, with and without Terraform verifying its choice."""
 
 import json
+import os
 import shutil
 import subprocess
 from contextlib import closing
@@ -15,6 +16,7 @@ from tests.support.baselines import with_baseline
 from tests.support.changed_rounds import full_plan
 from tests.support.changed_runs import addresses, applied, changed, recording_binary
 from tests.support.hcl_text import block, call, expand, local, output, r, variable, write_files
+from tests.support.processes import KL
 from tests.support.providers import mirror_env
 
 FIRST = block("lifecycle", create_before_destroy="true")
@@ -169,6 +171,27 @@ def test_outputs_warnings_and_check_results_are_those_of_the_whole_stack(stack):
     assert stack.kl("plan", "--changed", "-var=v=3").stdout.count("Warning: Value for undeclared variable") == 1
 
 
+def test_dependencies_and_check_results_that_another_checkout_stored_are_put_right(stack):
+    def config(count, **order):
+        return call("m", count=count) + r("a", 1) + r("b", 2, **order) + r("c", 3)
+
+    def stored():
+        rows = stack.stored()["resources"]
+        return check_results(stack), {row["name"]: row["instances"][0].get("dependencies") for row in rows}
+
+    guard = block("precondition", condition='var.v != ""', error_message='"Empty."')
+    module = variable("v", '"x"') + r("own") + block('output "o"', guard, value=1)
+    ours = config(1, depends_on="[@a]") + output("o", "module.m[*].o")
+    applied(stack, {"main.tf": ours, "m/main.tf": module})
+    expected = stored()
+    write_files(stack.directory, config(0) + output("o", "[1]"))
+    stack.tf("apply", "-auto-approve")
+    write_files(stack.directory, ours)
+    assert addresses(changed(stack, "apply")) == "module.m[0].@own"
+    assert stored() == expected
+    assert "Nothing has changed" in changed(stack, "plan").stderr
+
+
 def test_a_slice_with_a_provider_is_planned_while_terraform_verifies_it(stack):
     def config(text):
         real = block('resource "local_file" "real"', filename='"real.txt"', content=f'"{text} ${{var.v}}"')
@@ -183,6 +206,7 @@ def test_a_slice_with_a_provider_is_planned_while_terraform_verifies_it(stack):
         f'case " $* " in *" plan "*) echo >> {meeting}; until [ $(wc -l < {meeting}) -ge 2 ]; do sleep 0.1; done; esac'
     )
     commands = recording_binary(stack, before=wait)
+    stack.env["CI"] = "1"
     done = changed(stack, "plan")
     assert (commands(), addresses(done)) == (["plan", "plan"], "local_file.real")
 
@@ -198,6 +222,47 @@ def test_a_slice_with_a_provider_is_planned_while_terraform_verifies_it(stack):
     write_files(stack.directory, {"build.json": "not JSON"})
     assert "Unexpected External Program Results" in changed(stack, "apply", expect=1).output
     assert (stack.directory / "real.txt").read_text().startswith("1 ")
+
+
+def test_at_a_terminal_a_program_can_ask_and_in_a_job_a_refusal_stops_it(make_stack):
+    stack = with_providers(make_stack(), "external", "local")
+    config = block('resource "local_file" "real"', filename='"real.txt"', content="var.v") + variable("v") + r("c")
+    config += block('data "external" "ask"', program='["sh", "ask.sh"]')
+    applied(stack, {"main.tf": config, "ask.sh": "echo {}"})
+    stack.write("ask.sh", "echo Touch your key > /dev/tty && echo {}")
+    keyboard, terminal = os.openpty()
+    with open(keyboard), open(terminal):
+        command = ["setsid", "--wait", "--ctty", KL, "plan", "--changed", "-var=v=2"]
+        done = subprocess.run(command, cwd=stack.directory, env=stack.env, stdin=terminal, capture_output=True)
+    assert (done.returncode, b"Left alone" in done.stderr) == (0, True), done.stderr
+
+    stack.write("ask.sh", "exec sleep 3600")
+    stack.server.http.request("LOCK", f"/v1/states/{stack.state}", json={"ID": "other"}).raise_for_status()
+    changed(stack, "plan", "-var=v=2", env={"CI": "1"}, expect=4)
+
+
+def test_what_only_a_refresh_or_the_apply_can_judge_is_in_the_slice(stack):
+    config = block('variable "token"', ephemeral="true", default='"new"') + variable("v") + r("b", "var.v") + r("c")
+    config += block('check "fresh"', condition("assert", 'var.token != "old"', "Expired."))
+    config += r("name", '"key"') + block('resource "local_file" "key"', filename="@name.output", content='"x"')
+    applied(with_providers(stack, "local"), config)
+    (stack.directory / "key").unlink()
+    assert addresses(changed(stack, "apply", "-var=v=2", "-var=token=old")) == "local_file.key @b"
+    assert check_results(stack) == {"check.fresh": "fail"}
+
+
+@pytest.mark.parametrize("where", ["resource", "output"])
+def test_a_deadline_stops_an_apply(stack, where):
+    deadline = condition("precondition", "timecmp(local.now, var.end) < 0", "Too late.")
+    guarded = r("a", 1, block("lifecycle", deadline)) if where == "resource" else block('output "o"', deadline, value=1)
+    module = variable("end") + local(now="timestamp()") + guarded
+    config = variable("v") + r("b", "var.v") + r("c") + call("m", end='"2000-01-01T00:00:00Z"')
+    config += output("o", "module.m.o") if where == "output" else ""
+    applied(stack, {"main.tf": config.replace("2000", "2999"), "m/main.tf": module})
+    # As if the deadline had passed since the last apply.
+    write_files(stack.directory, config)
+    with_baseline(stack)
+    assert "Too late." in changed(stack, "apply", "-var=v=2", expect=1).output
 
 
 def test_an_apply_names_what_it_leaves_unsettled(stack):
