@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from kl.changed.keyed_configuration import KeyedConfiguration
+from kl.changed.report import changed_blocks
 from kl.config import providers
 from kl.core.addresses import without_keys
 from kl.core.slicing.units import Unit
@@ -30,6 +31,8 @@ def changed_by_attachments(keyed: KeyedConfiguration, plan: Plan) -> set[str]:
     """The blocks with an attribute that an attachment may change, and that the code sets or reads."""
     creates, graph = real_creates(plan), keyed.graph
     attachments = {without_keys(each.address) for each in creates if providers.may_be_an_attachment(each.type)}
+    # Most readers in a public module are switched off, or are outputs that nothing reads.
+    built = changed_blocks(plan)
     found, seen = set(), set()
     for change in creates:
         block, names = without_keys(change.address), set(providers.set_by_attachments(change.type))
@@ -41,7 +44,7 @@ def changed_by_attachments(keyed: KeyedConfiguration, plan: Plan) -> set[str]:
         if is_set or block not in seen:
             seen.add(block)
             # Whatever reads the whole object is a reader of every attribute.
-            readers = graph.readers_of(block, new.keys() - names) - keyed.keys.unread.keys()
+            readers = graph.readers_of(block, new.keys() - names) & built
             if (is_set or readers) and not attachments.isdisjoint(graph.readers_of(block, ())):
                 found.add(block)
     return found
