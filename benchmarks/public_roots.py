@@ -7,8 +7,8 @@ FOLDER holds checkouts named OWNER+REPOSITORY. A root is a folder that no other 
 its version, and to an empty module if there is none. A variable with no default gets a placeholder.
 
 A root starts Terraform in every run if kl cannot tell whether one of its blocks has changed. It never says "Nothing has
-changed" if that block expires, or if the root is too large for Terraform to verify. With no state to tell, every block
-is taken to have one instance, although most of a public module's are switched off.
+changed" if that takes a refresh or an apply, as for a block that expires. With no state to tell, every block is taken
+to have one instance, although most of a public module's are switched off.
 """
 
 import argparse
@@ -21,7 +21,6 @@ from pathlib import Path
 
 from kl.changed.inputs import PlanInputs
 from kl.changed.keys import keys_of
-from kl.client.run_options import RunOptions
 from kl.config.modules import Tree
 from kl.errors import InvalidInputError
 
@@ -109,7 +108,7 @@ def main():
                 continue
             planned = keys.always | keys.if_stored
             blocks = keys.blocks.keys() - keys.unread.keys()
-            never = keys.expiring or (planned and 2 * len(blocks) > RunOptions.verify_up_to)
+            never = keys.needs_slice & planned.keys()
             counts.update(roots=1, starts=int(bool(planned)), never=int(bool(never)))
             counts.update(blocks=len(blocks), planned=len(blocks & planned.keys()))
             for address, why in planned.items():
