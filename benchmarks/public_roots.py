@@ -1,4 +1,4 @@
-"""How many public root modules can say "Nothing has changed", from their code alone. No binary runs here.
+"""How many public root modules need Terraform to tell that nothing has changed. No binary runs here.
 
     python -m benchmarks.public_roots FOLDER
 
@@ -6,9 +6,9 @@ FOLDER holds checkouts named OWNER+REPOSITORY. A root is a folder that no other 
 `backend` block or lies in `stages`. A call to a registry or to GitHub leads to the checkout of that name, whatever
 its version, and to an empty module if there is none. A variable with no default gets a placeholder.
 
-A root starts Terraform in every run if kl cannot tell whether one of its blocks has changed. It never says "Nothing has
-changed" if that takes a refresh or an apply, as for a block that expires. With no state to tell, every block is taken
-to have one instance, although most of a public module's are switched off.
+A root starts Terraform in every run if kl cannot tell whether one of its blocks has changed. It also plans a slice
+if that takes a refresh or an apply, as for a block that expires. With no state to tell, every block is taken to have
+one instance, although most of a public module's are switched off.
 """
 
 import argparse
@@ -95,7 +95,7 @@ def main():
     options = parser.parse_args()
     total, causes = Counter(), defaultdict(dict)
     print(
-        "| Checkout | Roots | Start Terraform | Never say it | Blocks | Evaluated in every run |\n" + "|---" * 6 + "|"
+        "| Checkout | Roots | Start Terraform | Plan a slice | Blocks | Evaluated in every run |\n" + "|---" * 6 + "|"
     )
     for checkout in sorted(options.folder.glob("*+*")):
         counts = Counter()
@@ -103,13 +103,13 @@ def main():
             try:
                 keys = keys_in(options.folder, root)
             except (InvalidInputError, OSError) as error:
-                counts.update(roots=1, starts=1, never=1)
+                counts.update(roots=1, starts=1, slices=1)
                 causes[f"no keys: {error}"][root] = ""
                 continue
             planned = keys.always | keys.if_stored
             blocks = keys.blocks.keys() - keys.unread.keys()
-            never = keys.needs_slice & planned.keys()
-            counts.update(roots=1, starts=int(bool(planned)), never=int(bool(never)))
+            slices = keys.needs_slice & planned.keys()
+            counts.update(roots=1, starts=int(bool(planned)), slices=int(bool(slices)))
             counts.update(blocks=len(blocks), planned=len(blocks & planned.keys()))
             for address, why in planned.items():
                 source = re.search(r"(?:^|\.)(data\.\w+)\.[\w-]+$", address)
@@ -123,7 +123,7 @@ def main():
 
 def _row(name, counts):
     return f"| {name} | " + "".join(
-        f"{counts[each]:,} | " for each in ("roots", "starts", "never", "blocks", "planned")
+        f"{counts[each]:,} | " for each in ("roots", "starts", "slices", "blocks", "planned")
     )
 
 

@@ -61,13 +61,20 @@ class Report:
         if self.everything:
             return f"Planning everything, because {self.everything}."
         if self.is_empty:
-            since = f" since the apply {describe(self.last)}" if self.last else ""
-            return f"Nothing has changed{since}."
+            return self._nothing_has_changed()
         differing, affected = len(self.differing), len(self._stored(self.chosen.affected))
         if not differing:
             return f"No block was edited. Planning {plural(len(self.chosen.evaluated), 'block')} that may have changed."
         also = f", and {affected:,} that {'they affect' if differing > 1 else 'it affects'}" if affected else ""
         return f"Planning {plural(differing, 'changed block')}{also}."
+
+    def conclusion(self, plan: Plan) -> str:
+        """For a run that planned only blocks that may have changed, and found that none has."""
+        only_evaluated = self.chosen.evaluated and not (self.everything or self.chosen.differing)
+        return self._nothing_has_changed() if only_evaluated and not plan.has_changes else ""
+
+    def _nothing_has_changed(self) -> str:
+        return f"Nothing has changed{f' since the apply {describe(self.last)}' if self.last else ''}."
 
     def footer(self) -> str:
         return "" if self.everything else f"Left alone: {plural(self.left_alone, 'block')}. {OUTSIDE}"

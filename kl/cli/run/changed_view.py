@@ -33,6 +33,8 @@ def show_choice(report: Report, cut: Cut | None, *, explain: bool) -> None:
 
 def show_limits(report: Report, plan: Plan, *, explain: bool) -> None:
     """Last, so that it stands next to the question whether to apply."""
+    if conclusion := report.conclusion(plan):
+        output.note(conclusion, "bold")
     if explain and (verification := report.verification()):
         output.note(verification)
     if unrepeated := report.unrepeated_warnings():

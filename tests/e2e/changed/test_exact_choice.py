@@ -246,7 +246,9 @@ def test_what_only_a_refresh_or_the_apply_can_judge_is_in_the_slice(stack):
     config += block('check "fresh"', condition("assert", 'var.token != "old"', "Expired."))
     config += r("name", '"key"') + block('resource "local_file" "key"', filename="@name.output", content='"x"')
     applied(with_providers(stack, "local"), config)
+    assert "Nothing has changed" in changed(stack, "plan").stderr
     (stack.directory / "key").unlink()
+    assert "Nothing has changed" not in changed(stack, "plan").stderr
     assert addresses(changed(stack, "apply", "-var=v=2", "-var=token=old")) == "local_file.key @b"
     assert check_results(stack) == {"check.fresh": "fail"}
 
