@@ -4,6 +4,7 @@ Any other apply leaves all that it creates to be refreshed by the next run. Here
 whole stack, so a block is left only if there is a sign that it needs one.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -31,23 +32,21 @@ def changed_by_attachments(keyed: KeyedConfiguration, plan: Plan) -> set[str]:
     """The blocks with an attribute that an attachment may change, and that the code sets or reads."""
     creates, graph = real_creates(plan), keyed.graph
     attachments = {without_keys(each.address) for each in creates if providers.may_be_an_attachment(each.type)}
+    instances = defaultdict[str, list[dict[str, Any]]](list)
+    for change in creates:
+        if providers.set_by_attachments(change.type):
+            instances[without_keys(change.address)].append(change.change.new())
     # Most readers in a public module are switched off, or are outputs that nothing reads.
     built = changed_blocks(plan)
-    found, seen = set(), set()
-    for change in creates:
-        block, names = without_keys(change.address), set(providers.set_by_attachments(change.type))
-        if not names or block in found:
-            continue
-        new, body = change.change.new(), keyed.inputs.tree.body(Unit.of(block))
+
+    def is_set_or_read(block: str) -> bool:
+        names, body = providers.set_by_attachments(block.split(".")[-2]), keyed.inputs.tree.body(Unit.of(block))
         # A plan shows `ingress = []` as unknown, just as if it were not set.
-        is_set = any(body.argument(name) or _settings(new.get(name)) for name in names)
-        if is_set or block not in seen:
-            seen.add(block)
-            # Whatever reads the whole object is a reader of every attribute.
-            readers = graph.readers_of(block, new.keys() - names) & built
-            if (is_set or readers) and not attachments.isdisjoint(graph.readers_of(block, ())):
-                found.add(block)
-    return found
+        is_set = any(body.argument(name) or _settings(new.get(name)) for new in instances[block] for name in names)
+        # Whatever reads the whole object is a reader of every attribute.
+        return is_set or not built.isdisjoint(graph.readers_of(block, instances[block][0].keys() - names))
+
+    return {each for each in instances if attachments & graph.readers_of(each, ()) and is_set_or_read(each)}
 
 
 def stored_otherwise(creates: Iterable[Change], stored: Iterable[StoredObject]) -> set[str]:
